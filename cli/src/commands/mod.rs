@@ -1,0 +1,62 @@
+//! One module per subcommand.
+
+mod core;
+mod crds;
+mod explain;
+mod get;
+mod hub;
+mod load;
+mod place;
+mod queues;
+mod run;
+mod shim;
+mod simulate;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Schedule a cluster read from manifests or a dump, and show who goes where
+    Simulate(Box<simulate::Args>),
+    /// Say where a pending pod could run, why it waits, and what would fix it
+    Explain(Box<explain::Args>),
+    /// Run the core and a cluster's shim in one process
+    Run(Box<run::Args>),
+    /// Run the core
+    Core(Box<core::Args>),
+    /// Connect a cluster to a core
+    Shim(Box<shim::Args>),
+    /// Work with queue files
+    Queues(Box<queues::Args>),
+    /// Look at a running core
+    Get(Box<get::Args>),
+    /// Decide which clusters run the Placements in a file
+    Place(Box<place::Args>),
+    /// Keep a hub cluster's Placements decided
+    Hub(Box<hub::Args>),
+    /// Print Berth's custom resource definitions
+    Crds(Box<crds::Args>),
+    /// Drive a scheduler with a workload, and measure it
+    Load(Box<load::Args>),
+}
+
+impl Command {
+    /// Whether it runs until it is stopped.
+    pub fn is_service(&self) -> bool {
+        matches!(self, Self::Run(_) | Self::Core(_) | Self::Shim(_) | Self::Hub(_))
+    }
+
+    pub async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Simulate(args) => simulate::run(*args).await,
+            Self::Explain(args) => explain::run(*args).await,
+            Self::Run(args) => run::run(*args).await,
+            Self::Core(args) => core::run(*args).await,
+            Self::Shim(args) => shim::run(*args).await,
+            Self::Queues(args) => queues::run(*args).await,
+            Self::Get(args) => get::run(*args).await,
+            Self::Place(args) => place::run(*args).await,
+            Self::Hub(args) => hub::run(*args).await,
+            Self::Crds(args) => crds::run(*args).await,
+            Self::Load(args) => load::run(*args).await,
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! The `berth` binary: flags, wiring and output.
+
+mod commands;
+mod output;
+mod telemetry;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A Kubernetes scheduler for shared batch and GPU clusters.
+#[derive(Parser)]
+#[command(name = "berth", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: commands::Command,
+    #[command(flatten)]
+    telemetry: telemetry::Args,
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let _telemetry = telemetry::start(&cli.telemetry, cli.command.is_service());
+    match cli.command.run().await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {}", output::printable_lines(&format!("{error:#}")));
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! Tables whose clones share memory, so that a snapshot costs only what is written after it.
+
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+
+const FANOUT: usize = 64;
+
+type Leaf<T> = Arc<[T; FANOUT]>;
+
+/// A vector in two levels of shared chunks. A clone copies one pointer per 4,096 items.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct CowVec<T> {
+    branches: Vec<Arc<Vec<Leaf<T>>>>,
+    len: usize,
+}
+
+impl<T: Clone + Default> CowVec<T> {
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(crate) fn get(&self, index: usize) -> Option<&T> {
+        (index < self.len).then(|| &self[index])
+    }
+
+    /// The item at `index`, first growing with defaults if it is past the end.
+    pub(crate) fn entry(&mut self, index: usize) -> &mut T {
+        if index >= self.len {
+            for leaf in self.len.div_ceil(FANOUT)..=index / FANOUT {
+                if leaf % FANOUT == 0 {
+                    self.branches.push(Arc::default());
+                }
+                let branch = Arc::make_mut(&mut self.branches[leaf / FANOUT]);
+                branch.push(Arc::new(std::array::from_fn(|_| T::default())));
+            }
+            self.len = index + 1;
+        }
+        &mut self[index]
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &T> {
+        self.branches
+            .iter()
+            .flat_map(|branch| branch.iter())
+            .flat_map(|leaf| leaf.iter())
+            .take(self.len)
+    }
+}
+
+impl<T> Index<usize> for CowVec<T> {
+    type Output = T;
+
+    fn index(&self, index: usize) -> &T {
+        debug_assert!(index < self.len);
+        &self.branches[index / (FANOUT * FANOUT)][index / FANOUT % FANOUT][index % FANOUT]
+    }
+}
+
+impl<T: Clone> IndexMut<usize> for CowVec<T> {
+    fn index_mut(&mut self, index: usize) -> &mut T {
+        debug_assert!(index < self.len);
+        let branch = Arc::make_mut(&mut self.branches[index / (FANOUT * FANOUT)]);
+        &mut Arc::make_mut(&mut branch[index / FANOUT % FANOUT])[index % FANOUT]
+    }
+}
+
+/// Hands out dense ids, reusing those given back.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct IdPool {
+    next: u32,
+    free: Vec<u32>,
+}
+
+impl IdPool {
+    pub(crate) fn take(&mut self) -> u32 {
+        self.free.pop().unwrap_or_else(|| {
+            self.next += 1;
+            self.next - 1
+        })
+    }
+
+    pub(crate) fn give_back(&mut self, id: u32) {
+        self.free.push(id);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_clone_keeps_its_values_and_shares_what_was_not_written() {
+        let mut live = CowVec::<usize>::default();
+        for index in 0..10_000 {
+            *live.entry(index) = index;
+        }
+        let frozen = live.clone();
+        live[5_000] = 0;
+        *live.entry(20_000) = 1;
+
+        assert!(frozen.iter().copied().eq(0..10_000));
+        assert_eq!((live[5_000], live[19_999], live.len()), (0, 0, 20_001));
+        assert!(Arc::ptr_eq(&live.branches[0], &frozen.branches[0]));
+        let copied = live.branches[1].iter().zip(frozen.branches[1].iter());
+        assert_eq!(copied.filter(|(a, b)| !Arc::ptr_eq(a, b)).count(), 1);
+    }
+}

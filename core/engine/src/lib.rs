@@ -1,0 +1,22 @@
+//! Every scheduling decision Berth makes, free of I/O, clocks and locks.
+//!
+//! One thread owns an [`Engine`] and repeats: [`Engine::apply`] a batch of inputs,
+//! [`Engine::schedule`], drain [`Engine::take_outputs`], then sleep until more input or
+//! [`Engine::next_deadline`]. Other threads read a [`Snapshot`].
+
+mod cluster;
+mod cow;
+mod event;
+mod ids;
+pub mod model;
+mod queue;
+mod resource;
+mod scheduler;
+mod snapshot;
+
+pub use cluster::view::*;
+pub use event::{Cause, Event, MAX_NOTE_BYTES, ObjectKind, ObjectRef, Severity};
+pub use queue::config;
+pub use queue::view::*;
+pub use scheduler::{Dialect, Engine, Options};
+pub use snapshot::*;

@@ -1,0 +1,178 @@
+//! What the engine is told. The caller has already refused negative amounts and empty ids.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Labels, Name, Profile, Resources, SharedObject, Taint, Time, VolumeChoice};
+use crate::config::PartitionConfig;
+
+// Asks are the common case, and boxing each would cost an allocation.
+#[allow(clippy::large_enum_variant)]
+#[derive(Clone, Debug)]
+pub enum Input {
+    /// Creates a pod, or replaces what is known of it.
+    Ask(Ask),
+    /// An empty key releases everything that the application has.
+    Release {
+        application: Name,
+        key: Name,
+        kind: ReleaseKind,
+    },
+    BindResult {
+        decision: u64,
+        key: Name,
+        outcome: BindOutcome,
+    },
+    AddApplication(Box<Application>),
+    RemoveApplication(Name),
+    Node(Box<NodeUpdate>),
+    RemoveNode(Name),
+    Object(Box<SharedObject>),
+    Gang(Box<Gang>),
+    RemoveGang(Name),
+    EvictionRefused {
+        key: Name,
+        message: String,
+    },
+    StateComplete,
+    Configure(Arc<PartitionConfig>),
+    /// Answered by [`Output::Verdict`](super::Output::Verdict).
+    Check {
+        key: Name,
+        node: Option<Name>,
+    },
+    /// Reports every waiting pod again, with current counts.
+    ReportWaiting,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Ask {
+    pub key: Name,
+    pub name: Name,
+    /// Empty for another scheduler's pod.
+    pub application: Name,
+    pub profile: Arc<Profile>,
+    pub priority: i32,
+    /// `None` means now.
+    pub created: Option<Time>,
+    /// Where the pod runs already, or is being bound.
+    pub node: Option<Name>,
+    /// The pod has not opted out of preemption.
+    pub preemptible: bool,
+    pub may_preempt: bool,
+    pub originator: bool,
+    pub terminating: bool,
+    pub gated: bool,
+    pub extras: Option<Box<AskExtras>>,
+}
+
+/// The parts of an ask that most lack.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct AskExtras {
+    pub started: Option<Time>,
+    pub nominated_node: Option<Name>,
+    pub required_node: Option<Name>,
+    /// Unused in si.v1, where an application's placeholders are its gang.
+    pub gang: Option<Name>,
+    pub task_group: Name,
+    pub placeholder: bool,
+    /// A decision from an earlier session, and its volumes, whose outcome is still to come.
+    pub in_flight: Option<(u64, Vec<VolumeChoice>)>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReleaseKind {
+    Stopped,
+    Timeout,
+    Preempted,
+    PlaceholderReplaced,
+    /// Turns an si.v1 allocation back into an ask.
+    BindFailed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum BindOutcome {
+    Bound,
+    Refused(String),
+    Unknown,
+    BoundElsewhere(Name),
+    Withdrawn,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Application {
+    pub id: Name,
+    /// The queue asked for, which only a `provided` rule reads.
+    pub queue: Name,
+    pub user: Name,
+    pub groups: Vec<Name>,
+    pub tags: Labels,
+    /// The tags that hold JSON or numbers, already parsed.
+    pub namespace_max: Option<Resources>,
+    pub namespace_guaranteed: Option<Resources>,
+    pub namespace_max_applications: Option<u64>,
+    pub created: Option<Time>,
+    /// Already runs, so it must be admitted somewhere.
+    pub forced: bool,
+    /// The sum of an si.v1 gang's placeholders. Empty for any other application.
+    pub placeholder_ask: Resources,
+    pub placeholder_timeout: Option<Duration>,
+    pub hard_gang: bool,
+}
+
+/// Changes only the parts that it carries.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeUpdate {
+    pub name: Name,
+    pub mode: NodeMode,
+    /// Empty leaves it as it is.
+    pub uid: Name,
+    pub allocatable: Option<Resources>,
+    pub labels: Option<Labels>,
+    pub taints: Option<TaintUpdate>,
+    pub cordoned: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum NodeMode {
+    #[default]
+    CreateOrUpdate,
+    /// Answered by an acceptance, or a rejection if the node exists.
+    Create,
+    /// Ignored if the node is unknown.
+    Update,
+}
+
+/// Replaces the taints of one source.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TaintUpdate {
+    /// Empty for the cluster itself.
+    pub source: Name,
+    /// The field manager that wrote them. Empty if unknown.
+    pub manager: Name,
+    pub taints: Vec<Taint>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Gang {
+    pub id: Name,
+    pub groups: Vec<TaskGroup>,
+    pub hard: bool,
+    pub timeout: Option<Duration>,
+    pub topology: Option<GangTopology>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TaskGroup {
+    pub name: Name,
+    pub min_members: u32,
+    pub template: Option<Arc<Profile>>,
+    pub finished: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GangTopology {
+    pub key: Name,
+    pub preferred: bool,
+}

@@ -1,0 +1,38 @@
+//! What the engine is told and what it answers, as plain data.
+
+mod input;
+mod output;
+mod profile;
+mod resources;
+mod storage;
+
+use std::ops::Add;
+use std::time::Duration;
+
+pub use input::*;
+pub use output::*;
+pub use profile::*;
+pub use resources::*;
+pub use storage::*;
+
+/// A string that is cheap to clone.
+pub type Name = smol_str::SmolStr;
+
+/// Unix nanoseconds, on whatever clock the caller keeps.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Time(pub i64);
+
+impl Time {
+    /// Zero if `earlier` is later.
+    pub fn since(self, earlier: Time) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0).max(0) as u64)
+    }
+}
+
+impl Add<Duration> for Time {
+    type Output = Time;
+
+    fn add(self, duration: Duration) -> Time {
+        Time(self.0.saturating_add(duration.as_nanos().try_into().unwrap_or(i64::MAX)))
+    }
+}

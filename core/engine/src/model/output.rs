@@ -1,0 +1,136 @@
+//! What the engine answers, in the order in which it must be acted on.
+
+use std::sync::Arc;
+
+use super::{Name, Profile, ReleaseKind, Time, VolumeChoice};
+use crate::event::Event;
+
+#[derive(Clone, Debug)]
+pub enum Output {
+    /// In si.v1, also the echo of an allocation that already ran.
+    Decision(Decision),
+    Withdrawal {
+        decision: u64,
+        key: Name,
+    },
+    Waiting {
+        key: Name,
+        reason: WaitReason,
+        message: Arc<str>,
+    },
+    /// `None` clears it.
+    Nomination {
+        key: Name,
+        node: Option<Name>,
+    },
+    /// `Stopped` (si.v1 only) is already freed. Any other kind stays charged until it is confirmed.
+    Release {
+        application: Name,
+        key: Name,
+        kind: ReleaseKind,
+        message: String,
+    },
+    AskRejected {
+        application: Name,
+        key: Name,
+        reason: String,
+    },
+    NodeAccepted(Name),
+    NodeRejected {
+        name: Name,
+        reason: String,
+    },
+    GangRejected {
+        id: Name,
+        reason: String,
+    },
+    ApplicationAccepted {
+        id: Name,
+        queue: Name,
+    },
+    ApplicationRejected {
+        id: Name,
+        reason: String,
+    },
+    ApplicationUpdated {
+        id: Name,
+        queue: Name,
+        state: AppState,
+        time: Time,
+    },
+    AbsentMembers {
+        gang: Name,
+        group: Name,
+        count: u32,
+    },
+    Verdict {
+        key: Name,
+        node: Option<Name>,
+        fits: bool,
+        reasons: Vec<String>,
+    },
+    Event(Event),
+}
+
+#[derive(Clone, Debug)]
+pub struct Decision {
+    pub id: u64,
+    pub key: Name,
+    pub application: Name,
+    pub node: Name,
+    pub node_uid: Name,
+    pub profile: Arc<Profile>,
+    pub preemptible: bool,
+    pub may_preempt: bool,
+    pub originator: bool,
+    /// When the ask was created.
+    pub asked: Time,
+    pub extras: Option<Box<DecisionExtras>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct DecisionExtras {
+    pub gang: Name,
+    /// How many consecutive decisions were committed together.
+    pub gang_decisions: u32,
+    pub task_group: Name,
+    pub placeholder: bool,
+    pub volumes: Vec<VolumeChoice>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum WaitReason {
+    Unschedulable,
+    QuotaExceeded,
+    WaitingForGang,
+    Rejected,
+    Unsupported,
+}
+
+impl WaitReason {
+    /// The reason of the `PodScheduled=False` condition.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Unschedulable => "Unschedulable",
+            Self::QuotaExceeded => "QuotaExceeded",
+            Self::WaitingForGang => "WaitingForGang",
+            Self::Rejected => "Rejected",
+            Self::Unsupported => "Unsupported",
+        }
+    }
+}
+
+/// `Debug` gives si.v1's spelling.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum AppState {
+    #[default]
+    New,
+    Accepted,
+    Running,
+    Completing,
+    Completed,
+    Resuming,
+    Failing,
+    Failed,
+    Rejected,
+}

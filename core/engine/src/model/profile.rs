@@ -1,0 +1,220 @@
+//! A pod's scheduling rules. `profile.proto` documents each field.
+
+use std::sync::Arc;
+
+use super::{Name, Resources};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Labels(Vec<(Name, Name)>);
+
+impl Labels {
+    pub fn get(&self, key: &str) -> Option<&Name> {
+        self.0
+            .binary_search_by(|(candidate, _)| candidate.as_str().cmp(key))
+            .ok()
+            .map(|at| &self.0[at].1)
+    }
+
+    /// Sorted by key.
+    pub fn iter(&self) -> impl Iterator<Item = (&Name, &Name)> {
+        self.0.iter().map(|(key, value)| (key, value))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+/// Of repeated keys, the first is kept.
+impl<K: Into<Name>, V: Into<Name>> FromIterator<(K, V)> for Labels {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(labels: I) -> Self {
+        let mut labels: Vec<(Name, Name)> =
+            labels.into_iter().map(|(k, v)| (k.into(), v.into())).collect();
+        labels.sort_by(|a, b| a.0.cmp(&b.0));
+        labels.dedup_by(|a, b| a.0 == b.0);
+        Self(labels)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Profile {
+    pub request: Resources,
+    pub namespace: Name,
+    pub labels: Labels,
+    pub rules: Arc<Rules>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Rules {
+    pub tolerations: Vec<Toleration>,
+    pub node_selector: Labels,
+    pub required_nodes: Option<NodeSelector>,
+    pub preferred_nodes: Vec<Weighted<NodeTerm>>,
+    pub affinity: Vec<PodTerm>,
+    pub anti_affinity: Vec<PodTerm>,
+    /// A negative weight is preferred anti-affinity.
+    pub preferred_pods: Vec<Weighted<PodTerm>>,
+    pub spread: Vec<Spread>,
+    pub ports: Vec<HostPort>,
+    pub claims: Vec<ClaimUse>,
+    pub disks: Vec<Disk>,
+    /// Fields of the pod that Berth does not implement.
+    pub unsupported: Vec<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Weighted<T> {
+    pub weight: i32,
+    pub term: T,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Operator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+    Gt,
+    Lt,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Requirement {
+    pub key: Name,
+    pub operator: Operator,
+    pub values: Vec<Name>,
+}
+
+impl Requirement {
+    /// Whether an object with this value for the key, or none, meets the requirement.
+    pub fn accepts(&self, value: Option<&str>) -> bool {
+        let listed = || value.is_some_and(|value| self.values.iter().any(|listed| listed == value));
+        let compared = || match self.values.as_slice() {
+            [bound] => Some(value?.parse::<i64>().ok()?.cmp(&bound.parse().ok()?)),
+            _ => None,
+        };
+        match self.operator {
+            Operator::In => listed(),
+            Operator::NotIn => !listed(),
+            Operator::Exists => value.is_some(),
+            Operator::DoesNotExist => value.is_none(),
+            Operator::Gt => compared().is_some_and(|order| order.is_gt()),
+            Operator::Lt => compared().is_some_and(|order| order.is_lt()),
+        }
+    }
+}
+
+/// Empty matches everything.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Selector {
+    pub requirements: Vec<Requirement>,
+}
+
+impl Selector {
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.requirements.iter().all(|rule| rule.accepts(labels.get(&rule.key).map(Name::as_str)))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct NodeSelector {
+    pub terms: Vec<NodeTerm>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct NodeTerm {
+    pub labels: Vec<Requirement>,
+    pub fields: Vec<Requirement>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum TaintEffect {
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Taint {
+    pub key: Name,
+    pub value: Name,
+    pub effect: TaintEffect,
+}
+
+/// As kubectl spells it: `key=value:Effect`.
+impl std::fmt::Display for Taint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let equals = if self.value.is_empty() { "" } else { "=" };
+        write!(f, "{}{equals}{}:{:?}", self.key, self.value, self.effect)
+    }
+}
+
+/// An empty key, and each `None`, matches anything.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Toleration {
+    pub key: Name,
+    pub value: Option<Name>,
+    pub effect: Option<TaintEffect>,
+}
+
+impl Toleration {
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        (self.key.is_empty() || self.key == taint.key)
+            && self.value.as_ref().is_none_or(|value| *value == taint.value)
+            && self.effect.is_none_or(|effect| effect == taint.effect)
+    }
+}
+
+/// A selector of `None` matches nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct PodTerm {
+    pub selector: Option<Selector>,
+    pub namespaces: Vec<Name>,
+    pub namespace_selector: Option<Selector>,
+    pub topology_key: Name,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Spread {
+    pub selector: Option<Selector>,
+    pub topology_key: Name,
+    pub max_skew: u32,
+    pub min_domains: u32,
+    pub preferred: bool,
+    pub ignore_node_affinity: bool,
+    pub honor_taints: bool,
+}
+
+/// `ip` and `protocol` are never empty.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct HostPort {
+    pub ip: Name,
+    pub protocol: Name,
+    pub port: u16,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct ClaimUse {
+    pub name: Name,
+    pub owner_uid: Name,
+    pub owner_name: Name,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum DiskKind {
+    #[default]
+    Other,
+    GcePd,
+    AwsEbs,
+    Iscsi,
+    Rbd,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Disk {
+    pub kind: DiskKind,
+    pub id: Name,
+    pub read_only: bool,
+    pub monitors: Vec<Name>,
+    pub driver: Name,
+}

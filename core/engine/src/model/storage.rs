@@ -1,0 +1,104 @@
+//! Objects that pods share. `objects.proto` documents each field.
+
+use super::{Labels, Name, NodeSelector, Selector};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SharedObject {
+    pub namespace: Name,
+    pub name: Name,
+    /// With this set, only the kind of the body matters.
+    pub deleted: bool,
+    pub body: ObjectBody,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ObjectBody {
+    Namespace(Labels),
+    Volume(Volume),
+    Claim(Claim),
+    StorageClass(StorageClass),
+    /// By CSI driver, for the node of the same name.
+    AttachLimits(Vec<(Name, u32)>),
+    StorageDriver {
+        reports_capacity: bool,
+    },
+    StorageCapacity(StorageCapacity),
+    Attachment(Attachment),
+    DisruptionBudget(DisruptionBudget),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Volume {
+    pub labels: Labels,
+    pub storage_class: Name,
+    pub bytes: i64,
+    pub access_modes: Vec<Name>,
+    pub block: bool,
+    pub required_nodes: Option<NodeSelector>,
+    pub claim: Option<ClaimRef>,
+    pub available: bool,
+    pub deleting: bool,
+    pub driver: Name,
+    pub handle: Name,
+    pub attributes_class: Name,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ClaimRef {
+    pub namespace: Name,
+    pub name: Name,
+    pub uid: Name,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Claim {
+    pub uid: Name,
+    pub volume: Name,
+    pub bound: bool,
+    pub lost: bool,
+    pub deleting: bool,
+    pub storage_class: Name,
+    pub bytes: i64,
+    pub access_modes: Vec<Name>,
+    pub block: bool,
+    pub selector: Option<Selector>,
+    pub selected_node: Name,
+    pub owner_uid: Name,
+    pub attributes_class: Name,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct StorageClass {
+    pub provisioner: Name,
+    pub wait_for_first_consumer: bool,
+    pub allowed_nodes: Option<NodeSelector>,
+    pub driver: Name,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct StorageCapacity {
+    pub storage_class: Name,
+    pub nodes: Option<Selector>,
+    pub largest_volume: Option<i64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Attachment {
+    pub node: Name,
+    pub driver: Name,
+    pub volume: Name,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct DisruptionBudget {
+    pub selector: Option<Selector>,
+    pub disruptions_allowed: u32,
+    pub disrupted_pods: Vec<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct VolumeChoice {
+    pub claim: Name,
+    /// `None` means that one is to be provisioned for the node.
+    pub volume: Option<Name>,
+}

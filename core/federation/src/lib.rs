@@ -1,0 +1,1 @@
+//! Chooses clusters and divides replicas between them.

@@ -1,0 +1,1 @@
+//! The Berth core: gRPC, REST and the threads that own the engines.

@@ -1,0 +1,1 @@
+//! Everything in Berth that knows Kubernetes.
