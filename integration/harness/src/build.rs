@@ -1,0 +1,86 @@
+//! Small Kubernetes objects, as JSON.
+
+use serde_json::{Value, json};
+
+pub fn namespace(name: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+}
+
+/// A ready node with a hostname label and room for 110 pods.
+pub fn node(name: &str, cpu: &str) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name}},
+        "status": {"conditions": [{"type": "Ready", "status": "True"}]},
+    })
+    .allocatable("cpu", cpu)
+    .allocatable("memory", "256Gi")
+    .allocatable("pods", "110")
+}
+
+/// A pod of one container in the namespace `default`, for the scheduler `berth`.
+pub fn pod(name: &str, cpu: &str) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name, "namespace": "default"},
+        "spec": {"schedulerName": "berth", "containers": [{"name": "main", "image": "pause"}]},
+    })
+    .request("cpu", cpu)
+}
+
+/// Chained changes to an object.
+pub trait Build: Sized {
+    /// Merges `patch` in: objects by key, and anything else by replacing it.
+    fn with(self, patch: Value) -> Self;
+
+    /// Sets a request of a pod's first container. An extended resource gets the limit it must have.
+    fn request(self, resource: &str, amount: &str) -> Self;
+
+    fn spec(self, patch: Value) -> Self {
+        self.with(json!({"spec": patch}))
+    }
+
+    fn in_namespace(self, namespace: &str) -> Self {
+        self.with(json!({"metadata": {"namespace": namespace}}))
+    }
+
+    fn label(self, key: &str, value: &str) -> Self {
+        self.with(json!({"metadata": {"labels": {key: value}}}))
+    }
+
+    fn annotation(self, key: &str, value: &str) -> Self {
+        self.with(json!({"metadata": {"annotations": {key: value}}}))
+    }
+
+    /// Sets a node's capacity, all of it allocatable.
+    fn allocatable(self, resource: &str, amount: &str) -> Self {
+        let amount = json!({resource: amount});
+        self.with(json!({"status": {"capacity": amount, "allocatable": amount}}))
+    }
+}
+
+impl Build for Value {
+    fn with(self, patch: Value) -> Self {
+        match (self, patch) {
+            (Value::Object(mut object), Value::Object(patch)) => {
+                for (key, value) in patch {
+                    let slot = object.entry(key).or_insert(Value::Null);
+                    *slot = slot.take().with(value);
+                }
+                Value::Object(object)
+            }
+            (_, patch) => patch,
+        }
+    }
+
+    fn request(mut self, resource: &str, amount: &str) -> Self {
+        let resources = &mut self["spec"]["containers"][0]["resources"];
+        resources["requests"][resource] = amount.into();
+        if resource.contains('/') {
+            resources["limits"][resource] = amount.into();
+        }
+        self
+    }
+}

@@ -1,0 +1,168 @@
+//! etcd and kube-apiserver on loopback, and the components that can join them.
+
+use serde_json::{Value, json};
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use crate::credentials::Credentials;
+use crate::{Api, Build, Process, eventually, free_port, start_berth, tool};
+
+/// A control plane takes a core to start; more at once only make each other time out.
+static SLOTS: Semaphore = Semaphore::const_new(2);
+
+/// A running control plane with RBAC on. Dropping it ends its processes and removes its files.
+pub struct ControlPlane {
+    /// The administrator's client.
+    pub api: Api,
+    kubeconfig: String,
+    api_server: Process,
+    _etcd: Process,
+    credentials: Credentials,
+    _slot: SemaphorePermit<'static>,
+}
+
+impl ControlPlane {
+    /// Waits while two others run in this process, so a test must not hold more than one.
+    pub async fn start() -> Self {
+        Self::start_with(&[]).await
+    }
+
+    /// [`Self::start`], with more flags for kube-apiserver.
+    pub async fn start_with(flags: &[&str]) -> Self {
+        let slot = SLOTS.acquire().await.expect("the semaphore is never closed");
+        let port = free_port();
+        let credentials = Credentials::new(port);
+        let (etcd, etcd_url) = start_etcd(&credentials.path("etcd"));
+        let mut command = tool("kube-apiserver");
+        command
+            .arg(format!("--secure-port={port}"))
+            .arg(format!("--etcd-servers={etcd_url}"))
+            .args(&credentials.server_flags)
+            .args([
+                "--bind-address=127.0.0.1",
+                "--advertise-address=127.0.0.1",
+                "--endpoint-reconciler-type=none",
+                "--service-cluster-ip-range=10.0.0.0/24",
+                "--authorization-mode=RBAC",
+                // These wait on controllers and kubelets that do not run here.
+                "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection",
+            ])
+            .args(flags)
+            // Collecting less often makes start-up much cheaper, for memory that tests can spare.
+            .env("GOGC", "300");
+        let kubeconfig = credentials.kubeconfig(&credentials.admin_token);
+        let mut plane = Self {
+            api: Api::connect(&kubeconfig).await,
+            kubeconfig,
+            api_server: Process::start(command),
+            _etcd: etcd,
+            credentials,
+            _slot: slot,
+        };
+        plane.ready().await;
+        plane
+    }
+
+    pub fn stop_api_server(&mut self) {
+        self.api_server.kill();
+    }
+
+    /// Starts the API server afresh, on the same port and the same etcd.
+    pub async fn restart_api_server(&mut self) {
+        self.api_server.restart();
+        self.ready().await;
+    }
+
+    async fn ready(&mut self) {
+        for path in ["/readyz", "/api/v1/namespaces/default", "/api/v1/namespaces/kube-system"] {
+            eventually("the API server to be ready", async || {
+                self.api_server.assert_running();
+                self.api.try_get(path).await.ok()
+            })
+            .await;
+        }
+    }
+
+    /// The path of the administrator's kubeconfig.
+    pub fn kubeconfig(&self) -> &str {
+        &self.kubeconfig
+    }
+
+    /// The path of a kubeconfig for a service account, which is created if it does not exist.
+    pub async fn service_account_kubeconfig(&self, namespace: &str, name: &str) -> String {
+        let account = json!({
+            "apiVersion": "v1",
+            "kind": "ServiceAccount",
+            "metadata": {"namespace": namespace, "name": name},
+        });
+        if let Err(error) = self.api.try_create(&account).await {
+            assert_eq!(error.code, 409, "creating a service account: {}", error.message);
+        }
+        let path = format!("{}/token", crate::path_of(&account));
+        let answer = self.api.send("POST", &path, &json!({"spec": {}})).await;
+        self.credentials.kubeconfig(answer["status"]["token"].as_str().expect("a token"))
+    }
+
+    /// The path of a kubeconfig for a user who may read everything and write nothing.
+    pub async fn read_only_kubeconfig(&self) -> String {
+        let rbac = |kind: &str| {
+            let metadata = json!({"generateName": "reader-"});
+            json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": kind, "metadata": metadata})
+        };
+        let rule =
+            json!({"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]});
+        let role = self.api.create(rbac("ClusterRole").with(json!({"rules": [rule]}))).await;
+        let binding = rbac("ClusterRoleBinding").with(json!({
+            "roleRef": {"kind": "ClusterRole", "name": role["metadata"]["name"]},
+            "subjects": [{"kind": "ServiceAccount", "namespace": "default", "name": "reader"}],
+        }));
+        self.api.create(binding).await;
+        self.service_account_kubeconfig("default", "reader").await
+    }
+
+    /// Writes a file that lasts as long as the control plane, and gives its path.
+    pub fn write_file(&self, name: &str, content: &str) -> String {
+        self.credentials.write(name, content)
+    }
+
+    /// Starts kube-controller-manager with only these controllers, such as `disruption-controller`.
+    pub fn controller_manager(&self, controllers: &[&str]) -> Process {
+        let mut command = tool("kube-controller-manager");
+        command
+            .args(["--kubeconfig", &self.kubeconfig, "--leader-elect=false", "--secure-port=0"])
+            .arg(format!("--controllers={}", controllers.join(",")))
+            .arg("--pvclaimbinder-sync-period=1s");
+        Process::start(command)
+    }
+
+    /// Starts kube-scheduler with no client rate limit, and `config` merged into its configuration.
+    pub fn kube_scheduler(&self, config: Value) -> Process {
+        let config = json!({
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "leaderElection": {"leaderElect": false},
+            "clientConnection": {"kubeconfig": self.kubeconfig, "qps": 100_000, "burst": 100_000},
+        })
+        .with(config);
+        let file = self.write_file("scheduler.json", &config.to_string());
+        let mut command = tool("kube-scheduler");
+        command.args(["--config", &file, "--secure-port=0"]);
+        Process::start(command)
+    }
+
+    /// Starts `berth run` as the administrator, on free ports, with more flags.
+    pub fn berth_run(&self, flags: &[&str]) -> Process {
+        let listen = ["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"];
+        start_berth(&[&["run", "--kubeconfig", &self.kubeconfig], &listen[..], flags].concat())
+    }
+}
+
+fn start_etcd(data: &str) -> (Process, String) {
+    let [client, peer] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
+    let mut command = tool("etcd");
+    command
+        .args(["--data-dir", data, "--unsafe-no-fsync", "--logger=zap", "--log-level=error"])
+        .args(["--listen-client-urls", &client, "--advertise-client-urls", &client])
+        .args(["--listen-peer-urls", &peer, "--initial-advertise-peer-urls", &peer])
+        .arg(format!("--initial-cluster=default={peer}"));
+    (Process::start(command), client)
+}

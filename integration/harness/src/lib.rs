@@ -1,0 +1,21 @@
+//! A real Kubernetes control plane for tests and benchmarks.
+//!
+//! This is test code: what goes wrong panics, and a panic prints the end of each child's log.
+//! It is a crate of its own so that the `berth` binary does not link it.
+
+mod api;
+mod berth;
+mod build;
+mod control_plane;
+mod credentials;
+mod kubelet;
+mod process;
+mod wait;
+
+pub use api::{Api, ApiError, path_of};
+pub use berth::{Addresses, berth_command, berth_json, start_berth};
+pub use build::{Build, namespace, node, pod};
+pub use control_plane::ControlPlane;
+pub use kubelet::Kubelet;
+pub use process::{Process, Signal, free_port, tool};
+pub use wait::{PATIENCE, eventually, eventually_within};
