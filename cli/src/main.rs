@@ -1,6 +1,7 @@
 //! The `berth` binary: flags, wiring and output.
 
 mod commands;
+mod connect;
 mod output;
 mod telemetry;
 

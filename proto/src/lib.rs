@@ -1,5 +1,7 @@
 //! The si.v1 and berth.v1 gRPC protocols.
 
+pub mod client;
+
 /// Apache YuniKorn's scheduler interface.
 pub mod si {
     pub mod v1 {
@@ -19,6 +21,14 @@ pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors"
 
 /// The largest message either end accepts. Senders split their batches well below it.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
+
+/// HTTP/2 flow control at both ends. A stream's window holds several batches, so a sender seldom
+/// waits for a round trip, and a connection's holds several streams', so one that is not read
+/// does not stall the rest.
+pub const STREAM_WINDOW_BYTES: u32 = 4 << 20;
+pub const CONNECTION_WINDOW_BYTES: u32 = 64 << 20;
+/// Lets a batch travel in one frame; the protocol's default is 16 KiB.
+pub const MAX_FRAME_BYTES: u32 = 1 << 20;
 
 impl<K: Into<String>> FromIterator<(K, i64)> for si::v1::Resource {
     fn from_iter<I: IntoIterator<Item = (K, i64)>>(amounts: I) -> Self {

@@ -1,0 +1,162 @@
+//! Connecting to a core.
+
+use std::error::Error;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
+
+use crate::berth::v1::admin_client::AdminClient;
+use crate::berth::v1::inspector_client::InspectorClient;
+use crate::berth::v1::sessions_client::SessionsClient;
+use crate::si::v1::scheduler_client::SchedulerClient;
+use crate::{CONNECTION_WINDOW_BYTES, MAX_FRAME_BYTES, MAX_MESSAGE_BYTES, STREAM_WINDOW_BYTES};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Together, how long a core can be gone without a word before its streams fail.
+const PING_INTERVAL: Duration = Duration::from_secs(5);
+const PING_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// Where a core is, and how to prove who calls it.
+#[derive(Clone, Debug)]
+pub struct CoreAddress {
+    url: String,
+    tls: ClientTls,
+}
+
+/// PEM files. They are read again for each connection, so rotation needs no restart.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ClientTls {
+    /// The authority that signed the core's certificate.
+    pub ca: Option<PathBuf>,
+    pub certificate: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("cannot connect to the core at {url}: {cause}")]
+pub struct ConnectError {
+    url: String,
+    cause: String,
+}
+
+impl CoreAddress {
+    /// `http://host:port`, `https://host:port`, or `host:port`, which uses TLS if it is given.
+    pub fn new(url: impl Into<String>) -> Self {
+        Self { url: url.into(), tls: ClientTls::default() }
+    }
+
+    pub fn with_tls(self, tls: ClientTls) -> Self {
+        Self { tls, ..self }
+    }
+
+    pub async fn connect(&self) -> Result<Connection, ConnectError> {
+        match self.endpoint()?.connect().await {
+            Ok(channel) => Ok(Connection { channel }),
+            Err(error) => Err(self.failed(root_cause(&error))),
+        }
+    }
+
+    /// Connects on the first call, and again after a failure. The TLS files are read only now.
+    pub fn connect_lazy(&self) -> Result<Connection, ConnectError> {
+        Ok(Connection { channel: self.endpoint()?.connect_lazy() })
+    }
+
+    fn endpoint(&self) -> Result<Endpoint, ConnectError> {
+        let has_tls = self.tls != ClientTls::default();
+        let default_scheme = if has_tls { "https" } else { "http" };
+        let (scheme, authority) = self.url.split_once("://").unwrap_or((default_scheme, &self.url));
+        let endpoint = Endpoint::from_shared(format!("{scheme}://{authority}"))
+            .map_err(|error| self.failed(format!("it is not a URL: {}", root_cause(&error))))?
+            .connect_timeout(CONNECT_TIMEOUT)
+            .tcp_nodelay(true)
+            .initial_stream_window_size(STREAM_WINDOW_BYTES)
+            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+            .max_frame_size(MAX_FRAME_BYTES)
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .keep_alive_timeout(PING_TIMEOUT);
+        match scheme {
+            "http" if has_tls => Err(self.failed("TLS files were given, but the scheme is http")),
+            "http" => Ok(endpoint),
+            "https" => endpoint
+                .tls_config(self.tls_config()?)
+                .map_err(|error| self.failed(root_cause(&error))),
+            other => Err(self.failed(format!("the scheme must be http or https, not {other}"))),
+        }
+    }
+
+    fn tls_config(&self) -> Result<ClientTlsConfig, ConnectError> {
+        let read = |path: &Path| {
+            std::fs::read(path).map_err(|error| self.failed(format!("{}: {error}", path.display())))
+        };
+        let Some(ca) = &self.tls.ca else {
+            return Err(self.failed("https needs the certificate of the core's authority"));
+        };
+        let config = ClientTlsConfig::new()
+            .timeout(CONNECT_TIMEOUT)
+            .ca_certificate(Certificate::from_pem(read(ca)?));
+        match (&self.tls.certificate, &self.tls.key) {
+            (None, None) => Ok(config),
+            (Some(certificate), Some(key)) => {
+                Ok(config.identity(Identity::from_pem(read(certificate)?, read(key)?)))
+            }
+            _ => Err(self.failed("a client certificate and its key must be given together")),
+        }
+    }
+
+    fn failed(&self, cause: impl Into<String>) -> ConnectError {
+        ConnectError { url: self.url.clone(), cause: cause.into() }
+    }
+}
+
+impl fmt::Display for CoreAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.url)
+    }
+}
+
+/// One HTTP/2 connection, which its clones and clients share.
+#[derive(Clone, Debug)]
+pub struct Connection {
+    channel: Channel,
+}
+
+impl Connection {
+    pub fn sessions(&self) -> SessionsClient<Channel> {
+        SessionsClient::new(self.channel()).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    pub fn inspector(&self) -> InspectorClient<Channel> {
+        InspectorClient::new(self.channel()).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    pub fn admin(&self) -> AdminClient<Channel> {
+        AdminClient::new(self.channel())
+    }
+
+    pub fn si(&self) -> SchedulerClient<Channel> {
+        SchedulerClient::new(self.channel()).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    pub fn channel(&self) -> Channel {
+        self.channel.clone()
+    }
+}
+
+/// What a failed call has to say to a person, without its metadata.
+pub fn describe(status: &tonic::Status) -> String {
+    match status.source() {
+        Some(source) => root_cause(source),
+        None if status.message().is_empty() => status.code().description().to_owned(),
+        None => status.message().to_owned(),
+    }
+}
+
+/// The outer layers say only "transport error".
+fn root_cause(mut error: &dyn Error) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    error.to_string()
+}
