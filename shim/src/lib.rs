@@ -1,1 +1,3 @@
 //! Everything in Berth that knows Kubernetes.
+
+pub mod objects;

@@ -1,0 +1,97 @@
+//! Nodes, namespaces, and the objects that set policy.
+
+use serde::Deserialize;
+use smol_str::SmolStr;
+
+use super::{LabelSelector, Map, ObjectMeta, Present, ResourceList, objects};
+
+objects! {
+    pub struct Node {
+        "metadata" => metadata: ObjectMeta,
+        "spec" => spec: NodeSpec,
+        "status" => status: NodeStatus,
+    }
+
+    pub struct NodeSpec {
+        "unschedulable" => unschedulable: bool,
+        "taints" => taints: Vec<Taint>,
+    }
+
+    pub struct Taint {
+        "key" => key: SmolStr,
+        "value" => value: SmolStr,
+        "effect" => effect: SmolStr,
+    }
+
+    pub struct NodeStatus {
+        "capacity" => capacity: ResourceList,
+        "allocatable" => allocatable: ResourceList,
+    }
+
+    pub struct Namespace {
+        "metadata" => metadata: ObjectMeta,
+    }
+
+    pub struct PriorityClass {
+        "metadata" => metadata: ObjectMeta,
+        "value" => value: i32,
+        "globalDefault" => global_default: bool,
+        "preemptionPolicy" => preemption_policy: SmolStr,
+    }
+
+    pub struct ConfigMap {
+        "metadata" => metadata: ObjectMeta,
+        "data" => data: Map,
+        /// Still in base64.
+        "binaryData" => binary_data: Map,
+    }
+
+    pub struct PodDisruptionBudget {
+        "metadata" => metadata: ObjectMeta,
+        "spec" => spec: BudgetSpec,
+        "status" => status: Option<BudgetStatus>,
+    }
+
+    pub struct BudgetSpec {
+        "selector" => selector: Option<LabelSelector>,
+        "minAvailable" => min_available: Option<CountOrPercent>,
+        "maxUnavailable" => max_unavailable: Option<CountOrPercent>,
+    }
+
+    pub struct BudgetStatus {
+        /// 0 until the disruption controller has looked at the budget.
+        "observedGeneration" => observed_generation: i64,
+        "disruptionsAllowed" => disruptions_allowed: i32,
+        "expectedPods" => expected_pods: i32,
+        "disruptedPods" => disrupted_pods: Map<Present>,
+    }
+
+    /// The coscheduling plugin's, or Volcano's.
+    pub struct PodGroup {
+        "metadata" => metadata: ObjectMeta,
+        "spec" => spec: PodGroupSpec,
+    }
+
+    pub struct PodGroupSpec {
+        "minMember" => min_member: i64,
+        /// Coscheduling only.
+        "scheduleTimeoutSeconds" => schedule_timeout_seconds: i64,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum CountOrPercent {
+    Count(u32),
+    Percent(u32),
+}
+
+impl<'de> Deserialize<'de> for CountOrPercent {
+    fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let value = serde_json::Value::deserialize(input)?;
+        let count = value.as_u64().and_then(|count| count.try_into().ok()).map(Self::Count);
+        let percent = || value.as_str()?.strip_suffix('%')?.parse().ok().map(Self::Percent);
+        count.or_else(percent).ok_or_else(|| {
+            serde::de::Error::custom(format!("{value} is neither a count nor a percentage"))
+        })
+    }
+}

@@ -1,0 +1,86 @@
+//! Decoding as Kubernetes does it: unknown fields are skipped, and `null` is the same as absent.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, Visitor};
+use smol_str::SmolStr;
+
+/// Declares structs whose fields are written `"jsonName" => rust_name: Type`.
+///
+/// serde's derive needs a wrapper on every field to accept `null`; this is also far less code.
+macro_rules! objects {
+    ($(
+        $(#[$attribute:meta])*
+        $visibility:vis struct $name:ident {
+            $($(#[$field_attribute:meta])* $key:literal => $field:ident: $type:ty,)+
+        }
+    )+) => {$(
+        $(#[$attribute])*
+        #[derive(Clone, Debug, Default, PartialEq)]
+        $visibility struct $name {
+            $($(#[$field_attribute])* pub $field: $type,)+
+        }
+
+        impl $crate::objects::decode::Fields for $name {
+            fn read_field<'de, A: serde::de::MapAccess<'de>>(
+                &mut self,
+                key: &str,
+                map: &mut A,
+            ) -> Result<bool, A::Error> {
+                match key {
+                    $($key => self.$field = map.next_value::<Option<$type>>()?.unwrap_or_default(),)+
+                    _ => return Ok(false),
+                }
+                Ok(true)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+                let visitor = $crate::objects::decode::FieldsVisitor(std::marker::PhantomData);
+                input.deserialize_struct(stringify!($name), &[$($key),+], visitor)
+            }
+        }
+    )+};
+}
+pub(crate) use objects;
+
+pub(crate) trait Fields: Default {
+    /// Reads the value of `key`, or returns false and leaves it unread.
+    fn read_field<'de, A: MapAccess<'de>>(
+        &mut self,
+        key: &str,
+        map: &mut A,
+    ) -> Result<bool, A::Error>;
+}
+
+pub(crate) struct FieldsVisitor<T>(pub PhantomData<T>);
+
+impl<'de, T: Fields> Visitor<'de> for FieldsVisitor<T> {
+    type Value = T;
+
+    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("a mapping")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<T, A::Error> {
+        let mut object = T::default();
+        while let Some(key) = map.next_key::<SmolStr>()? {
+            if !object.read_field(&key, &mut map)? {
+                map.next_value::<IgnoredAny>()?;
+            }
+        }
+        Ok(object)
+    }
+}
+
+/// A value of which only the presence matters.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Present;
+
+impl<'de> Deserialize<'de> for Present {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        IgnoredAny::deserialize(input).map(|_| Self)
+    }
+}

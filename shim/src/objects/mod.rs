@@ -1,0 +1,141 @@
+//! The Kubernetes objects that a scheduler reads, with only the fields that it needs.
+//!
+//! They decode both the live watch and manifests. An absent string is empty, as in Go, and
+//! enumerations stay strings so that a value from a newer Kubernetes does not lose the object.
+
+mod cluster;
+pub(crate) mod decode;
+mod map;
+mod meta;
+mod pod;
+mod quantity;
+mod storage;
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer};
+
+pub use cluster::*;
+pub use decode::Present;
+pub(crate) use decode::objects;
+pub use map::Map;
+pub use meta::*;
+pub use pod::*;
+pub use quantity::{Quantity, QuantityError};
+pub use storage::*;
+
+macro_rules! kinds {
+    ($($kind:ident($type:ty): $api_version:literal, $name:literal, $plural:literal, $namespaced:literal;)+) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum Kind {
+            $($kind,)+
+        }
+
+        /// Cheap to clone.
+        #[derive(Clone, Debug, PartialEq)]
+        pub enum Object {
+            $($kind(Arc<$type>),)+
+        }
+
+        impl Kind {
+            pub const ALL: &[Self] = &[$(Self::$kind,)+];
+
+            pub fn api_version(self) -> &'static str {
+                match self { $(Self::$kind => $api_version,)+ }
+            }
+
+            /// As an object's `kind` field spells it.
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$kind => $name,)+ }
+            }
+
+            /// As a URL spells it.
+            pub fn plural(self) -> &'static str {
+                match self { $(Self::$kind => $plural,)+ }
+            }
+
+            pub fn is_namespaced(self) -> bool {
+                match self { $(Self::$kind => $namespaced,)+ }
+            }
+        }
+
+        impl Object {
+            pub fn decode<'de, D: Deserializer<'de>>(kind: Kind, input: D) -> Result<Self, D::Error> {
+                match kind {
+                    $(Kind::$kind => <$type>::deserialize(input).map(Arc::new).map(Self::$kind),)+
+                }
+            }
+
+            pub fn kind(&self) -> Kind {
+                match self { $(Self::$kind(_) => Kind::$kind,)+ }
+            }
+
+            pub fn metadata(&self) -> &ObjectMeta {
+                match self { $(Self::$kind(object) => &object.metadata,)+ }
+            }
+
+            /// Copies the object if it is shared.
+            pub fn metadata_mut(&mut self) -> &mut ObjectMeta {
+                match self { $(Self::$kind(object) => &mut Arc::make_mut(object).metadata,)+ }
+            }
+        }
+    };
+}
+
+// An object comes after those that it refers to.
+kinds! {
+    ConfigMap(ConfigMap): "v1", "ConfigMap", "configmaps", true;
+    Namespace(Namespace): "v1", "Namespace", "namespaces", false;
+    PriorityClass(PriorityClass): "scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", false;
+    Node(Node): "v1", "Node", "nodes", false;
+    StorageClass(StorageClass): "storage.k8s.io/v1", "StorageClass", "storageclasses", false;
+    CsiDriver(CsiDriver): "storage.k8s.io/v1", "CSIDriver", "csidrivers", false;
+    CsiNode(CsiNode): "storage.k8s.io/v1", "CSINode", "csinodes", false;
+    CsiStorageCapacity(CsiStorageCapacity): "storage.k8s.io/v1", "CSIStorageCapacity", "csistoragecapacities", true;
+    PersistentVolume(PersistentVolume): "v1", "PersistentVolume", "persistentvolumes", false;
+    PersistentVolumeClaim(PersistentVolumeClaim): "v1", "PersistentVolumeClaim", "persistentvolumeclaims", true;
+    VolumeAttachment(VolumeAttachment): "storage.k8s.io/v1", "VolumeAttachment", "volumeattachments", false;
+    PodDisruptionBudget(PodDisruptionBudget): "policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", true;
+    CoschedulingPodGroup(PodGroup): "scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups", true;
+    VolcanoPodGroup(PodGroup): "scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups", true;
+    Pod(Pod): "v1", "Pod", "pods", true;
+}
+
+impl Kind {
+    /// Served only where its CRD is installed.
+    pub fn is_custom(self) -> bool {
+        matches!(self, Self::CoschedulingPodGroup | Self::VolcanoPodGroup)
+    }
+}
+
+impl Object {
+    pub fn from_json(kind: Kind, json: &str) -> serde_json::Result<Self> {
+        Self::decode(kind, &mut serde_json::Deserializer::from_str(json))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn null_is_absent_and_unknown_fields_are_skipped() {
+        let json = r#"{"metadata": {"name": "p", "labels": null, "creationTimestamp": null,
+            "annotations": {"example.com/big": "x", "berth.dev/a": "b"}},
+            "spec": {"containers": null, "dnsPolicy": {"a": [1]}, "priority": 3}, "status": null}"#;
+        let pod: Pod = serde_json::from_str(json).unwrap();
+        assert_eq!(pod.metadata.name, "p");
+        assert_eq!(*pod.metadata.annotations, Map::from_iter([("berth.dev/a", "b")]));
+        assert_eq!(pod.spec, PodSpec { priority: Some(3), ..PodSpec::default() });
+    }
+
+    #[test]
+    fn c2_the_latest_writer_of_taints_is_kept() {
+        let json = r#"{"metadata": {"managedFields": [
+            {"manager": "admin", "time": "2026-01-02T00:00:00Z", "fieldsV1": {"f:spec": {"f:taints": {}}}},
+            {"manager": "older", "time": "2026-01-01T00:00:00Z", "fieldsV1": {"f:spec": {"f:taints": {}}}},
+            {"manager": "kubelet", "time": "2026-01-03T00:00:00Z", "fieldsV1": {"f:status": {}}}]}}"#;
+        let node = Object::from_json(Kind::Node, json).unwrap();
+        assert_eq!(node.metadata().taints_manager.0, "admin");
+    }
+}

@@ -1,0 +1,205 @@
+//! Pods.
+
+use jiff::Timestamp;
+use smol_str::SmolStr;
+
+use super::{
+    DiskSource, LabelSelector, Map, Named, ObjectMeta, PersistentVolumeClaim, Quantity,
+    Requirement, objects,
+};
+
+pub type ResourceList = Map<Quantity>;
+
+objects! {
+    pub struct Pod {
+        "metadata" => metadata: ObjectMeta,
+        "spec" => spec: PodSpec,
+        "status" => status: PodStatus,
+    }
+
+    pub struct PodSpec {
+        "nodeName" => node_name: SmolStr,
+        "schedulerName" => scheduler_name: SmolStr,
+        "priority" => priority: Option<i32>,
+        "priorityClassName" => priority_class_name: SmolStr,
+        "preemptionPolicy" => preemption_policy: SmolStr,
+        "runtimeClassName" => runtime_class_name: SmolStr,
+        "containers" => containers: Vec<Container>,
+        "initContainers" => init_containers: Vec<Container>,
+        "overhead" => overhead: ResourceList,
+        "resources" => resources: Resources,
+        "hostNetwork" => host_network: bool,
+        "nodeSelector" => node_selector: Map,
+        "affinity" => affinity: Option<Box<Affinity>>,
+        "tolerations" => tolerations: Vec<Toleration>,
+        "topologySpreadConstraints" => topology_spread_constraints: Vec<SpreadConstraint>,
+        "volumes" => volumes: Vec<Volume>,
+        "schedulingGates" => scheduling_gates: Vec<Named>,
+        "resourceClaims" => resource_claims: Vec<Named>,
+        "imagePullSecrets" => image_pull_secrets: Vec<Named>,
+    }
+
+    pub struct Container {
+        "name" => name: SmolStr,
+        "resources" => resources: Resources,
+        "ports" => ports: Vec<ContainerPort>,
+        "restartPolicy" => restart_policy: SmolStr,
+    }
+
+    pub struct Resources {
+        "requests" => requests: ResourceList,
+        "limits" => limits: ResourceList,
+    }
+
+    pub struct ContainerPort {
+        "containerPort" => container_port: i32,
+        "hostPort" => host_port: i32,
+        "hostIP" => host_ip: SmolStr,
+        "protocol" => protocol: SmolStr,
+    }
+
+    pub struct Toleration {
+        "key" => key: SmolStr,
+        "operator" => operator: SmolStr,
+        "value" => value: SmolStr,
+        "effect" => effect: SmolStr,
+    }
+
+    pub struct Affinity {
+        "nodeAffinity" => node_affinity: NodeAffinity,
+        "podAffinity" => pod_affinity: PodAffinity,
+        "podAntiAffinity" => pod_anti_affinity: PodAffinity,
+    }
+
+    pub struct NodeAffinity {
+        "requiredDuringSchedulingIgnoredDuringExecution" => required: Option<NodeSelector>,
+        "preferredDuringSchedulingIgnoredDuringExecution" => preferred: Vec<PreferredNodeTerm>,
+    }
+
+    pub struct NodeSelector {
+        "nodeSelectorTerms" => terms: Vec<NodeSelectorTerm>,
+    }
+
+    pub struct NodeSelectorTerm {
+        "matchExpressions" => match_expressions: Vec<Requirement>,
+        "matchFields" => match_fields: Vec<Requirement>,
+    }
+
+    pub struct PreferredNodeTerm {
+        "weight" => weight: i32,
+        "preference" => preference: NodeSelectorTerm,
+    }
+
+    pub struct PodAffinity {
+        "requiredDuringSchedulingIgnoredDuringExecution" => required: Vec<PodAffinityTerm>,
+        "preferredDuringSchedulingIgnoredDuringExecution" => preferred: Vec<PreferredPodTerm>,
+    }
+
+    pub struct PodAffinityTerm {
+        "labelSelector" => label_selector: Option<LabelSelector>,
+        "namespaces" => namespaces: Vec<SmolStr>,
+        "namespaceSelector" => namespace_selector: Option<LabelSelector>,
+        "topologyKey" => topology_key: SmolStr,
+        "matchLabelKeys" => match_label_keys: Vec<SmolStr>,
+        "mismatchLabelKeys" => mismatch_label_keys: Vec<SmolStr>,
+    }
+
+    pub struct PreferredPodTerm {
+        "weight" => weight: i32,
+        "podAffinityTerm" => term: PodAffinityTerm,
+    }
+
+    pub struct SpreadConstraint {
+        "maxSkew" => max_skew: i32,
+        "topologyKey" => topology_key: SmolStr,
+        "whenUnsatisfiable" => when_unsatisfiable: SmolStr,
+        "labelSelector" => label_selector: Option<LabelSelector>,
+        "minDomains" => min_domains: Option<i32>,
+        "nodeAffinityPolicy" => node_affinity_policy: SmolStr,
+        "nodeTaintsPolicy" => node_taints_policy: SmolStr,
+        "matchLabelKeys" => match_label_keys: Vec<SmolStr>,
+    }
+
+    pub struct Volume {
+        "name" => name: SmolStr,
+        "persistentVolumeClaim" => persistent_volume_claim: Option<ClaimSource>,
+        "ephemeral" => ephemeral: Option<Box<EphemeralSource>>,
+        "gcePersistentDisk" => gce_persistent_disk: Option<Box<DiskSource>>,
+        "awsElasticBlockStore" => aws_elastic_block_store: Option<Box<DiskSource>>,
+        "azureDisk" => azure_disk: Option<Box<DiskSource>>,
+        "cinder" => cinder: Option<Box<DiskSource>>,
+        "portworxVolume" => portworx_volume: Option<Box<DiskSource>>,
+        "iscsi" => iscsi: Option<Box<DiskSource>>,
+        "rbd" => rbd: Option<Box<DiskSource>>,
+    }
+
+    pub struct ClaimSource {
+        "claimName" => claim_name: SmolStr,
+    }
+
+    pub struct EphemeralSource {
+        "volumeClaimTemplate" => volume_claim_template: PersistentVolumeClaim,
+    }
+
+    pub struct PodStatus {
+        "phase" => phase: SmolStr,
+        "nominatedNodeName" => nominated_node_name: SmolStr,
+        "startTime" => start_time: Option<Timestamp>,
+        "conditions" => conditions: Vec<Condition>,
+        "containerStatuses" => container_statuses: Vec<ContainerStatus>,
+        "initContainerStatuses" => init_container_statuses: Vec<ContainerStatus>,
+    }
+
+    pub struct Condition {
+        "type" => kind: SmolStr,
+        "status" => status: SmolStr,
+        "reason" => reason: SmolStr,
+        "message" => message: SmolStr,
+        "lastTransitionTime" => last_transition_time: Option<Timestamp>,
+    }
+
+    pub struct ContainerStatus {
+        "name" => name: SmolStr,
+        "resources" => resources: Option<Resources>,
+        "allocatedResources" => allocated_resources: ResourceList,
+    }
+}
+
+impl Pod {
+    /// The node that the API server shows it bound to.
+    pub fn node(&self) -> Option<&str> {
+        Some(self.spec.node_name.as_str()).filter(|node| !node.is_empty())
+    }
+
+    /// It has ended, and holds nothing on its node.
+    pub fn is_finished(&self) -> bool {
+        matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
+    }
+
+    pub fn is_gated(&self) -> bool {
+        !self.spec.scheduling_gates.is_empty()
+    }
+
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.status.conditions.iter().find(|condition| condition.kind == kind)
+    }
+
+    pub fn scheduled_condition(&self) -> Option<&Condition> {
+        self.condition("PodScheduled")
+    }
+}
+
+impl Container {
+    /// For an init container: it keeps running beside the main ones.
+    pub fn is_sidecar(&self) -> bool {
+        self.restart_policy == "Always"
+    }
+}
+
+impl Volume {
+    /// The claim behind this volume of the named pod, if it has one.
+    pub fn claim_name(&self, pod: &str) -> Option<SmolStr> {
+        let ephemeral = self.ephemeral.as_ref().map(|_| format!("{pod}-{}", self.name).into());
+        self.persistent_volume_claim.as_ref().map(|claim| claim.claim_name.clone()).or(ephemeral)
+    }
+}
