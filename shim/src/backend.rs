@@ -1,0 +1,112 @@
+//! What the shim needs of a cluster, be it a live API server or a set of manifests.
+
+use std::collections::BTreeMap;
+use std::task::{Context, Poll};
+
+use smol_str::SmolStr;
+
+use crate::objects::{Kind, Object};
+
+/// Unix nanoseconds, on a real or a virtual clock.
+pub type Time = i64;
+
+/// A cluster: writes go in, and one ordered stream of reports comes out.
+pub trait Backend: Send {
+    /// Starts a write. Exactly one [`Report::Written`] with this id must follow. What the write
+    /// changed is reported apart, as by a watch, before or after that.
+    fn submit(&mut self, id: WriteId, write: Write, now: Time);
+
+    /// The next report. On a virtual clock, `Pending` means that nothing more will happen unasked.
+    fn poll_report(&mut self, context: &mut Context<'_>) -> Poll<Report>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct WriteId(pub u64);
+
+/// A backend begins with `Listing` for every kind that it has, then their objects, then `Listed`
+/// for each. The state is complete when no kind is being listed.
+#[derive(Debug)]
+pub enum Report {
+    /// A list of the whole kind begins. Objects that are not applied again before `Listed` are gone.
+    Listing(Kind),
+    Listed(Kind),
+    Applied(Object),
+    Deleted(Object),
+    Written(WriteId, Outcome),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    /// `version` is the object's new resourceVersion, or empty where the reply has none.
+    Done { version: SmolStr },
+    /// Certainly not applied. `code` is the HTTP status, or 0 if the request was never sent.
+    Refused { code: u16, message: String },
+    /// It may have been applied, or may yet be.
+    Unknown { message: String },
+}
+
+impl Outcome {
+    /// Whether the same write may well succeed a little later.
+    pub(crate) fn is_transient(&self) -> bool {
+        matches!(self, Self::Unknown { .. } | Self::Refused { code: 0 | 401 | 429, .. })
+    }
+
+    /// Why the write failed. Empty if it did not.
+    pub(crate) fn into_message(self) -> String {
+        match self {
+            Self::Done { .. } => String::new(),
+            Self::Refused { message, .. } | Self::Unknown { message } => message,
+        }
+    }
+}
+
+/// Names one incarnation of an object.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Target {
+    pub namespace: SmolStr,
+    pub name: SmolStr,
+    pub uid: SmolStr,
+    /// The resourceVersion, as last seen. Only the writes that say so require it to be current.
+    pub version: SmolStr,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Write {
+    /// Requires the pod's version. `trace` is the W3C context of the decision.
+    Bind { pod: Target, node: SmolStr, trace: BTreeMap<String, String> },
+    /// Through the Eviction API, so a disruption budget may refuse it, with 429.
+    Evict { pod: Target },
+    /// Deletes a placeholder, or a member of a failed gang.
+    Delete { pod: Target },
+    /// Patches the status of a pending pod. Requires the pod's version.
+    Status { pod: Target, patch: StatusPatch },
+    /// Sets the claim's selected-node annotation, which asks for a volume. Requires the claim's version.
+    SelectNode { claim: Target, node: SmolStr },
+    /// Points the volume's `claimRef` at the claim. Requires the volume's version.
+    ReserveVolume { volume: Target, claim: Target },
+    /// A whole placeholder Pod.
+    CreatePod { namespace: SmolStr, pod: serde_json::Value },
+    /// An `events.k8s.io/v1` Event. With `series` set, it repeats an earlier event of the same name.
+    Event(Box<crate::events::KubeEvent>),
+    /// Changes nothing. Done once the cluster has been reported as it stands now, or later.
+    Refresh,
+}
+
+/// The parts of a pod's status that Berth writes. `None` leaves a part alone.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct StatusPatch {
+    /// The `PodScheduled=False` condition.
+    pub waiting: Option<Why>,
+    /// The condition's `lastTransitionTime`, if it was not false already.
+    pub waiting_since: Option<Time>,
+    /// `nominatedNodeName`; empty clears it.
+    pub nominated_node: Option<SmolStr>,
+    /// Moves the pod to phase `Failed`.
+    pub failed: Option<Why>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Why {
+    pub reason: &'static str,
+    pub message: String,
+}

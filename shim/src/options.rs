@@ -1,0 +1,103 @@
+//! What can be set about a shim.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use berth_proto::berth::v1 as pb;
+
+use crate::backend::Time;
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    pub cluster_id: String,
+    pub cluster_labels: BTreeMap<String, String>,
+    pub cluster_taints: Vec<pb::Taint>,
+    /// The values of `spec.schedulerName` that make a pod ours. With none, every pod is.
+    pub scheduler_names: Vec<String>,
+    /// Where the ConfigMaps and the Lease are.
+    pub namespace: String,
+    /// Names this process in events and in the Lease.
+    pub instance: String,
+    /// The text of the queue file. Empty takes the core's.
+    pub queues: String,
+    /// Take the queue file from the ConfigMaps instead.
+    pub queues_from_config_maps: bool,
+    pub disable_eviction: bool,
+    pub hide_node_details: bool,
+    /// The image of placeholder pods. With none, no placeholders are made.
+    pub placeholder_image: Option<String>,
+    /// Where a virtual clock starts.
+    pub start: Time,
+    pub limits: Limits,
+}
+
+/// A rate of 0 is no limit.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Limits {
+    pub binds_in_flight: usize,
+    /// Of volume writes, nominations, evictions and placeholders together.
+    pub preparations_in_flight: usize,
+    /// Of status patches and events together.
+    pub reports_in_flight: usize,
+    pub evictions_per_second: u32,
+    pub statuses_per_second: u32,
+    pub events_per_second: u32,
+    /// How long the API server is given for a write, and so how late a bind can land.
+    pub write_deadline: Duration,
+    pub volume_timeout: Duration,
+    /// How often the core's books are checked.
+    pub audit_interval: Option<Duration>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            cluster_id: "mycluster".to_owned(),
+            cluster_labels: BTreeMap::new(),
+            cluster_taints: Vec::new(),
+            scheduler_names: vec!["berth".to_owned()],
+            namespace: "default".to_owned(),
+            instance: "berth".to_owned(),
+            queues: String::new(),
+            queues_from_config_maps: false,
+            disable_eviction: false,
+            hide_node_details: false,
+            placeholder_image: Some("registry.k8s.io/pause:3.10".to_owned()),
+            start: 0,
+            limits: Limits::default(),
+        }
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            // Enough to keep an API server busy, and under the share that its flow control gives one client.
+            binds_in_flight: 64,
+            preparations_in_flight: 16,
+            reports_in_flight: 32,
+            evictions_per_second: 50,
+            statuses_per_second: 100,
+            events_per_second: 100,
+            write_deadline: Duration::from_secs(5),
+            volume_timeout: Duration::from_secs(600),
+            audit_interval: Some(Duration::from_secs(300)),
+        }
+    }
+}
+
+impl Options {
+    /// For a cluster of manifests: every pod is ours, nothing is rate-limited, and no pod is made up.
+    pub fn offline() -> Self {
+        let limits = Limits {
+            evictions_per_second: 0,
+            statuses_per_second: 0,
+            events_per_second: 0,
+            audit_interval: None,
+            ..Limits::default()
+        };
+        Self { scheduler_names: Vec::new(), placeholder_image: None, limits, ..Self::default() }
+    }
+}

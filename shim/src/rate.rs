@@ -1,0 +1,60 @@
+//! Rate limits and retry delays on the shim's clock.
+
+use std::time::Duration;
+
+use crate::backend::Time;
+
+pub(crate) const MILLISECOND: Time = 1_000_000;
+pub(crate) const SECOND: Time = 1_000 * MILLISECOND;
+
+pub(crate) fn nanos(duration: Duration) -> Time {
+    Time::try_from(duration.as_nanos()).unwrap_or(Time::MAX)
+}
+
+/// 100 ms after the first failure, doubling up to 5 s.
+pub(crate) fn backoff(failures: u32) -> Time {
+    ((100 * MILLISECOND) << failures.saturating_sub(1).min(6)).min(5 * SECOND)
+}
+
+/// A token bucket, kept as the time at which it is full again.
+#[derive(Clone, Debug)]
+pub(crate) struct RateLimit {
+    interval: Time,
+    allowance: Time,
+    full_at: Time,
+}
+
+impl RateLimit {
+    /// A rate of 0 is no limit.
+    pub fn new(per_second: u32, burst: u32) -> Self {
+        let interval = SECOND.checked_div(per_second.into()).unwrap_or(0);
+        Self { interval, allowance: interval * Time::from(burst.max(1) - 1), full_at: Time::MIN }
+    }
+
+    pub fn ready_at(&self) -> Time {
+        self.full_at.saturating_sub(self.allowance)
+    }
+
+    pub fn is_ready(&self, now: Time) -> bool {
+        self.ready_at() <= now
+    }
+
+    pub fn spend(&mut self, now: Time) {
+        self.full_at = self.full_at.max(now).saturating_add(self.interval);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_burst_is_followed_by_the_steady_rate() {
+        let mut limit = RateLimit::new(10, 3);
+        for _ in 0..3 {
+            assert!(limit.is_ready(0));
+            limit.spend(0);
+        }
+        assert_eq!(limit.ready_at(), 100 * MILLISECOND);
+    }
+}
