@@ -1,0 +1,259 @@
+//! Admits applications and moves them through their states.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Queues;
+use super::books::{App, Identity};
+use super::config::is_user_name;
+use super::history::PastApp;
+use super::placement::{Placement, RECOVERY_QUEUE};
+use crate::event::{Cause, ObjectKind};
+use crate::ids::{AppId, QueueId};
+use crate::model::{AppState, Application, Name, Output, Time};
+use crate::resource::{ResourceTable, Totals};
+
+/// How long an application with no pods waits for another before it is Completed.
+const COMPLETION_DELAY: Duration = Duration::from_secs(30);
+
+/// An application that idles and revives for months keeps only its latest changes.
+const MAX_STATE_LOG: usize = 16;
+
+/// What only the engine's thread needs to know of an application.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Activity {
+    pods: u32,
+    completes: Option<Time>,
+}
+
+impl Queues {
+    /// Runs the placement rules. The error is the reason, which the caller reports.
+    pub(crate) fn add_application(
+        &mut self,
+        application: &Application,
+        resources: &mut ResourceTable,
+        now: Time,
+    ) -> Result<AppId, String> {
+        if self.by_id.contains_key(&application.id) {
+            return Err(format!("application {} already exists", application.id));
+        }
+        let mut app = App {
+            identity: Some(Arc::new(identify(application))),
+            state_log: Arc::new([(now, AppState::New)]),
+            submitted: application.created.map_or(now, |created| created.min(now)),
+            ..App::default()
+        };
+        match self.find_leaf(application, app.identity(), resources, now) {
+            Ok(leaf) => Ok(self.admit(App { leaf, ..app })),
+            Err(reason) => {
+                app.enter(AppState::Rejected, now);
+                let queue = application.queue.clone();
+                self.books.history.record(PastApp {
+                    app,
+                    queue,
+                    ended: now,
+                    reason: reason.clone(),
+                });
+                Err(reason)
+            }
+        }
+    }
+
+    /// Live applications only.
+    pub(crate) fn find_application(&self, id: &str) -> Option<AppId> {
+        self.by_id.get(id).copied()
+    }
+
+    /// The caller has first dequeued and refunded all that it had, and removed its pods.
+    pub(crate) fn remove_application(&mut self, app: AppId, now: Time) {
+        // Removing its last pod may have dropped it already.
+        if self.books.app(app).identity.is_none() {
+            return;
+        }
+        self.stop_counting(app);
+        self.set_completion(app, None);
+        self.line.settle(&self.books);
+        self.app_ids.give_back(app.0);
+        let mut app = std::mem::take(&mut self.books.apps[app.index()]);
+        self.by_id.remove(&app.identity().id);
+        self.meters.detach(&mut self.books, &app);
+        self.books.queues[app.leaf.index()].applications -= 1;
+        self.books.version += 1;
+        self.sweep_later(app.leaf, now);
+
+        match app.state {
+            AppState::Completed | AppState::Failed => {}
+            AppState::Failing => app.enter(AppState::Failed, now),
+            _ => app.enter(AppState::Completed, now),
+        }
+        let queue = self.books.path(app.leaf).clone();
+        self.books.history.record(PastApp { app, queue, ended: now, reason: String::new() });
+    }
+
+    /// The application gained or lost a pod, in any state. One with pods is never Completing or dropped.
+    pub(crate) fn pod_added(&mut self, app: AppId, now: Time) {
+        let pods = &mut self.activity[app.index()].pods;
+        *pods += 1;
+        if *pods == 1 {
+            self.activate(app, now);
+        }
+    }
+
+    pub(crate) fn pod_removed(&mut self, app: AppId, now: Time) {
+        let pods = &mut self.activity[app.index()].pods;
+        *pods -= 1;
+        if *pods > 0 {
+            return;
+        }
+        self.stop_counting(app);
+        match self.books.application_state(app) {
+            AppState::Accepted | AppState::Running => {
+                self.set_state(app, AppState::Completing, now)
+            }
+            AppState::Failed => self.remove_application(app, now),
+            _ => {}
+        }
+    }
+
+    /// For gang timeouts: Resuming, Accepted again, Failing, Failed. A Failed one is dropped once it has no pods.
+    pub(crate) fn set_state(&mut self, app: AppId, state: AppState, now: Time) {
+        if self.books.application_state(app) == state {
+            return;
+        }
+        self.books.apps[app.index()].enter(state, now);
+        self.set_completion(app, (state == AppState::Completing).then(|| now + COMPLETION_DELAY));
+        let id = self.books.application_id(app).clone();
+        let queue = self.books.path(self.books.leaf_of(app)).clone();
+        let updated =
+            Output::ApplicationUpdated { id: id.clone(), queue: queue.clone(), state, time: now };
+        self.outputs.push(updated);
+        self.report(ObjectKind::Application, id, Cause::ApplicationState { state, queue }, now);
+
+        let over = state == AppState::Failed || (state == AppState::Completed && !self.keep_idle);
+        if over && self.activity[app.index()].pods == 0 {
+            self.remove_application(app, now);
+        }
+    }
+
+    /// Runs the timers that are due: completion and clean-up. None is pending while there is nothing to do.
+    pub(crate) fn advance(&mut self, now: Time) {
+        while let Some(&(_, app)) = self.completions.first().filter(|(due, _)| *due <= now) {
+            self.set_state(app, AppState::Completed, now);
+        }
+        if self.sweep_at.take_if(|due| *due <= now).is_some() {
+            self.sweep(now);
+        }
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Time> {
+        self.completions.first().map(|(due, _)| *due).into_iter().chain(self.sweep_at).min()
+    }
+
+    pub(super) fn note_allocation(&mut self, app: AppId, now: Time) {
+        self.activate(app, now);
+        if self.books.application_state(app) == AppState::Accepted {
+            self.set_state(app, AppState::Running, now);
+        }
+    }
+
+    fn activate(&mut self, app: AppId, now: Time) {
+        match self.books.application_state(app) {
+            AppState::New => self.set_state(app, AppState::Accepted, now),
+            AppState::Completing => self.set_state(app, AppState::Running, now),
+            AppState::Completed => {
+                // It starts over, so its old place in line is gone.
+                self.books.apps[app.index()].submitted = now;
+                self.set_state(app, AppState::Accepted, now);
+            }
+            _ => {}
+        }
+    }
+
+    fn set_completion(&mut self, app: AppId, due: Option<Time>) {
+        if let Some(old) = std::mem::replace(&mut self.activity[app.index()].completes, due) {
+            self.completions.remove(&(old, app));
+        }
+        self.completions.extend(due.map(|due| (due, app)));
+    }
+
+    fn find_leaf(
+        &mut self,
+        application: &Application,
+        identity: &Identity,
+        resources: &mut ResourceTable,
+        now: Time,
+    ) -> Result<QueueId, String> {
+        // Kubernetes has authenticated a session's users, under names of any form.
+        if !application.forced && !self.keep_idle && !is_user_name(&application.user) {
+            return Err(format!("the user name {:?} is empty or malformed", application.user));
+        }
+        let path = Placement { books: &self.books, application, identity }.choose();
+        let leaf = match path.and_then(|path| self.ensure_leaf(&path, resources, now)) {
+            Err(_) if application.forced => self.ensure_leaf(RECOVERY_QUEUE, resources, now)?,
+            leaf => leaf?,
+        };
+        self.apply_namespace_quota(leaf, application, resources);
+        if !application.forced && !application.placeholder_ask.is_empty() {
+            self.check_gang(leaf, application, resources)
+                .inspect_err(|_| self.sweep_later(leaf, now))?;
+        }
+        Ok(leaf)
+    }
+
+    fn check_gang(
+        &self,
+        leaf: QueueId,
+        application: &Application,
+        resources: &mut ResourceTable,
+    ) -> Result<(), String> {
+        if self.books.properties(leaf).fair {
+            let path = self.books.path(leaf);
+            return Err(format!("queue {path} sorts applications fairly, and a gang needs fifo"));
+        }
+        let needed = &application.placeholder_ask;
+        let size = resources.size(needed).map_err(|error| error.to_string())?;
+        let mut specs = self.books.lineage(leaf).map(|(_, queue)| &queue.spec);
+        match specs.find(|spec| !spec.max.admits(&Totals::default(), &size)) {
+            Some(spec) => Err(format!(
+                "the gang needs {needed}, and queue {} is limited to {}",
+                spec.path,
+                spec.max.named(resources)
+            )),
+            None => Ok(()),
+        }
+    }
+
+    fn admit(&mut self, app: App) -> AppId {
+        let id = AppId(self.app_ids.take());
+        let (name, leaf) = (app.identity().id.clone(), app.leaf);
+        self.sequence += 1;
+        *self.books.apps.entry(id.index()) = App { sequence: self.sequence, ..app };
+        self.books.queues[leaf.index()].applications += 1;
+        self.books.version += 1;
+        self.activity.resize(self.books.apps.len(), Activity::default());
+        self.activity[id.index()] = Activity::default();
+        self.by_id.insert(name.clone(), id);
+        if self.books.queue(leaf).spec.limited {
+            self.meters.attach(&mut self.books, id);
+        }
+        let queue = self.books.path(leaf).clone();
+        self.outputs.push(Output::ApplicationAccepted { id: name, queue });
+        id
+    }
+}
+
+impl App {
+    fn enter(&mut self, state: AppState, now: Time) {
+        self.state = state;
+        let dropped = (self.state_log.len() + 1).saturating_sub(MAX_STATE_LOG);
+        self.state_log = self.state_log[dropped..].iter().copied().chain([(now, state)]).collect();
+    }
+}
+
+/// A user with no groups is in the one group of the same name.
+fn identify(application: &Application) -> Identity {
+    let Application { id, user, groups, .. } = application;
+    let user = if user.is_empty() { Name::new_static("nobody") } else { user.clone() };
+    let groups = if groups.is_empty() { vec![user.clone()] } else { groups.clone() };
+    Identity { id: id.clone(), user, groups }
+}

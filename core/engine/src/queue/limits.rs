@@ -1,0 +1,253 @@
+//! The limits on queues, users and groups, and whether an application has room under them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::Limit;
+use super::books::{App, Books, Identity};
+use super::config::{LimitConfig, WILDCARD};
+use super::quota::Quota;
+use crate::cow::IdPool;
+use crate::ids::{AppId, QueueId};
+use crate::model::Name;
+use crate::resource::{ResourceTable, Size, Totals};
+
+/// Whom a limit is on. The group `*` is one account that many share.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Account {
+    User(Name),
+    Group(Name),
+}
+
+impl Default for Account {
+    fn default() -> Self {
+        Self::User(Name::default())
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Allowance {
+    pub(super) max: Quota,
+    /// Zero is no limit.
+    pub(super) max_applications: u64,
+}
+
+/// One queue's user and group limits.
+#[derive(Clone, Default)]
+pub(super) struct AccountLimits {
+    /// With each one's position in the queue file.
+    allowances: BTreeMap<Account, (usize, Arc<Allowance>)>,
+}
+
+impl AccountLimits {
+    pub(super) fn new(limits: &[LimitConfig], resources: &mut ResourceTable) -> Self {
+        let mut allowances = BTreeMap::new();
+        for limit in limits {
+            let max = Quota::new(&limit.max, resources);
+            let allowance = Arc::new(Allowance { max, max_applications: limit.max_applications });
+            let users = limit.users.iter().cloned().map(Account::User);
+            for account in users.chain(limit.groups.iter().cloned().map(Account::Group)) {
+                let position = allowances.len();
+                allowances.entry(account).or_insert_with(|| (position, allowance.clone()));
+            }
+        }
+        Self { allowances }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.allowances.is_empty()
+    }
+
+    pub(super) fn allowance(&self, account: &Account) -> Option<&Arc<Allowance>> {
+        let any_user = || match account {
+            Account::User(_) => self.allowances.get(&Account::User(WILDCARD.into())),
+            Account::Group(_) => None,
+        };
+        self.allowances.get(account).or_else(any_user).map(|(_, allowance)| allowance)
+    }
+
+    /// The first listed of these groups, or else the wildcard.
+    fn group_among(&self, groups: &[Name]) -> Option<&Account> {
+        let listed = |group: &Name| self.allowances.get_key_value(&Account::Group(group.clone()));
+        let first = groups.iter().filter_map(listed).min_by_key(|(_, (position, _))| *position);
+        first.or_else(|| listed(&WILDCARD.into())).map(|(account, _)| account)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct MeterId(u32);
+
+impl MeterId {
+    pub(super) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// What one account holds in the subtree of a queue that limits it.
+#[derive(Clone, Default)]
+pub(super) struct Meter {
+    pub(super) account: Account,
+    pub(super) queue: QueueId,
+    pub(super) allowance: Arc<Allowance>,
+    pub(super) allocated: Totals,
+    pub(super) running: u64,
+    applications: u32,
+}
+
+/// Finds meters. One lives as long as an application that it applies to.
+#[derive(Default)]
+pub(super) struct MeterIndex {
+    meters: foldhash::HashMap<(QueueId, Account), MeterId>,
+    ids: IdPool,
+}
+
+impl MeterIndex {
+    /// Puts an application, and all that it holds, under the limits that apply to it.
+    pub(super) fn attach(&mut self, books: &mut Books, id: AppId) {
+        let mut app = books.app(id).clone();
+        app.meters.clear();
+        let user = Account::User(app.identity().user.clone());
+        let accounts = [Some(user), books.charged_group(app.leaf, app.identity()).cloned()];
+        let mut applicable = Vec::new();
+        for account in accounts.iter().flatten() {
+            for (queue, node) in books.lineage(app.leaf) {
+                let allowance = node.spec.limits.allowance(account);
+                applicable.extend(allowance.map(|allowance| (queue, account, allowance.clone())));
+            }
+        }
+        for (queue, account, allowance) in applicable {
+            let meter_id = *self.meters.entry((queue, account.clone())).or_insert_with(|| {
+                let id = self.ids.take();
+                *books.meters.entry(id as usize) =
+                    Meter { account: account.clone(), queue, allowance, ..Meter::default() };
+                MeterId(id)
+            });
+            let meter = books.meter_mut(meter_id);
+            meter.applications += 1;
+            meter.running += u64::from(app.started.is_some());
+            meter.allocated.add(&app.allocated.to_size());
+            app.meters.push(meter_id);
+        }
+        books.apps[id.index()].meters = app.meters;
+    }
+
+    /// The application holds nothing any more.
+    pub(super) fn detach(&mut self, books: &mut Books, app: &App) {
+        for &id in &app.meters {
+            let meter = books.meter_mut(id);
+            meter.applications -= 1;
+            if meter.applications == 0 {
+                self.meters.remove(&(meter.queue, std::mem::take(&mut meter.account)));
+                self.ids.give_back(id.0);
+            }
+        }
+    }
+}
+
+/// One exact thing to wait for. A [`Limit`] leaves out whose limit it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Gate {
+    QueueMax(QueueId),
+    QueueApplications(QueueId),
+    AccountMax(MeterId),
+    AccountApplications(MeterId),
+}
+
+impl Gate {
+    pub(super) fn counts_applications(self) -> bool {
+        matches!(self, Self::QueueApplications(_) | Self::AccountApplications(_))
+    }
+}
+
+impl Books {
+    pub(super) fn meter(&self, meter: MeterId) -> &Meter {
+        &self.meters[meter.index()]
+    }
+
+    fn meter_mut(&mut self, meter: MeterId) -> &mut Meter {
+        &mut self.meters[meter.index()]
+    }
+
+    /// The one group that an application is charged to. The queue nearest to the leaf decides.
+    pub(super) fn charged_group(&self, leaf: QueueId, identity: &Identity) -> Option<&Account> {
+        self.lineage(leaf).find_map(|(_, queue)| queue.spec.limits.group_among(&identity.groups))
+    }
+
+    /// The limit that would hold back this much more, as in `Pick`.
+    pub(crate) fn limit_for(&self, app: AppId, size: &Size) -> Option<Limit> {
+        self.gate_for(app, size).map(|gate| self.limit_of(gate))
+    }
+
+    pub(super) fn gate_for(&self, app: AppId, size: &Size) -> Option<Gate> {
+        let app = self.app(app);
+        if !self.queue(app.leaf).spec.limited {
+            return None;
+        }
+        let shut = |gate: &Gate| !self.has_room(*gate, size);
+        let counted = if app.started.is_none() { self.count_gates(app).find(shut) } else { None };
+        counted.or_else(|| self.size_gates(app).find(shut))
+    }
+
+    /// The limits on how many applications run.
+    pub(super) fn count_gates(&self, app: &App) -> impl Iterator<Item = Gate> {
+        let queues = self.lineage(app.leaf).map(|(queue, _)| Gate::QueueApplications(queue));
+        queues.chain(app.meters.iter().copied().map(Gate::AccountApplications))
+    }
+
+    /// The limits on resources, with those that preemption cannot lift first.
+    pub(super) fn size_gates(&self, app: &App) -> impl Iterator<Item = Gate> {
+        let capped = self.lineage(app.leaf).filter(|(_, queue)| !queue.spec.max.is_empty());
+        let accounts = app.meters.iter().copied().map(Gate::AccountMax);
+        accounts.chain(capped.map(|(queue, _)| Gate::QueueMax(queue)))
+    }
+
+    pub(super) fn has_room(&self, gate: Gate, size: &Size) -> bool {
+        let under = |running, max| max == 0 || running < max;
+        match gate {
+            Gate::QueueMax(queue) => {
+                let queue = self.queue(queue);
+                queue.spec.max.admits(&queue.allocated, size)
+            }
+            Gate::QueueApplications(queue) => {
+                let queue = self.queue(queue);
+                under(queue.running, queue.spec.max_applications)
+            }
+            Gate::AccountMax(meter) => {
+                let meter = self.meter(meter);
+                meter.allowance.max.admits(&meter.allocated, size)
+            }
+            Gate::AccountApplications(meter) => {
+                let meter = self.meter(meter);
+                under(meter.running, meter.allowance.max_applications)
+            }
+        }
+    }
+
+    pub(super) fn limit_of(&self, gate: Gate) -> Limit {
+        match gate {
+            Gate::QueueMax(queue) => Limit::QueueMax(queue),
+            Gate::QueueApplications(queue) => Limit::QueueApplications(queue),
+            Gate::AccountMax(meter) | Gate::AccountApplications(meter) => match self.meter(meter) {
+                Meter { account: Account::User(_), queue, .. } => Limit::User(*queue),
+                Meter { account: Account::Group(_), queue, .. } => Limit::Group(*queue),
+            },
+        }
+    }
+
+    /// The part of `limit` that holds this request, or else the part most likely to come to.
+    pub(super) fn gate_of(&self, limit: Limit, app: AppId, size: &Size) -> Option<Gate> {
+        let app = self.app(app);
+        let meter = match limit {
+            Limit::QueueMax(queue) => return Some(Gate::QueueMax(queue)),
+            Limit::QueueApplications(queue) => return Some(Gate::QueueApplications(queue)),
+            Limit::User(_) | Limit::Group(_) => *app
+                .meters
+                .iter()
+                .find(|meter| self.limit_of(Gate::AccountMax(**meter)) == limit)?,
+        };
+        let by_count = Gate::AccountApplications(meter);
+        let counts = app.started.is_none()
+            && (!self.has_room(by_count, size) || self.meter(meter).allowance.max.is_empty());
+        Some(if counts { by_count } else { Gate::AccountMax(meter) })
+    }
+}

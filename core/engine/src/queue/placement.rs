@@ -1,0 +1,139 @@
+//! Chooses an application's queue by the placement rules and the ACLs.
+
+use super::books::{Books, Identity, ROOT_QUEUE};
+use super::config::{
+    MAX_QUEUE_DEPTH, PlacementRule, QUEUE_NAME_RULE, QueueSource, ROOT, is_queue_name,
+};
+use crate::ids::QueueId;
+use crate::model::Application;
+
+/// Takes applications that already run and that no rule admits.
+pub(super) const RECOVERY_QUEUE: &str = "root.@recovery@";
+
+const DEFAULT_QUEUE: &str = "root.default";
+
+enum Miss {
+    /// The next rule is tried.
+    Skipped(String),
+    /// The application is rejected at once.
+    Refused(String),
+}
+
+use Miss::{Refused, Skipped};
+
+pub(super) struct Placement<'a> {
+    pub(super) books: &'a Books,
+    pub(super) application: &'a Application,
+    pub(super) identity: &'a Identity,
+}
+
+impl Placement<'_> {
+    /// The path of a leaf that exists or can be created. The error says what each rule found.
+    pub(super) fn choose(&self) -> Result<String, String> {
+        let mut misses = Vec::new();
+        for (number, rule) in (1..).zip(&self.books.config.placement_rules) {
+            match self.apply(rule).and_then(|path| self.admit(path)) {
+                Ok(path) => return Ok(path),
+                Err(Skipped(why)) => misses.push(format!("rule {number} ({}): {why}", rule.source)),
+                Err(Refused(why)) => {
+                    return Err(format!("placement rule {number} ({}): {why}", rule.source));
+                }
+            }
+        }
+        if !self.application.forced && self.books.find_queue(DEFAULT_QUEUE).is_some() {
+            match self.admit(DEFAULT_QUEUE.to_owned()) {
+                Ok(path) => return Ok(path),
+                Err(Skipped(why) | Refused(why)) => misses.push(why),
+            }
+        }
+        Err(format!("no placement rule matched: {}", misses.join("; ")))
+    }
+
+    /// The path that a rule gives.
+    fn apply(&self, rule: &PlacementRule) -> Result<String, Miss> {
+        let Identity { user, groups, .. } = self.identity;
+        let value = match &rule.source {
+            QueueSource::Provided => Some(&self.application.queue),
+            QueueSource::User => Some(user),
+            QueueSource::Fixed(path) => Some(path),
+            QueueSource::Tag(key) => {
+                let mut tags = self.application.tags.iter();
+                tags.find(|(tag, _)| tag.eq_ignore_ascii_case(key)).map(|(_, value)| value)
+            }
+        };
+        let Some(value) = value.filter(|value| !value.is_empty()) else {
+            return Err(Skipped("the application gives no value for it".to_owned()));
+        };
+        if !rule.filter.admits(user, groups) {
+            return Err(Skipped(format!("its filter leaves out user {user}")));
+        }
+
+        let value = value.to_ascii_lowercase();
+        let (is_full_path, name) = match rule.source {
+            QueueSource::Fixed(_) => (value == ROOT || value.starts_with("root."), value),
+            QueueSource::Provided | QueueSource::Tag(_) if value.starts_with("root.") => {
+                (true, value)
+            }
+            _ => (false, value.replace('.', "_dot_")),
+        };
+        if let Some(bad) = name.split('.').find(|segment| !is_queue_name(segment)) {
+            return Err(Refused(format!(
+                "{bad:?} is not a queue name, which is {QUEUE_NAME_RULE}"
+            )));
+        }
+        let path = if is_full_path { name } else { format!("{}.{name}", self.parent_path(rule)?) };
+        if path.split('.').count() > MAX_QUEUE_DEPTH {
+            return Err(Refused(format!("queue {path} is over {MAX_QUEUE_DEPTH} levels deep")));
+        }
+        if !rule.create && self.books.find_queue(&path).is_none() {
+            return Err(Skipped(format!("queue {path} does not exist, and `create` is off")));
+        }
+        Ok(path)
+    }
+
+    fn parent_path(&self, rule: &PlacementRule) -> Result<String, Miss> {
+        let Some(parent) = &rule.parent else { return Ok(ROOT.to_owned()) };
+        let path = self.apply(parent).map_err(|miss| match miss {
+            Skipped(why) => Skipped(format!("parent rule ({}): {why}", parent.source)),
+            refused => refused,
+        })?;
+        match self.books.find_queue(&path) {
+            Some(queue) if self.books.queue(queue).spec.leaf => {
+                Err(Refused(format!("its parent rule gives {path}, which is a leaf queue")))
+            }
+            _ => Ok(path),
+        }
+    }
+
+    /// Whether the application may use this path.
+    fn admit(&self, path: String) -> Result<String, Miss> {
+        let Identity { user, groups, .. } = self.identity;
+        if path.strip_prefix(RECOVERY_QUEUE).is_some_and(|r| r.is_empty() || r.starts_with('.')) {
+            return Err(Skipped(format!("{RECOVERY_QUEUE} is only for pods that already run")));
+        }
+        let nearest = self.books.nearest_queue(&path);
+        let spec = &self.books.queue(nearest).spec;
+        let exists = spec.path == path;
+        let mut acls = self.books.lineage(nearest).flat_map(|(_, queue)| &queue.spec.acls);
+        if exists && !spec.leaf {
+            Err(Skipped(format!("queue {path} is a parent, and only a leaf takes applications")))
+        } else if !acls.any(|acl| acl.admits(user, groups)) {
+            Err(Skipped(format!("no ACL lets user {user} submit to {path}")))
+        } else if spec.draining {
+            Err(Skipped(format!("queue {} has left the queue file and is draining", spec.path)))
+        } else if !exists && spec.leaf {
+            Err(Refused(format!("queue {path} cannot be created under the leaf {}", spec.path)))
+        } else {
+            Ok(path)
+        }
+    }
+}
+
+impl Books {
+    /// The queue at a lower-case path, or else its nearest ancestor that exists.
+    pub(super) fn nearest_queue(&self, path: &str) -> QueueId {
+        std::iter::successors(Some(path), |path| Some(path.rsplit_once('.')?.0))
+            .find_map(|path| self.by_path.get(path).copied())
+            .unwrap_or(ROOT_QUEUE)
+    }
+}

@@ -1,0 +1,57 @@
+//! Amounts that bound some resources and leave the rest free.
+
+use crate::ids::ResourceId;
+use crate::model::Resources;
+use crate::resource::{ResourceTable, Size, Totals};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Quota(Vec<(ResourceId, i64)>);
+
+impl Quota {
+    /// Amounts of which none is positive bound nothing.
+    pub(super) fn new(amounts: &Resources, resources: &mut ResourceTable) -> Self {
+        if amounts.iter().all(|(_, amount)| amount <= 0) {
+            return Self::default();
+        }
+        // No pod can ask for a name that the table has no room for, so it needs no bound.
+        let known = |(name, amount)| Some((resources.intern(name).ok()?, amount));
+        let mut amounts: Vec<_> = amounts.iter().filter_map(known).collect();
+        amounts.sort_unstable();
+        Self(amounts)
+    }
+
+    pub(super) fn amounts(&self) -> &[(ResourceId, i64)] {
+        &self.0
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(super) fn get(&self, resource: ResourceId) -> Option<i64> {
+        self.0.iter().find(|(id, _)| *id == resource).map(|(_, amount)| *amount)
+    }
+
+    /// These amounts, and `fallback`'s for the resources that they leave out.
+    pub(super) fn or(&self, fallback: &Self) -> Self {
+        let missing = fallback.0.iter().filter(|(resource, _)| self.get(*resource).is_none());
+        Self(self.0.iter().chain(missing).copied().collect())
+    }
+
+    /// The resources of `size` that would go over, on top of `used`.
+    pub(super) fn exceeded(&self, used: &Totals, size: &Size) -> impl Iterator<Item = ResourceId> {
+        self.0.iter().filter_map(|&(resource, bound)| {
+            let wanted = size.get(resource);
+            let over = wanted > 0 && used.get(resource) + i128::from(wanted) > bound.into();
+            over.then_some(resource)
+        })
+    }
+
+    pub(super) fn admits(&self, used: &Totals, size: &Size) -> bool {
+        self.exceeded(used, size).next().is_none()
+    }
+
+    pub(super) fn named(&self, resources: &ResourceTable) -> Resources {
+        resources.named(self.0.iter().copied())
+    }
+}

@@ -1,0 +1,70 @@
+//! The order of sibling queues, and of the applications in a leaf.
+
+use super::books::{Books, Queue};
+use crate::ids::{AppId, ResourceId};
+use crate::resource::{Totals, saturate};
+
+/// Sort keys, most significant first. The lower rank goes first, and no two are equal.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Rank(u64, u64, u64, u64, u64);
+
+fn ascending(value: i64) -> u64 {
+    value.cast_unsigned() ^ (1 << 63)
+}
+
+fn descending(value: impl Into<i64>) -> u64 {
+    !ascending(value.into())
+}
+
+impl Books {
+    /// Higher priority, then lower share, then more pending, then the older queue.
+    pub(super) fn queue_rank(&self, queue: &Queue, priority: i32, pending: &Totals) -> Rank {
+        let (priority, share) = (descending(priority), self.share(queue).to_bits());
+        let swap = queue.parent.is_some_and(|parent| self.properties(parent).priority_second);
+        let (first, second) = if swap { (share, priority) } else { (priority, share) };
+        let most = |resource| descending(saturate(pending.get(resource)));
+        Rank(first, second, most(ResourceId::VCORE), most(ResourceId::MEMORY), queue.sequence)
+    }
+
+    /// Higher priority, then in a `fair` leaf lower shares, then the older application.
+    pub(super) fn application_rank(&self, app: AppId, priority: i32) -> Rank {
+        let app = self.app(app);
+        let leaf = self.queue(app.leaf);
+        let (priority, age) = (descending(priority), ascending(app.submitted.0));
+        let properties = &leaf.spec.properties;
+        if !properties.fair {
+            let swap = properties.priority_second;
+            let (first, second) = if swap { (age, priority) } else { (priority, age) };
+            return Rank(first, second, 0, 0, app.sequence);
+        }
+        // Shares are not negative, so their bits are in the same order as they are.
+        let mut largest = [0.0_f64; 3];
+        for mut share in self.shares(leaf, &app.allocated) {
+            for kept in &mut largest {
+                (*kept, share) = (kept.max(share), kept.min(share));
+            }
+        }
+        let short = |share: f64| u64::from((share as f32).to_bits());
+        let (dominant, lesser) =
+            (largest[0].to_bits(), short(largest[1]) << 32 | short(largest[2]));
+        if properties.priority_second {
+            Rank(dominant, lesser, priority, age, app.sequence)
+        } else {
+            Rank(priority, dominant, lesser, age, app.sequence)
+        }
+    }
+
+    /// The queue's dominant share.
+    pub(super) fn share(&self, queue: &Queue) -> f64 {
+        self.shares(queue, &queue.allocated).fold(0.0, f64::max)
+    }
+
+    /// Each amount over the queue's guarantee, or else the nearest maximum, or else the cluster.
+    fn shares(&self, queue: &Queue, used: &Totals) -> impl Iterator<Item = f64> {
+        used.iter().filter(|(_, amount)| *amount > 0).map(|(resource, amount)| {
+            let whole = queue.spec.share_basis.get(resource);
+            let whole = whole.unwrap_or_else(|| saturate(self.capacity.get(resource)));
+            if whole > 0 { amount as f64 / whole as f64 } else { 1.0 }
+        })
+    }
+}

@@ -1,0 +1,226 @@
+//! Creates, reconfigures, drains and removes queues.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustc_hash::FxHashSet;
+
+use super::Queues;
+use super::books::{Queue, QueueSpec, ROOT_QUEUE};
+use super::config::{PartitionConfig, QueueConfig, QueueSettings, ROOT};
+use super::limits::{AccountLimits, Gate, MeterIndex};
+use super::placement::RECOVERY_QUEUE;
+use super::properties::{Properties, inherit};
+use super::quota::Quota;
+use crate::event::{Cause, ObjectKind};
+use crate::ids::QueueId;
+use crate::model::{Application, Name, Time};
+use crate::resource::ResourceTable;
+
+/// Placement rules create no more than this. Kubernetes is tested to 10,000 namespaces.
+const MAX_QUEUES: usize = 100_000;
+
+/// How long an empty queue may linger, so that one in steady use is not made afresh for each job.
+const SWEEP_DELAY: Duration = Duration::from_secs(10);
+
+impl QueueSpec {
+    fn new(path: Name, settings: &QueueSettings, resources: &mut ResourceTable) -> Self {
+        Self {
+            path,
+            guaranteed: Quota::new(&settings.guaranteed, resources),
+            max: Quota::new(&settings.max, resources),
+            max_applications: settings.max_applications,
+            own_properties: settings.properties.clone(),
+            ..Self::default()
+        }
+    }
+
+    fn configured(path: Name, config: &QueueConfig, resources: &mut ResourceTable) -> Self {
+        Self {
+            leaf: config.is_leaf() && path != ROOT,
+            acls: [config.submit_acl.clone(), config.admin_acl.clone()],
+            limits: AccountLimits::new(&config.limits, resources),
+            own_template: config.child_template.clone().map(Arc::new),
+            ..Self::new(path, &config.settings, resources)
+        }
+    }
+
+    fn inherit_from(&mut self, parent: &Self) {
+        self.template = self.own_template.clone().or_else(|| parent.template.clone());
+        self.written_properties =
+            inherit(&parent.written_properties, &self.own_properties, self.dynamic);
+        self.properties = Properties::parse(&self.written_properties);
+        self.nearest_max = self.max.or(&parent.nearest_max);
+        self.share_basis = self.guaranteed.or(&self.nearest_max);
+        self.limited = parent.limited
+            || !self.max.is_empty()
+            || self.max_applications > 0
+            || !self.limits.is_empty();
+    }
+}
+
+impl Queues {
+    /// Atomic. Wakes everything.
+    pub(crate) fn configure(
+        &mut self,
+        config: Arc<PartitionConfig>,
+        resources: &mut ResourceTable,
+        now: Time,
+    ) {
+        self.any_limit = false;
+        let mut configured = FxHashSet::default();
+        let mut unvisited = vec![(None, Name::new_static(ROOT), &config.root)];
+        while let Some((parent, path, queue)) = unvisited.pop() {
+            let spec = QueueSpec::configured(path.clone(), queue, resources);
+            let id = match self.books.by_path.get(&path) {
+                Some(id) => *id,
+                None => self.add_queue(parent, &path, now),
+            };
+            self.set_spec(id, spec);
+            configured.insert(id);
+            unvisited.extend(queue.children.iter().rev().map(|child| {
+                (Some(id), format!("{path}.{}", child.name.to_ascii_lowercase()).into(), child)
+            }));
+        }
+        for id in self.books.queues().into_iter().filter(|id| !configured.contains(id)) {
+            self.reconfigure_unlisted(id, now);
+        }
+
+        self.books.config = config;
+        self.books.meters = Default::default();
+        self.meters = MeterIndex::default();
+        for app in self.books.live_apps().map(|(id, _)| id).collect::<Vec<_>>() {
+            self.meters.attach(&mut self.books, app);
+        }
+        self.books.line = Default::default();
+        self.line = self.line.rebuilt(&self.books);
+    }
+
+    /// The leaf at a path that placement has approved, created if need be.
+    pub(super) fn ensure_leaf(
+        &mut self,
+        path: &str,
+        resources: &mut ResourceTable,
+        now: Time,
+    ) -> Result<QueueId, String> {
+        let mut id = self.books.nearest_queue(path);
+        let recovery = path == RECOVERY_QUEUE;
+        let existing = self.books.path(id).len();
+        if existing < path.len() && self.books.by_path.len() >= MAX_QUEUES && !recovery {
+            return Err(format!("queue {path} cannot be created: there are {MAX_QUEUES} already"));
+        }
+        let ends = path.match_indices('.').map(|(at, _)| at).chain([path.len()]);
+        for end in ends.filter(|end| *end > existing) {
+            let leaf = end == path.len();
+            let template = self.books.queue(id).spec.template.clone().filter(|_| leaf && !recovery);
+            let spec = QueueSpec::new(path[..end].into(), &template.unwrap_or_default(), resources);
+            id = self.add_queue(Some(id), &spec.path, now);
+            self.set_spec(id, QueueSpec { leaf, dynamic: true, ..spec });
+        }
+        Ok(id)
+    }
+
+    /// A namespace's annotations overwrite the settings of a dynamic leaf.
+    pub(super) fn apply_namespace_quota(
+        &mut self,
+        leaf: QueueId,
+        application: &Application,
+        resources: &mut ResourceTable,
+    ) {
+        let old = &self.books.queue(leaf).spec;
+        if !old.dynamic || old.path == RECOVERY_QUEUE {
+            return;
+        }
+        let mut changed = |tag: &Option<_>, old: &Quota| {
+            let quota = Quota::new(tag.as_ref()?, resources);
+            (!quota.is_empty() && quota != *old).then_some(quota)
+        };
+        let max = changed(&application.namespace_max, &old.max);
+        let guaranteed = changed(&application.namespace_guaranteed, &old.guaranteed);
+        let count = application.namespace_max_applications;
+        let count = count.filter(|count| *count > 0 && *count != old.max_applications);
+        if max.is_none() && guaranteed.is_none() && count.is_none() {
+            return;
+        }
+        let mut spec = QueueSpec::clone(old);
+        spec.max = max.unwrap_or(spec.max);
+        spec.guaranteed = guaranteed.unwrap_or(spec.guaranteed);
+        spec.max_applications = count.unwrap_or(spec.max_applications);
+        self.set_spec(leaf, spec);
+        if self.books.queue(leaf).applications > 0 {
+            self.line.shares_changed();
+            self.line.ease([Gate::QueueMax(leaf), Gate::QueueApplications(leaf)].into_iter());
+        }
+    }
+
+    /// Has the queue removed in a while, if it is still unused then.
+    pub(super) fn sweep_later(&mut self, queue: QueueId, now: Time) {
+        if self.is_unused(queue) {
+            self.sweep_at.get_or_insert(now + SWEEP_DELAY);
+        }
+    }
+
+    /// Removes the dynamic and draining queues that are empty.
+    pub(super) fn sweep(&mut self, now: Time) {
+        self.line.settle(&self.books);
+        let mut removed = FxHashSet::default();
+        for id in self.books.queues().into_iter().rev() {
+            if self.books.queue(id).children.iter().any(|child| removed.contains(child)) {
+                let children = Arc::make_mut(&mut self.books.queues[id.index()].children);
+                children.retain(|child| !removed.contains(child));
+            }
+            if self.is_unused(id) {
+                let path = std::mem::take(&mut self.books.queues[id.index()]).spec.path.clone();
+                self.books.by_path.remove(&path);
+                self.books.version += 1;
+                self.queue_ids.give_back(id.0);
+                self.report(ObjectKind::Queue, path, Cause::QueueRemoved, now);
+                removed.insert(id);
+            }
+        }
+    }
+
+    fn is_unused(&self, queue: QueueId) -> bool {
+        let Queue { spec, applications, children, .. } = self.books.queue(queue);
+        (spec.dynamic || spec.draining) && *applications == 0 && children.is_empty()
+    }
+
+    /// A queue that the new file lacks drains, unless it is dynamic and could be created today.
+    fn reconfigure_unlisted(&mut self, id: QueueId, now: Time) {
+        let queue = self.books.queue(id);
+        let parent = &self.books.queue(queue.parent.unwrap_or(ROOT_QUEUE)).spec;
+        let draining = !queue.spec.dynamic || parent.draining || parent.leaf;
+        let spec = QueueSpec { draining, ..QueueSpec::clone(&queue.spec) };
+        if draining && !queue.spec.draining {
+            self.report(ObjectKind::Queue, spec.path.clone(), Cause::QueueDraining, now);
+        }
+        self.set_spec(id, spec);
+        self.sweep_later(id, now);
+    }
+
+    /// The caller then gives it a spec.
+    fn add_queue(&mut self, parent: Option<QueueId>, path: &Name, now: Time) -> QueueId {
+        let id = QueueId(self.queue_ids.take());
+        self.sequence += 1;
+        *self.books.queues.entry(id.index()) =
+            Queue { parent, sequence: self.sequence, ..Queue::default() };
+        self.books.by_path.insert(path.clone(), id);
+        if let Some(parent) = parent {
+            let siblings = &self.books.queue(parent).children;
+            let position = siblings.partition_point(|sibling| self.books.path(*sibling) < path);
+            Arc::make_mut(&mut self.books.queues[parent.index()].children).insert(position, id);
+        }
+        self.report(ObjectKind::Queue, path.clone(), Cause::QueueCreated, now);
+        id
+    }
+
+    fn set_spec(&mut self, id: QueueId, mut spec: QueueSpec) {
+        match self.books.parent(id) {
+            Some(parent) => spec.inherit_from(&self.books.queue(parent).spec),
+            None => spec.inherit_from(&QueueSpec::default()),
+        }
+        self.any_limit |= spec.limited;
+        self.books.queues[id.index()].spec = Arc::new(spec);
+        self.books.version += 1;
+    }
+}

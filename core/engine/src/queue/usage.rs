@@ -1,0 +1,104 @@
+//! Charges and refunds, and the forecast of which entries limits will hold.
+
+use super::books::Books;
+use super::line::Line;
+use super::{Limit, Queues};
+use crate::ids::{AppId, PodId};
+use crate::model::{AppState, Time};
+use crate::resource::{Size, Totals};
+
+impl Queues {
+    /// Checks nothing. The first charge makes the application Running.
+    pub(crate) fn charge(&mut self, app: AppId, size: &Size, now: Time) {
+        if charge(&mut self.books, &mut self.line, app, size, now) != AppState::Running {
+            self.note_allocation(app, now);
+        }
+    }
+
+    pub(crate) fn refund(&mut self, app: AppId, size: &Size, _now: Time) {
+        let record = &mut self.books.apps[app.index()];
+        for (resource, _) in size.iter() {
+            let above = record.allocated.get(resource) - record.peak.get(resource);
+            record.peak.adjust(resource, above.max(0));
+        }
+        adjust(&mut self.books, &mut self.line, app, |totals| totals.subtract(size));
+        self.line.ease(self.books.size_gates(self.books.app(app)));
+    }
+
+    /// The application no longer counts against `maxapplications`.
+    pub(super) fn stop_counting(&mut self, app: AppId) {
+        if self.books.app(app).started.is_some() {
+            set_started(&mut self.books, app, None);
+            self.line.ease(self.books.count_gates(self.books.app(app)));
+        }
+    }
+
+    /// The entries in line, asleep too, that a limit holds once those ahead of them are counted as
+    /// running, in the order in which they would be picked. Immediate when no limit is configured.
+    pub(crate) fn held_by_limits(&mut self) -> Vec<(PodId, Limit)> {
+        let limited = |app| self.books.queue(self.books.leaf_of(app)).spec.limited;
+        if !self.any_limit || !self.line.lanes().any(|(app, ..)| limited(app)) {
+            return Vec::new();
+        }
+        // Schedule a copy onto a cluster that has room for everything.
+        let (mut books, mut line) = (self.books.clone(), self.line.clone());
+        line.wake_all();
+        while let Some((pod, gate)) = line.next(&books) {
+            match line.entry(pod).filter(|_| gate.is_none()) {
+                Some((app, size)) => {
+                    let size = size.clone();
+                    line.dequeue(pod, &books);
+                    charge(&mut books, &mut line, app, &size, Time::default());
+                }
+                None => line.park(pod, gate),
+            }
+        }
+        let mut held = Vec::new();
+        for (app, size, pods) in line.lanes() {
+            // What binds already explains more than what would come to.
+            if let Some(limit) = self.limit_for(app, size).or_else(|| books.limit_for(app, size)) {
+                held.extend(pods.map(|pod| (pod, limit)));
+            }
+        }
+        held
+    }
+}
+
+/// Returns the application's state.
+fn charge(books: &mut Books, line: &mut Line, id: AppId, size: &Size, now: Time) -> AppState {
+    adjust(books, line, id, |totals| totals.add(size));
+    let app = books.app(id);
+    let state = app.state;
+    if app.started.is_none() {
+        set_started(books, id, Some(now));
+        line.exempt_from_counts(id);
+    }
+    state
+}
+
+/// Changes the usage of an application, its queues, its user and its group.
+fn adjust(books: &mut Books, line: &mut Line, id: AppId, change: impl Fn(&mut Totals)) {
+    books.version += 1;
+    let app = &mut books.apps[id.index()];
+    change(&mut app.allocated);
+    for meter in &app.meters {
+        change(&mut books.meters[meter.index()].allocated);
+    }
+    let leaf = app.leaf;
+    books.update_lineage(leaf, |queue| change(&mut queue.allocated));
+    line.usage_changed(id, leaf);
+}
+
+fn set_started(books: &mut Books, id: AppId, started: Option<Time>) {
+    books.version += 1;
+    let count = |running: &mut u64| {
+        *running = if started.is_some() { *running + 1 } else { *running - 1 };
+    };
+    let app = &mut books.apps[id.index()];
+    app.started = started;
+    for meter in &app.meters {
+        count(&mut books.meters[meter.index()].running);
+    }
+    let leaf = app.leaf;
+    books.update_lineage(leaf, |queue| count(&mut queue.running));
+}
