@@ -1,0 +1,172 @@
+//! Shapes: pods that every rule treats alike.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use crate::cluster::state::ShapeSlot;
+use crate::cluster::{Cluster, slot};
+use crate::ids::{PodId, ShapeId};
+use crate::model::{Labels, Name, Profile, Rules};
+use crate::resource::{Size, TooManyResources};
+
+/// Profiles remembered by address. A batch seldom interleaves more kinds of pod than this.
+const RECENT_PROFILES: usize = 1024;
+/// Keys stay read after their last selector has gone, up to this many, because starting to read
+/// one visits every pod.
+const IDLE_READ_KEYS: usize = 256;
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(in crate::cluster) struct Shape {
+    pub(in crate::cluster) size: Size,
+    pub(in crate::cluster) priority: i32,
+    pub(in crate::cluster) namespace: Name,
+    /// Only those that some selector reads.
+    pub(in crate::cluster) labels: Labels,
+    pub(in crate::cluster) rules: Arc<Rules>,
+}
+
+impl Shape {
+    pub(in crate::cluster) fn has_volumes(&self) -> bool {
+        !self.rules.claims.is_empty() || !self.rules.disks.is_empty()
+    }
+
+    /// Whether the pod takes anything from its node besides resources.
+    pub(in crate::cluster) fn is_attached(&self) -> bool {
+        self.has_volumes() || !self.rules.ports.is_empty()
+    }
+}
+
+/// In an overlay this knows only the shapes made there. A repeat of an inherited one does no harm.
+#[derive(Default)]
+pub(in crate::cluster) struct ShapeIndex {
+    ids: HashMap<Arc<Shape>, ShapeId>,
+    free: Vec<ShapeId>,
+    recent: Vec<Option<Recent>>,
+    /// How often each id has been given up, which tells a stale `Recent`.
+    generations: Vec<u32>,
+    reshaped: Vec<PodId>,
+    keys_in_use: usize,
+}
+
+struct Recent {
+    /// Owned, so that its address cannot come to mean another profile.
+    profile: Arc<Profile>,
+    priority: i32,
+    shape: ShapeId,
+    generation: u32,
+}
+
+/// The keys of the pod labels that these rules read.
+fn keys_read_by(rules: &Rules) -> impl Iterator<Item = &Name> {
+    let preferred = rules.preferred_pods.iter().map(|preferred| &preferred.term);
+    let terms = rules.affinity.iter().chain(&rules.anti_affinity).chain(preferred);
+    let selectors =
+        terms.map(|term| &term.selector).chain(rules.spread.iter().map(|rule| &rule.selector));
+    selectors.flatten().flat_map(|selector| &selector.requirements).map(|rule| &rule.key)
+}
+
+impl Cluster {
+    /// Pods on no node whose `shape_of` changed, because a selector began to read one of their labels.
+    pub(crate) fn take_reshaped(&mut self) -> Vec<PodId> {
+        let mut pods = std::mem::take(&mut self.shapes.reshaped);
+        pods.retain(|pod| {
+            self.state.pods[pod.index()].profile.is_some() && self.node_of(*pod).is_none()
+        });
+        pods.sort_unstable();
+        pods.dedup();
+        pods
+    }
+
+    pub(super) fn intern_shape(
+        &mut self,
+        profile: &Arc<Profile>,
+        priority: i32,
+    ) -> Result<ShapeId, TooManyResources> {
+        let position = Arc::as_ptr(profile).addr() / size_of::<Profile>() % RECENT_PROFILES;
+        if let Some(Some(recent)) = self.shapes.recent.get(position)
+            && Arc::ptr_eq(&recent.profile, profile)
+            && recent.priority == priority
+            && self.shapes.generations[recent.shape.index()] == recent.generation
+        {
+            return Ok(recent.shape);
+        }
+        let size = self.state.resources.size(&profile.request)?;
+        if keys_read_by(&profile.rules).any(|key| !self.state.read_keys.contains(key)) {
+            self.start_reading(&profile.rules);
+        }
+        let shape = self.shape_for(profile, size, priority);
+        let generation = *slot(&mut self.shapes.generations, shape.index());
+        *slot(&mut self.shapes.recent, position) =
+            Some(Recent { profile: profile.clone(), priority, shape, generation });
+        Ok(shape)
+    }
+
+    fn shape_for(&mut self, profile: &Profile, size: Size, priority: i32) -> ShapeId {
+        let read = profile.labels.iter().filter(|(key, _)| self.state.read_keys.contains(*key));
+        let labels = read.map(|(key, value)| (key.clone(), value.clone())).collect();
+        let (namespace, rules) = (profile.namespace.clone(), profile.rules.clone());
+        let shape = Shape { size, priority, namespace, labels, rules };
+        if let Some(id) = self.shapes.ids.get(&shape) {
+            return *id;
+        }
+        let id = self.shapes.free.pop().unwrap_or(ShapeId(self.state.shapes.len() as u32));
+        let shape = Arc::new(shape);
+        *self.state.shapes.entry(id.index()) = ShapeSlot { shape: Some(shape.clone()), pods: 0 };
+        self.peers.add_shape(id, &shape);
+        self.shapes.ids.insert(shape, id);
+        id
+    }
+
+    pub(super) fn release_shape(&mut self, id: ShapeId) {
+        let entry = &mut self.state.shapes[id.index()];
+        entry.pods -= 1;
+        let unused = entry.pods == 0;
+        let Some(shape) = entry.shape.take_if(|_| unused) else { return };
+        self.shapes.ids.remove(&shape);
+        self.shapes.free.push(id);
+        let generation = slot(&mut self.shapes.generations, id.index());
+        *generation = generation.wrapping_add(1);
+        self.classes.forget_shape(id);
+        self.peers.remove_shape(id, &shape);
+        self.sleepers.remove(id);
+    }
+
+    /// Adds the keys that `rules` read to every shape, which divides the pods that differ in them.
+    fn start_reading(&mut self, rules: &Rules) {
+        if self.state.read_keys.len() > 2 * self.shapes.keys_in_use + IDLE_READ_KEYS {
+            let in_use = self.state.live_shapes().flat_map(|(_, shape)| keys_read_by(&shape.rules));
+            self.state.read_keys = Arc::new(in_use.cloned().collect());
+            self.shapes.keys_in_use = self.state.read_keys.len();
+        }
+        let new: BTreeSet<&Name> =
+            keys_read_by(rules).filter(|key| !self.state.read_keys.contains(*key)).collect();
+        Arc::make_mut(&mut self.state.read_keys).extend(new.iter().copied().cloned());
+        self.shapes.recent.clear();
+
+        let pods = self.state.live_pods().map(|(pod, _)| pod);
+        let affected: Vec<PodId> = pods
+            .filter(|pod| new.iter().any(|key| self.profile_of(*pod).labels.get(key).is_some()))
+            .collect();
+        for pod in affected {
+            self.reshape(pod);
+        }
+    }
+
+    fn reshape(&mut self, pod: PodId) {
+        let (old, profile) = (self.shape_of(pod), self.profile_of(pod).clone());
+        let shape = self.state.shape(old);
+        let new = self.shape_for(&profile, shape.size.clone(), shape.priority);
+        if new == old {
+            return;
+        }
+        self.state.shapes[new.index()].pods += 1;
+        self.state.pods[pod.index()].shape = new;
+        match self.node_of(pod) {
+            Some(_) => self.peers.move_member(pod, old, new),
+            None => self.shapes.reshaped.push(pod),
+        }
+        self.release_shape(old);
+    }
+}

@@ -1,0 +1,59 @@
+//! Moves that can be taken back.
+
+use crate::cluster::state::Spot;
+use crate::cluster::{Cluster, ClusterState};
+use crate::ids::PodId;
+use crate::model::VolumeChoice;
+
+#[derive(Default)]
+pub(in crate::cluster) struct Journal {
+    /// Where each pod was before it moved.
+    moves: Vec<(PodId, Spot, Vec<VolumeChoice>)>,
+    trials: Vec<Start>,
+}
+
+struct Start {
+    moves: usize,
+    changes: usize,
+    version: u64,
+}
+
+impl Journal {
+    pub(in crate::cluster) fn is_open(&self) -> bool {
+        !self.trials.is_empty()
+    }
+
+    pub(super) fn record(&mut self, state: &ClusterState, pod: PodId) {
+        if self.is_open() {
+            self.moves.push((pod, state.pods[pod.index()].spot, state.volumes_of(pod).to_vec()));
+        }
+    }
+}
+
+impl Cluster {
+    /// Until `commit` or `rollback`, `place`, `restore`, `unplace`, `hold` and `unhold` are journalled. Trials nest.
+    pub(crate) fn begin(&mut self) {
+        let (moves, changes) = (self.journal.moves.len(), self.sleepers.changes_noted());
+        self.journal.trials.push(Start { moves, changes, version: self.state.version });
+    }
+
+    pub(crate) fn commit(&mut self) {
+        self.journal.trials.pop();
+        if !self.journal.is_open() {
+            self.journal.moves.clear();
+        }
+    }
+
+    /// Restores the exact state, volume choices included, and wakes nobody.
+    pub(crate) fn rollback(&mut self) {
+        let Some(start) = self.journal.trials.pop() else { return };
+        while self.journal.moves.len() > start.moves {
+            if let Some((pod, spot, volumes)) = self.journal.moves.pop() {
+                self.vacate(pod);
+                self.occupy(pod, spot, volumes);
+            }
+        }
+        self.state.version = start.version;
+        self.sleepers.forget_changes_after(start.changes);
+    }
+}

@@ -1,0 +1,79 @@
+//! What one node can have attached: CSI limits, and disks that two pods cannot share.
+
+use super::{Key, Storage};
+use crate::cluster::pods::Shape;
+use crate::model::{Disk, DiskKind, Name};
+
+/// One volume, as its CSI driver counts it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Handle {
+    driver: Name,
+    identity: Identity,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Identity {
+    Volume(Name),
+    /// For a volume that does not exist yet.
+    Claim(Key),
+}
+
+fn handle(driver: &Name, volume: &Name) -> Option<Handle> {
+    (!driver.is_empty() && !volume.is_empty())
+        .then(|| Handle { driver: driver.clone(), identity: Identity::Volume(volume.clone()) })
+}
+
+/// May repeat a volume.
+pub(super) fn handles<'a>(
+    storage: &'a Storage,
+    shape: &'a Shape,
+) -> impl Iterator<Item = Handle> + 'a {
+    let claimed = shape.rules.claims.iter().filter_map(|used| {
+        let key = (shape.namespace.clone(), used.name.clone());
+        let claim = storage.claims.get(&key)?;
+        if let Some(volume) = storage.volume(&claim.volume) {
+            return handle(&volume.driver, &volume.handle);
+        }
+        let driver = storage.classes.get(&claim.storage_class)?.driver.clone();
+        (!driver.is_empty()).then_some(Handle { driver, identity: Identity::Claim(key) })
+    });
+    claimed.chain(shape.rules.disks.iter().filter_map(|disk| handle(&disk.driver, &disk.id)))
+}
+
+pub(super) fn exceeds_limit<'a>(
+    storage: &Storage,
+    node: &Name,
+    wanted: &[Handle],
+    neighbours: impl Iterator<Item = &'a Shape>,
+) -> bool {
+    let Some(limits) = storage.attach_limits.get(node).filter(|_| !wanted.is_empty()) else {
+        return false;
+    };
+    let mut attached: Vec<Handle> = neighbours.flat_map(|shape| handles(storage, shape)).collect();
+    let new: Vec<&Handle> = wanted.iter().filter(|handle| !attached.contains(handle)).collect();
+    // As in kube-scheduler, a wanted volume that only an attachment shows here counts twice.
+    attached.extend(storage.attachments.group(node).filter_map(|(_, attachment)| {
+        handle(&attachment.driver, &storage.volume(&attachment.volume)?.handle)
+    }));
+    attached.sort_unstable();
+    attached.dedup();
+    limits.iter().any(|(driver, limit)| {
+        let new = new.iter().filter(|handle| handle.driver == *driver).count();
+        new > 0
+            && new + attached.iter().filter(|handle| handle.driver == *driver).count()
+                > *limit as usize
+    })
+}
+
+pub(super) fn conflict(ours: &Disk, theirs: &Disk) -> bool {
+    let written = !(ours.read_only && theirs.read_only);
+    (ours.kind, &ours.id) == (theirs.kind, &theirs.id)
+        && match ours.kind {
+            DiskKind::Other => false,
+            DiskKind::AwsEbs => true,
+            DiskKind::GcePd | DiskKind::Iscsi => written,
+            DiskKind::Rbd => {
+                written && ours.monitors.iter().any(|monitor| theirs.monitors.contains(monitor))
+            }
+        }
+}

@@ -1,0 +1,166 @@
+//! Claims that wait for their first consumer: match a volume that exists, or provision one.
+
+use std::sync::Arc;
+
+use super::Key;
+use crate::cluster::ClusterState;
+use crate::cluster::anchored::Anchored;
+use crate::cluster::nodes::matching::reaches;
+use crate::cluster::obstacle::Obstacle;
+use crate::cluster::state::Node;
+use crate::model::{Claim, Name, Requirement, StorageCapacity, StorageClass, Volume, VolumeChoice};
+
+const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
+
+/// Objects that each reach some nodes. Local storage has one per node, so they are indexed by label.
+struct ByNode<T> {
+    items: Vec<T>,
+    index: Anchored<usize>,
+}
+
+impl<T> ByNode<T> {
+    fn new(items: Vec<T>, requirements: fn(&T) -> &[Requirement]) -> Self {
+        let mut index = Anchored::default();
+        items
+            .iter()
+            .enumerate()
+            .for_each(|(position, item)| index.insert(requirements(item), position));
+        Self { items, index }
+    }
+
+    fn near<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = &'a T> {
+        self.index.near(&node.labels).map(|position| &self.items[position])
+    }
+}
+
+pub(in crate::cluster) struct Unbound {
+    pub(in crate::cluster) name: Name,
+    pub(in crate::cluster) claim: Arc<Claim>,
+    /// The node for which a volume is already being provisioned.
+    pub(in crate::cluster) pinned_to: Option<Name>,
+    class: Arc<StorageClass>,
+    /// The volumes that the claim may take: only the one reserved for it, if there is one.
+    volumes: ByNode<(Name, Arc<Volume>)>,
+    /// The pools with room for the claim. `None` if the driver reports no capacity.
+    pools: Option<ByNode<Arc<StorageCapacity>>>,
+}
+
+impl Unbound {
+    pub(super) fn new(
+        state: &ClusterState,
+        key: &Key,
+        claim: &Arc<Claim>,
+        class: &Arc<StorageClass>,
+    ) -> Self {
+        let storage = &state.storage;
+        let provisioning =
+            storage.assumed.get(key).filter(|assumption| assumption.volume.is_none());
+        let pinned_to = match provisioning {
+            _ if !claim.selected_node.is_empty() => Some(claim.selected_node.clone()),
+            assumption => assumption.map(|assumption| state.node_name(assumption.node).clone()),
+        };
+        let volumes =
+            if pinned_to.is_some() { Vec::new() } else { usable_volumes(state, key, claim) };
+        let volumes = ByNode::new(volumes, |(_, volume)| match &volume.required_nodes {
+            Some(selector) if selector.terms.len() == 1 => &selector.terms[0].labels,
+            _ => &[],
+        });
+        let pools = storage.reports_capacity.contains_key(&class.provisioner).then(|| {
+            let pools = storage.capacities.group(&claim.storage_class).map(|(_, pool)| pool);
+            let roomy =
+                pools.filter(|pool| pool.largest_volume.is_some_and(|bytes| bytes >= claim.bytes));
+            ByNode::new(roomy.cloned().collect(), |pool| {
+                pool.nodes.as_ref().map_or(&[], |nodes| &nodes.requirements)
+            })
+        });
+        Self {
+            name: key.1.clone(),
+            claim: claim.clone(),
+            pinned_to,
+            class: class.clone(),
+            volumes,
+            pools,
+        }
+    }
+
+    /// Small claims choose first, so that each gets the smallest volume that will do.
+    pub(super) fn turn(&self) -> Option<i64> {
+        self.pinned_to.is_none().then_some(self.claim.bytes)
+    }
+
+    pub(in crate::cluster) fn can_provision(&self) -> bool {
+        !self.class.provisioner.is_empty() && self.class.provisioner != NO_PROVISIONER
+    }
+
+    fn provision(&self, node: &Node) -> Result<(), Obstacle> {
+        if !self.can_provision() || !reaches(self.class.allowed_nodes.as_ref(), &node.labels) {
+            return Err(Obstacle::NoVolumeToBind);
+        }
+        let serves = |pool: &Arc<StorageCapacity>| {
+            pool.nodes.as_ref().is_some_and(|nodes| nodes.matches(&node.labels))
+        };
+        match &self.pools {
+            Some(pools) if !pools.near(node).any(serves) => Err(Obstacle::NoStorageCapacity),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn usable_volumes(state: &ClusterState, key: &Key, claim: &Claim) -> Vec<(Name, Arc<Volume>)> {
+    let mut usable = Vec::new();
+    for (name, volume) in state.storage.volumes.group(&claim.storage_class) {
+        let suits = volume.bytes >= claim.bytes
+            && volume.block == claim.block
+            && volume.attributes_class == claim.attributes_class
+            && !volume.deleting;
+        if !suits {
+            continue;
+        }
+        let reserved_for_it = match &volume.claim {
+            Some(owner) => Some(
+                (&owner.namespace, &owner.name) == (&key.0, &key.1)
+                    && (owner.uid.is_empty() || owner.uid == claim.uid),
+            ),
+            None => state.storage.promised.get(name).map(|owner| owner == key),
+        };
+        let on_offer = || {
+            volume.available
+                && claim.selector.as_ref().is_none_or(|selector| selector.matches(&volume.labels))
+                && claim.access_modes.iter().all(|mode| volume.access_modes.contains(mode))
+        };
+        match reserved_for_it {
+            Some(true) => return vec![(name.clone(), volume.clone())],
+            None if on_offer() => usable.push((name.clone(), volume.clone())),
+            _ => {}
+        }
+    }
+    usable
+}
+
+/// A volume for each claim on this node, no two the same.
+pub(super) fn choose(claims: &[Unbound], node: &Node) -> Result<Vec<VolumeChoice>, Obstacle> {
+    if claims
+        .iter()
+        .any(|claim| claim.pinned_to.as_ref().is_some_and(|pinned| *pinned != node.name))
+    {
+        return Err(Obstacle::NoVolumeToBind);
+    }
+    let mut choices: Vec<VolumeChoice> = Vec::new();
+    for claim in claims {
+        let unclaimed =
+            |name: &Name| choices.iter().all(|choice| choice.volume.as_ref() != Some(name));
+        let smallest = (claim.volumes.near(node))
+            .filter(|(name, volume)| {
+                reaches(volume.required_nodes.as_ref(), &node.labels) && unclaimed(name)
+            })
+            .min_by_key(|(name, volume)| (volume.bytes, name));
+        if smallest.is_none() {
+            claim.provision(node)?;
+        }
+        choices.push(VolumeChoice {
+            claim: claim.name.clone(),
+            volume: smallest.map(|(name, _)| name.clone()),
+        });
+    }
+    Ok(choices)
+}

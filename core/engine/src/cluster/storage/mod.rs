@@ -1,0 +1,309 @@
+//! Volumes, claims and classes, and what placed pods have made of them.
+
+mod attach;
+mod binding;
+mod plan;
+
+use std::sync::Arc;
+
+use imbl::{HashMap, OrdMap};
+
+use super::Cluster;
+use super::pods::Shape;
+use crate::ids::{NodeId, PodId};
+use crate::model::{
+    Attachment, Claim, Name, ObjectBody, SharedObject, StorageCapacity, StorageClass, Volume,
+    VolumeChoice,
+};
+pub(super) use plan::{ClaimFault, LastPlan, VolumePlan};
+
+/// A namespace and a name.
+type Key = (Name, Name);
+
+/// A part of storage that a waiting pod depends on.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Topic {
+    Claim(Key),
+    Volume(Name),
+    /// The class itself, its volumes and its capacity.
+    Class(Name),
+    Driver(Name),
+    /// Which driver and handle the volumes of running pods count under.
+    Handles,
+}
+
+/// Objects that can also be listed by a group, such as their class, in name order.
+#[derive(Clone)]
+struct Grouped<T> {
+    by_key: HashMap<Key, Arc<T>>,
+    by_group: HashMap<Name, OrdMap<Key, Arc<T>>>,
+}
+
+impl<T> Default for Grouped<T> {
+    fn default() -> Self {
+        Self { by_key: HashMap::new(), by_group: HashMap::new() }
+    }
+}
+
+impl<T> Grouped<T> {
+    /// Returns the old object and the new.
+    fn set(&mut self, key: Key, new: Option<T>, group: fn(&T) -> &Name) -> [Option<Arc<T>>; 2] {
+        let (old, new) = (self.by_key.remove(&key), new.map(Arc::new));
+        if let Some(old) = &old
+            && let Some(members) = self.by_group.get_mut(group(old))
+        {
+            members.remove(&key);
+            if members.is_empty() {
+                self.by_group.remove(group(old));
+            }
+        }
+        if let Some(new) = &new {
+            self.by_group.entry(group(new).clone()).or_default().insert(key.clone(), new.clone());
+            self.by_key.insert(key, new.clone());
+        }
+        [old, new]
+    }
+
+    fn group(&self, group: &Name) -> impl Iterator<Item = (&Name, &Arc<T>)> + use<'_, T> {
+        self.by_group.get(group).into_iter().flatten().map(|((_, name), object)| (name, object))
+    }
+}
+
+/// A placed pod's use of a claim.
+#[derive(Clone, Debug)]
+struct Mount {
+    node: NodeId,
+    ephemeral: bool,
+}
+
+/// What was chosen for an unbound claim, until the cluster shows it or its last pod leaves.
+#[derive(Clone, Debug)]
+struct Assumption {
+    node: NodeId,
+    volume: Option<Name>,
+    pods: u32,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Storage {
+    volumes: Grouped<Volume>,
+    capacities: Grouped<StorageCapacity>,
+    attachments: Grouped<Attachment>,
+    claims: HashMap<Key, Arc<Claim>>,
+    classes: HashMap<Name, Arc<StorageClass>>,
+    attach_limits: HashMap<Name, Vec<(Name, u32)>>,
+    reports_capacity: HashMap<Name, ()>,
+
+    mounts: HashMap<Key, OrdMap<PodId, Mount>>,
+    choices: HashMap<PodId, Vec<VolumeChoice>>,
+    assumed: HashMap<Key, Assumption>,
+    /// The claim for which each volume is assumed.
+    promised: HashMap<Name, Key>,
+    /// Rises with every change above, and never falls back.
+    revision: u64,
+}
+
+/// Sets or removes an entry. Returns whether that changed anything.
+fn set<K: std::hash::Hash + Eq + Clone, V: Clone + PartialEq>(
+    map: &mut HashMap<K, V>,
+    key: K,
+    new: Option<V>,
+) -> bool {
+    let changed = map.get(&key) != new.as_ref();
+    match new {
+        Some(new) => map.insert(key, new),
+        None => map.remove(&key),
+    };
+    changed
+}
+
+impl Storage {
+    pub(super) fn choices_of(&self, pod: PodId) -> &[VolumeChoice] {
+        self.choices.get(&pod).map_or(&[], Vec::as_slice)
+    }
+
+    fn volume(&self, name: &Name) -> Option<&Arc<Volume>> {
+        self.volumes.by_key.get(&(Name::default(), name.clone()))
+    }
+
+    fn mounts_of(&self, claim: &Key) -> impl Iterator<Item = &Mount> + use<'_> {
+        self.mounts.get(claim).into_iter().flat_map(OrdMap::values)
+    }
+
+    pub(super) fn mount(
+        &mut self,
+        pod: PodId,
+        shape: &Shape,
+        node: NodeId,
+        choices: Vec<VolumeChoice>,
+    ) {
+        self.revision += 1;
+        for used in &shape.rules.claims {
+            let mount = Mount { node, ephemeral: plan::is_ephemeral(used) };
+            self.mounts
+                .entry((shape.namespace.clone(), used.name.clone()))
+                .or_default()
+                .insert(pod, mount);
+        }
+        for choice in &choices {
+            let claim = (shape.namespace.clone(), choice.claim.clone());
+            let first = || Assumption { node, volume: choice.volume.clone(), pods: 0 };
+            let assumption = self.assumed.entry(claim.clone()).or_insert_with(first);
+            assumption.pods += 1;
+            if let Some(volume) = &assumption.volume {
+                self.promised.insert(volume.clone(), claim);
+            }
+        }
+        if !choices.is_empty() {
+            self.choices.insert(pod, choices);
+        }
+    }
+
+    pub(super) fn unmount(&mut self, pod: PodId, shape: &Shape) {
+        self.revision += 1;
+        for used in &shape.rules.claims {
+            let claim = (shape.namespace.clone(), used.name.clone());
+            if self
+                .mounts
+                .get_mut(&claim)
+                .is_some_and(|mounts| mounts.remove(&pod).is_some() && mounts.is_empty())
+            {
+                self.mounts.remove(&claim);
+            }
+        }
+        for choice in self.choices.remove(&pod).into_iter().flatten() {
+            let claim = (shape.namespace.clone(), choice.claim);
+            let Some(assumption) = self.assumed.get_mut(&claim) else { continue };
+            assumption.pods -= 1;
+            if assumption.pods == 0
+                && let Some(volume) =
+                    self.assumed.remove(&claim).and_then(|assumption| assumption.volume)
+                && self.promised.get(&volume) == Some(&claim)
+            {
+                self.promised.remove(&volume);
+            }
+        }
+    }
+
+    /// What changes for others when this placed pod comes or goes.
+    pub(super) fn topics_of<'a>(
+        &'a self,
+        pod: PodId,
+        shape: &'a Shape,
+    ) -> impl Iterator<Item = Topic> + 'a {
+        let claims = shape
+            .rules
+            .claims
+            .iter()
+            .map(|used| Topic::Claim((shape.namespace.clone(), used.name.clone())));
+        let volumes =
+            self.choices_of(pod).iter().filter_map(|choice| self.volume(choice.volume.as_ref()?));
+        claims.chain(volumes.map(|volume| Topic::Class(volume.storage_class.clone())))
+    }
+
+    /// Applies a change. Returns what it bears on, and the nodes whose attach limits it may have eased.
+    fn update(&mut self, object: SharedObject) -> (Vec<Topic>, Vec<Name>) {
+        let SharedObject { namespace, name, deleted, body } = object;
+        let (key, live) = ((namespace, name.clone()), !deleted);
+        let (mut topics, mut nodes) = (Vec::new(), Vec::new());
+        match body {
+            ObjectBody::Claim(claim) => {
+                if set(&mut self.claims, key.clone(), live.then(|| Arc::new(claim))) {
+                    topics.extend(self.mounts.contains_key(&key).then_some(Topic::Handles));
+                    topics.push(Topic::Claim(key));
+                }
+            }
+            ObjectBody::Volume(volume) => {
+                let key = (Name::default(), name.clone());
+                let [old, new] =
+                    self.volumes.set(key, live.then_some(volume), |volume| &volume.storage_class);
+                if old != new {
+                    let handle = |volume: &Option<Arc<Volume>>| {
+                        volume.as_ref().map(|v| (v.driver.clone(), v.handle.clone()))
+                    };
+                    topics.extend((handle(&old) != handle(&new)).then_some(Topic::Handles));
+                    topics.extend(
+                        old.iter()
+                            .chain(&new)
+                            .map(|volume| Topic::Class(volume.storage_class.clone())),
+                    );
+                    topics.push(Topic::Volume(name));
+                }
+            }
+            ObjectBody::StorageClass(class) => {
+                if set(&mut self.classes, name.clone(), live.then(|| Arc::new(class))) {
+                    topics.extend([Topic::Class(name), Topic::Handles]);
+                }
+            }
+            ObjectBody::StorageDriver { reports_capacity } => {
+                if set(
+                    &mut self.reports_capacity,
+                    name.clone(),
+                    (live && reports_capacity).then_some(()),
+                ) {
+                    topics.push(Topic::Driver(name));
+                }
+            }
+            ObjectBody::StorageCapacity(capacity) => {
+                let [old, new] = self
+                    .capacities
+                    .set(key, live.then_some(capacity), |capacity| &capacity.storage_class);
+                let changed = old.iter().chain(&new).filter(|_| old != new);
+                topics.extend(changed.map(|capacity| Topic::Class(capacity.storage_class.clone())));
+            }
+            ObjectBody::AttachLimits(limits) => {
+                if set(&mut self.attach_limits, name.clone(), live.then_some(limits)) {
+                    nodes.push(name);
+                }
+            }
+            ObjectBody::Attachment(attachment) => {
+                let [old, new] =
+                    self.attachments
+                        .set(key, live.then_some(attachment), |attachment| &attachment.node);
+                nodes.extend(
+                    old.iter()
+                        .chain(&new)
+                        .filter(|_| old != new)
+                        .map(|attachment| attachment.node.clone()),
+                );
+            }
+            ObjectBody::Namespace(_) | ObjectBody::DisruptionBudget(_) => {}
+        }
+        self.revision += 1;
+        (topics, nodes)
+    }
+}
+
+impl Cluster {
+    /// Never a disruption budget.
+    pub(crate) fn update_object(&mut self, object: SharedObject) {
+        if let ObjectBody::Namespace(labels) = object.body {
+            let labels = (!object.deleted).then_some(labels);
+            if self.state.namespaces.get(&object.name) != labels.as_ref() {
+                // First, while the selectors still pick the pods that they have been keeping out.
+                self.forget_counts();
+                set(&mut self.state.namespaces, object.name, labels);
+                self.state.layout_changed();
+            }
+            return;
+        }
+        let (topics, nodes) = self.state.storage.update(object);
+        if !topics.is_empty() || !nodes.is_empty() {
+            self.state.layout_changed();
+        }
+        topics.into_iter().for_each(|topic| self.sleepers.topic_changed(topic));
+        for name in nodes {
+            if let Some(node) = self.find_node(&name) {
+                self.sleepers.node_eased(node);
+            }
+        }
+    }
+
+    pub(super) fn pick_volumes(&mut self, pod: PodId, node: NodeId) -> Vec<VolumeChoice> {
+        let shape = self.state.shape(self.state.shape_of(pod));
+        if shape.rules.claims.is_empty() {
+            return Vec::new();
+        }
+        self.volume_plan.of(&self.state, shape).choices(&self.state, node)
+    }
+}
