@@ -1,3 +1,56 @@
-//! The Berth core: gRPC, REST and the threads that own the engines.
+//! The Berth core: gRPC and HTTP listeners, and the threads that own the engines.
+//!
+//! A request is checked and converted on the runtime (`session`, `si`, `convert`) and sent in
+//! batches to its `partition`'s thread. Outputs come back through the `cluster`'s pump into an
+//! `outbox`, and become protobuf only as the client reads them. Queries read snapshots.
 
+mod admin;
+mod clock;
+mod cluster;
+mod convert;
+mod file_watch;
+mod grpc;
+mod history;
+mod inspect;
+mod limits;
+mod listener;
+mod outbox;
+mod partition;
 pub mod queue_file;
+mod queue_source;
+mod readers;
+mod registry;
+mod security;
+mod session;
+mod si;
+mod start;
+mod trace;
+mod web;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+pub use self::limits::Limits;
+pub use self::security::{Security, TlsFiles};
+pub use self::start::{Core, Options, StartError};
+
+/// What every service of one core shares.
+struct Shared {
+    registry: Arc<registry::Registry>,
+    history: history::History,
+    readers: readers::Readers,
+    queues: watch::Receiver<queue_source::CoreQueues>,
+    limits: Limits,
+    shutdown: CancellationToken,
+}
+
+fn shutting_down() -> tonic::Status {
+    tonic::Status::unavailable("the core is shutting down")
+}
+
+/// One client's panic must not lock the others out.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,50 @@
+//! berth.v1's service for operators.
+
+use std::sync::Arc;
+
+use berth_engine::model::Name;
+use berth_proto::berth::v1 as pb;
+use berth_proto::berth::v1::admin_server::Admin;
+use tonic::{Request, Response, Status};
+
+use crate::partition::Command;
+use crate::security::Access;
+use crate::{Shared, convert};
+
+pub(crate) struct AdminService(pub(crate) Arc<Shared>);
+
+#[tonic::async_trait]
+impl Admin for AdminService {
+    async fn set_taints(
+        &self,
+        request: Request<pb::SetTaintsRequest>,
+    ) -> Result<Response<pb::SetTaintsResponse>, Status> {
+        let access = Access::of(&request);
+        let request = request.into_inner();
+        let scope = request.scope.unwrap_or_default();
+        let cluster = self.0.registry.find(&access, &scope.cluster_id)?;
+        access.may_write(&cluster.owner)?;
+        let node = convert::id(&request.node, "node name")?;
+        let source =
+            convert::optional(&request.source, "source")?.unwrap_or(Name::new_static("operator"));
+        let taints = convert::taints(&request.taints)?;
+
+        // A misspelt name would taint nothing. Taints can still be taken off a node that has gone.
+        if !taints.is_empty() {
+            let (snapshot, wanted) =
+                (cluster.fresh_snapshot(&scope.partition).await?, node.clone());
+            let exists = move || snapshot.nodes().any(|node| node.name == wanted);
+            if !self.0.readers.run(exists).await? {
+                return Err(Status::not_found(format!("there is no node {node}")));
+            }
+        }
+        cluster.operator_taints().set(&node, &source, &taints)?;
+        // A newer session may have begun, and read its nodes, since `cluster` was looked up.
+        let current = self.0.registry.get(&cluster.id).unwrap_or(cluster);
+        for partition in current.partitions().iter() {
+            partition.send(Command::Retaint { node: node.clone(), source: source.clone() }).await;
+        }
+        tracing::info!(cluster = ?current.id, ?node, ?source, taints = taints.len(), "an operator set taints");
+        Ok(Response::new(pb::SetTaintsResponse {}))
+    }
+}

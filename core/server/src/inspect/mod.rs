@@ -1,0 +1,104 @@
+//! berth.v1's read-only service.
+
+mod events;
+mod views;
+
+use std::sync::Arc;
+
+use berth_engine::{ExplainError, Snapshot};
+use berth_proto::berth::v1 as pb;
+use berth_proto::berth::v1::inspector_server::Inspector;
+use futures::stream::{BoxStream, StreamExt};
+use tonic::{Request, Response, Status};
+
+use crate::Shared;
+use crate::readers::Sink;
+use crate::security::Access;
+
+type Listing<T> = BoxStream<'static, Result<T, Status>>;
+
+pub(crate) struct InspectorService(pub(crate) Arc<Shared>);
+
+#[tonic::async_trait]
+impl Inspector for InspectorService {
+    type ExplainStream = Listing<pb::Explanation>;
+    type ListQueuesStream = Listing<pb::QueueInfo>;
+    type ListNodesStream = Listing<pb::NodeInfo>;
+    type WatchEventsStream = Listing<pb::EventPage>;
+
+    async fn explain(
+        &self,
+        request: Request<pb::ExplainRequest>,
+    ) -> Result<Response<Self::ExplainStream>, Status> {
+        let access = Access::of(&request);
+        let mut request = request.into_inner();
+        let scope = request.scope.take().unwrap_or_default();
+        self.list(&access, &scope, move |snapshot, sink| explain(snapshot, &request, sink)).await
+    }
+
+    async fn list_queues(
+        &self,
+        request: Request<pb::Scope>,
+    ) -> Result<Response<Self::ListQueuesStream>, Status> {
+        self.list(&Access::of(&request), request.get_ref(), |snapshot, sink| {
+            sink.send_all(snapshot.queues().iter().map(views::queue))
+        })
+        .await
+    }
+
+    async fn list_nodes(
+        &self,
+        request: Request<pb::Scope>,
+    ) -> Result<Response<Self::ListNodesStream>, Status> {
+        self.list(&Access::of(&request), request.get_ref(), |snapshot, sink| {
+            let mut nodes: Vec<_> = snapshot.nodes().collect();
+            nodes.sort_by(|a, b| a.name.cmp(&b.name));
+            sink.send_all(nodes.iter().map(views::node))
+        })
+        .await
+    }
+
+    async fn watch_events(
+        &self,
+        request: Request<pb::WatchEventsRequest>,
+    ) -> Result<Response<Self::WatchEventsStream>, Status> {
+        let access = Access::of(&request);
+        Ok(Response::new(events::watch(self.0.clone(), &access, request.into_inner())?.boxed()))
+    }
+}
+
+impl InspectorService {
+    async fn list<T: Send + 'static>(
+        &self,
+        access: &Access,
+        scope: &pb::Scope,
+        read: impl FnOnce(&Snapshot, &Sink<T>) -> Result<(), Status> + Send + 'static,
+    ) -> Result<Response<Listing<T>>, Status> {
+        let cluster = self.0.registry.find(access, &scope.cluster_id)?;
+        let snapshot = cluster.fresh_snapshot(&scope.partition).await?;
+        Ok(Response::new(self.0.readers.stream(move |sink| read(&snapshot, sink)).await?))
+    }
+}
+
+fn explain(
+    snapshot: &Snapshot,
+    request: &pb::ExplainRequest,
+    sink: &Sink<pb::Explanation>,
+) -> Result<(), Status> {
+    let pb::ExplainRequest { namespace, name, node, .. } = request;
+    let node = (!node.is_empty()).then_some(node.as_str());
+    let failed = |error: ExplainError| {
+        let message = crate::convert::clipped(&error.to_string()).to_owned();
+        match error {
+            ExplainError::NotPending { .. } => Status::failed_precondition(message),
+            _ => Status::not_found(message),
+        }
+    };
+    if !name.is_empty() {
+        let one = snapshot.explain(namespace, name, node).map_err(failed)?;
+        return sink.send_all([views::explanation(one)]);
+    }
+    let all = snapshot.explain_all(node).map_err(failed)?;
+    let wanted = all.filter(|pod| namespace.is_empty() || pod.namespace == *namespace);
+    sink.send_all(wanted.map(views::explanation))
+}

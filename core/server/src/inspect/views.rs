@@ -1,0 +1,66 @@
+//! A snapshot's views, as messages.
+
+use berth_engine::model::{Name, WaitReason};
+use berth_engine::{Explanation, NodeView, QueueView};
+use berth_proto::berth::v1 as pb;
+
+use crate::convert::{resource_message, taint_message};
+
+pub(super) fn explanation(pod: Explanation) -> pb::Explanation {
+    let strings = |names: Vec<Name>| names.into_iter().map(String::from).collect();
+    let report = pod.nodes;
+    let remedies = report.remedies.into_iter();
+    let funnel = report.funnel.into_iter();
+    pb::Explanation {
+        namespace: pod.namespace.into(),
+        name: pod.name.into(),
+        feasible_nodes: strings(report.feasible_nodes),
+        summary: report.summary,
+        diagnosis: report.diagnosis,
+        remedies: remedies
+            .map(|remedy| pb::Remedy { change: remedy.change, nodes: strings(remedy.nodes) })
+            .collect(),
+        total_nodes: report.total_nodes,
+        funnel: funnel
+            .map(|step| pb::FunnelStep { rule: step.rule, nodes_left: step.nodes_left })
+            .collect(),
+        node_reasons: pod.node_reasons,
+        queue: pod.queue.into(),
+        reason: pod.reason.map_or("", WaitReason::as_str).into(),
+        place_in_line: pod.place_in_line.unwrap_or(0),
+        notes: pod.notes,
+    }
+}
+
+pub(super) fn queue(queue: &QueueView) -> pb::QueueInfo {
+    pb::QueueInfo {
+        path: queue.path.to_string(),
+        leaf: queue.leaf,
+        dynamic: queue.dynamic,
+        draining: queue.draining,
+        guaranteed: Some(resource_message(&queue.guaranteed)),
+        max: Some(resource_message(&queue.max)),
+        allocated: Some(resource_message(&queue.allocated)),
+        pending: Some(resource_message(&queue.pending)),
+        share: queue.share,
+        applications: queue.applications,
+    }
+}
+
+pub(super) fn node(node: &NodeView) -> pb::NodeInfo {
+    pb::NodeInfo {
+        name: node.name.to_string(),
+        uid: node.uid.to_string(),
+        labels: node
+            .labels
+            .iter()
+            .map(|(key, value)| (key.to_string(), value.to_string()))
+            .collect(),
+        taints: node.taints.iter().map(taint_message).collect(),
+        cordoned: node.cordoned,
+        allocatable: Some(resource_message(&node.allocatable)),
+        used: Some(resource_message(&node.used)),
+        pods: node.pods,
+        held: node.held,
+    }
+}

@@ -1,0 +1,125 @@
+//! Replies on their way from the engines to a client.
+
+use std::collections::VecDeque;
+use std::sync::Mutex;
+
+use berth_engine::model::{Name, Output};
+use berth_proto::berth::v1::reply::Reply;
+use tokio::sync::Notify;
+use tonic::Status;
+
+use crate::trace::Trace;
+use crate::{limits, lock};
+
+/// A message is closed at either size. Stock gRPC clients refuse one above 4 MiB, and a smaller
+/// one reaches the client while the next is being written.
+const MESSAGE_BYTES: usize = 1 << 20;
+const MESSAGE_REPLIES: usize = 1_024;
+
+/// Replies that travel together. They stay typed, and so small, until the client is ready for them.
+#[derive(Default)]
+pub(crate) struct Parcel {
+    pub(crate) partition: Name,
+    pub(crate) trace: Trace,
+    pub(crate) outputs: VecDeque<Output>,
+    /// The berth.v1 replies that no engine gives. They follow the outputs.
+    pub(crate) answers: VecDeque<Reply>,
+    /// The session ends once this is delivered.
+    pub(crate) is_last: bool,
+}
+
+impl Parcel {
+    pub(crate) fn of_outputs(partition: Name, outputs: Vec<Output>) -> Self {
+        Self { partition, outputs: outputs.into(), ..Self::default() }
+    }
+
+    pub(crate) fn of_answers(partition: Name, answers: Vec<Reply>) -> Self {
+        Self { partition, answers: answers.into(), ..Self::default() }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.outputs.len() + self.answers.len()
+    }
+}
+
+/// How full the message being written is.
+#[derive(Default)]
+pub(crate) struct MessageSize {
+    bytes: usize,
+    replies: usize,
+}
+
+impl MessageSize {
+    pub(crate) fn expected_replies(parcel: &Parcel) -> usize {
+        parcel.len().min(MESSAGE_REPLIES)
+    }
+
+    pub(crate) fn add(&mut self, encoded_len: usize) {
+        self.bytes += encoded_len;
+        self.replies += 1;
+    }
+
+    pub(crate) fn has_room(&self) -> bool {
+        self.bytes < MESSAGE_BYTES && self.replies < MESSAGE_REPLIES
+    }
+}
+
+/// Holds what a client has yet to read. Writing never waits for the client.
+pub(crate) struct Outbox {
+    backlog: Mutex<Backlog>,
+    filled: Notify,
+    limit: usize,
+}
+
+#[derive(Default)]
+struct Backlog {
+    parcels: VecDeque<Parcel>,
+    replies: usize,
+}
+
+impl Outbox {
+    pub(crate) fn new(limit: usize) -> Self {
+        Self { backlog: Mutex::default(), filled: Notify::new(), limit }
+    }
+
+    /// Fails when the client has fallen too far behind, which must end its session.
+    pub(crate) fn push(&self, parcel: Parcel) -> Result<(), Status> {
+        let mut backlog = lock(&self.backlog);
+        if backlog.replies + parcel.len() > self.limit {
+            return Err(limits::exceeded("unread replies", self.limit));
+        }
+        backlog.replies += parcel.len();
+        backlog.parcels.push_back(parcel);
+        drop(backlog);
+        self.filled.notify_waiters();
+        Ok(())
+    }
+
+    /// Waits for a parcel, and lets `write` take a message's worth from its front. Cancelling loses nothing.
+    pub(crate) async fn next<M>(&self, write: impl Fn(&mut Parcel) -> M) -> M {
+        loop {
+            let filled = self.filled.notified();
+            if let Some(message) = self.take(&write) {
+                return message;
+            }
+            filled.await;
+        }
+    }
+
+    fn take<M>(&self, write: impl Fn(&mut Parcel) -> M) -> Option<M> {
+        let backlog = &mut *lock(&self.backlog);
+        let parcel = backlog.parcels.front_mut()?;
+        backlog.replies -= parcel.len();
+        let message = write(parcel);
+        backlog.replies += parcel.len();
+        if parcel.len() == 0 {
+            backlog.parcels.pop_front();
+        }
+        Some(message)
+    }
+
+    /// Frees what a session that has ended will never deliver.
+    pub(crate) fn clear(&self) {
+        let _unread = std::mem::take(&mut *lock(&self.backlog));
+    }
+}

@@ -1,0 +1,146 @@
+//! The clusters that the core knows, and the rules by which one session replaces another.
+
+use std::sync::{Arc, Mutex};
+
+use berth_engine::Dialect;
+use berth_engine::model::Name;
+use dashmap::DashMap;
+use tonic::Status;
+
+use crate::cluster::{ClusterState, Introduction, OperatorTaints};
+use crate::convert::clipped;
+use crate::limits::{self, Limits};
+use crate::security::Access;
+use crate::{clock, lock};
+
+/// Marks the ids that the core makes for observers. A client's id cannot hold it.
+const PRIVATE_MARK: &str = "~observer-";
+
+pub(crate) struct Registry {
+    clusters: DashMap<Name, Arc<ClusterState>>,
+    /// Counts observers. Holding it makes an admission atomic; readers never take it.
+    admission: Mutex<u64>,
+    limits: Limits,
+}
+
+impl Registry {
+    pub(crate) fn new(limits: Limits) -> Self {
+        Self { clusters: DashMap::new(), admission: Mutex::new(0), limits }
+    }
+
+    /// Connected or not, sorted by id. Observers are left out.
+    pub(crate) fn clusters(&self) -> Vec<Arc<ClusterState>> {
+        let all = self.clusters.iter().map(|entry| entry.value().clone());
+        let mut clusters: Vec<_> = all.filter(|cluster| !cluster.is_private()).collect();
+        clusters.sort_by(|a, b| a.id.cmp(&b.id));
+        clusters
+    }
+
+    pub(crate) fn get(&self, id: &str) -> Option<Arc<ClusterState>> {
+        self.clusters.get(id).map(|entry| entry.value().clone())
+    }
+
+    /// The cluster that a query names. It may name none if the caller can see only one.
+    pub(crate) fn find(&self, access: &Access, id: &str) -> Result<Arc<ClusterState>, Status> {
+        let id = if id.is_empty() { access.only_cluster().unwrap_or_default() } else { id };
+        let named = self.get(id);
+        access.may_read(named.as_ref().map_or(id, |cluster| &cluster.owner))?;
+        if !id.is_empty() {
+            return named
+                .ok_or_else(|| Status::not_found(format!("there is no cluster {}", clipped(id))));
+        }
+        let mut clusters = self.clusters();
+        if clusters.iter().any(|cluster| cluster.is_connected()) {
+            clusters.retain(|cluster| cluster.is_connected());
+        }
+        match clusters.as_slice() {
+            [only] => Ok(only.clone()),
+            [] => Err(Status::not_found("no cluster has connected to this core")),
+            several => {
+                let ids: Vec<&str> = several.iter().map(|cluster| cluster.id.as_str()).collect();
+                let ids = ids.join(", ");
+                Err(Status::invalid_argument(format!(
+                    "name one of the clusters: {}",
+                    clipped(&ids)
+                )))
+            }
+        }
+    }
+
+    /// Ends the cluster's previous session, but only once `start` has made the new one.
+    pub(crate) fn admit(
+        &self,
+        newcomer: &Introduction,
+        start: impl FnOnce(Name, Arc<OperatorTaints>) -> Result<ClusterState, Status>,
+    ) -> Result<Arc<ClusterState>, Status> {
+        if newcomer.id.contains(PRIVATE_MARK) {
+            return Err(Status::invalid_argument(format!("an id cannot hold {PRIVATE_MARK}")));
+        }
+        let mut observers = lock(&self.admission);
+        let mut id = newcomer.id.clone();
+        if newcomer.options.observe_only {
+            *observers += 1;
+            id = format!("{id}{PRIVATE_MARK}{observers}").into();
+        }
+        let previous = self.get(&id);
+        match &previous {
+            Some(previous) => self.check_fence(previous, newcomer)?,
+            None => self.make_room()?,
+        }
+        let same = previous.as_ref().filter(|previous| is_same_cluster(previous, newcomer));
+        let taints = same.map(|same| same.operator_taints().clone()).unwrap_or_default();
+        let cluster = Arc::new(start(id.clone(), taints)?);
+        if let Some(previous) = previous {
+            previous.ending().end(Status::aborted("a newer session has replaced this one"));
+        }
+        self.clusters.insert(id, cluster.clone());
+        Ok(cluster)
+    }
+
+    /// Forgets an observer. Any other cluster stays, as it was last seen.
+    pub(crate) fn retire(&self, cluster: &ClusterState) {
+        if cluster.is_private() {
+            self.clusters.remove(&cluster.id);
+        }
+    }
+
+    fn check_fence(&self, holder: &ClusterState, newcomer: &Introduction) -> Result<(), Status> {
+        // The fence lapses so that a rebuilt cluster, or a new Lease, needs no restart of the core.
+        if !holder.is_connected() && clock::now().since(holder.last_seen()) >= self.limits.fence {
+            return Ok(());
+        }
+        let id = &holder.id;
+        if !is_same_cluster(holder, newcomer) {
+            let other = match holder.dialect() {
+                Dialect::Si => "an si.v1 resource manager".to_owned(),
+                Dialect::Session => format!("another cluster, whose UID is {:?}", holder.uid),
+            };
+            return Err(Status::failed_precondition(format!("the id {id} belongs to {other}")));
+        }
+        if newcomer.epoch < holder.epoch {
+            let mut status = Status::failed_precondition(format!(
+                "epoch {} is lower than cluster {id}'s epoch {}: another shim has taken over",
+                newcomer.epoch, holder.epoch
+            ));
+            status.metadata_mut().insert("berth-epoch", holder.epoch.into());
+            return Err(status);
+        }
+        Ok(())
+    }
+
+    /// When full, forgets the cluster that has been disconnected longest.
+    fn make_room(&self) -> Result<(), Status> {
+        if self.clusters.len() < self.limits.clusters {
+            return Ok(());
+        }
+        let gone = self.clusters.iter().filter(|cluster| !cluster.is_connected());
+        let oldest = gone.map(|cluster| (cluster.last_seen(), cluster.id.clone())).min();
+        let (_, id) = oldest.ok_or_else(|| limits::exceeded("clusters", self.limits.clusters))?;
+        self.clusters.remove(&id);
+        Ok(())
+    }
+}
+
+fn is_same_cluster(holder: &ClusterState, newcomer: &Introduction) -> bool {
+    holder.uid == newcomer.uid && holder.dialect() == newcomer.options.dialect
+}

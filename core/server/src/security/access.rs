@@ -1,0 +1,91 @@
+//! What a caller may do, as the names in its certificate say.
+
+use std::sync::Arc;
+
+use berth_engine::model::Name;
+use rustls::pki_types::CertificateDer;
+use tonic::{Request, Status};
+
+use crate::convert::clipped;
+
+/// Under a reserved top-level domain, so that no public authority can issue them.
+const ADMIN_NAME: &str = "admin.berth.internal";
+const READER_NAME: &str = "reader.berth.internal";
+const CLUSTER_SUFFIX: &str = ".cluster.berth.internal";
+/// For ids that cannot be part of a DNS name.
+const CLUSTER_URI_PREFIX: &str = "berth://cluster/";
+
+/// The default may do nothing.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Access {
+    writes_all: bool,
+    reads_all: bool,
+    /// Those that it may read and write.
+    clusters: Arc<[Name]>,
+}
+
+impl Access {
+    pub(crate) fn unlimited() -> Self {
+        Self { writes_all: true, reads_all: true, ..Self::default() }
+    }
+
+    /// For a certificate that the handshake has verified.
+    pub(crate) fn of_certificate(der: &CertificateDer<'_>) -> Self {
+        let Ok(certificate) = webpki::EndEntityCert::try_from(der) else { return Self::default() };
+        let has = |wanted| certificate.valid_dns_names().any(|name| name == wanted);
+        let by_dns =
+            certificate.valid_dns_names().filter_map(|name| name.strip_suffix(CLUSTER_SUFFIX));
+        let by_uri =
+            certificate.valid_uri_names().filter_map(|uri| uri.strip_prefix(CLUSTER_URI_PREFIX));
+        Self {
+            writes_all: has(ADMIN_NAME),
+            reads_all: has(ADMIN_NAME) || has(READER_NAME),
+            clusters: by_dns.chain(by_uri).filter(|id| !id.is_empty()).map(Name::new).collect(),
+        }
+    }
+
+    /// What the request's connection was granted.
+    pub(crate) fn of<T>(request: &Request<T>) -> Self {
+        request.extensions().get::<Self>().cloned().unwrap_or_default()
+    }
+
+    /// Opening a session, registering, or changing a cluster's state.
+    pub(crate) fn may_write(&self, cluster: &str) -> Result<(), Status> {
+        self.require(self.writes_all || self.owns(cluster), "act for", cluster)
+    }
+
+    /// An empty id means every cluster.
+    pub(crate) fn may_read(&self, cluster: &str) -> Result<(), Status> {
+        self.require(self.reads_all || self.owns(cluster), "read", cluster)
+    }
+
+    /// The one cluster that the caller can see, if that is all it can.
+    pub(crate) fn only_cluster(&self) -> Option<&str> {
+        match &*self.clusters {
+            [only] if !self.reads_all => Some(only),
+            _ => None,
+        }
+    }
+
+    fn owns(&self, cluster: &str) -> bool {
+        self.clusters.iter().any(|own| own == cluster)
+    }
+
+    fn require(&self, allowed: bool, verb: &str, cluster: &str) -> Result<(), Status> {
+        if allowed {
+            return Ok(());
+        }
+        let object = match cluster {
+            "" => "every cluster".to_owned(),
+            id => format!("cluster {}", clipped(id)),
+        };
+        let granted = match &*self.clusters {
+            [] if self.reads_all => "is for reading only".to_owned(),
+            [] => format!("names none of {ADMIN_NAME}, {READER_NAME} and ID{CLUSTER_SUFFIX}"),
+            own => format!("is for cluster {}", own.join(", ")),
+        };
+        Err(Status::permission_denied(format!(
+            "the caller may not {verb} {object}: its certificate {granted}"
+        )))
+    }
+}

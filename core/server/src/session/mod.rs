@@ -1,0 +1,144 @@
+//! berth.v1's ordered session.
+
+mod batch;
+mod reply;
+mod update;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_engine::model::{Name, Time};
+use berth_engine::{Dialect, Options};
+use berth_proto::berth::v1 as pb;
+use berth_proto::berth::v1::hello::Mode;
+use berth_proto::berth::v1::sessions_server::Sessions;
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::Shared;
+use crate::cluster::{ClusterState, EndOnDrop, Introduction};
+use crate::convert::{self, Invalid};
+use crate::outbox::Outbox;
+use crate::security::Access;
+
+/// Until it says hello, a stream belongs to no cluster and so is under no cluster's limits.
+const HELLO_TIMEOUT: Duration = Duration::from_secs(60);
+
+type ReplyStream = BoxStream<'static, Result<pb::Replies, Status>>;
+
+pub(crate) struct SessionService(pub(crate) Arc<Shared>);
+
+#[tonic::async_trait]
+impl Sessions for SessionService {
+    type OpenStream = ReplyStream;
+
+    /// Answers before the first batch, since many clients send nothing until the call returns.
+    async fn open(
+        &self,
+        request: Request<Streaming<pb::Batch>>,
+    ) -> Result<Response<ReplyStream>, Status> {
+        let session = start(self.0.clone(), Access::of(&request), request.into_inner());
+        Ok(Response::new(stream::once(session).try_flatten().boxed()))
+    }
+}
+
+async fn start(
+    shared: Arc<Shared>,
+    access: Access,
+    mut batches: Streaming<pb::Batch>,
+) -> Result<ReplyStream, Status> {
+    let first = tokio::select! {
+        first = tokio::time::timeout(HELLO_TIMEOUT, batches.message()) => first,
+        () = shared.shutdown.cancelled() => return Err(crate::shutting_down()),
+    };
+    let mut first = first
+        .map_err(|_| Status::deadline_exceeded(format!("no hello came in {HELLO_TIMEOUT:?}")))??
+        .unwrap_or_default();
+    let hello = first.hello.take().ok_or_else(|| Invalid::new("the first batch has no hello"))?;
+    let introduction = introduction(&hello)?;
+    access.may_write(&introduction.id)?;
+    let (cluster, pump) = ClusterState::open(&shared, introduction, &hello.queues).await?;
+
+    let outbox = Arc::new(Outbox::new(shared.limits.unread_replies));
+    let replies = Replies {
+        _end: cluster.ending().on_drop(),
+        cluster: cluster.clone(),
+        outbox: outbox.clone(),
+    };
+    let welcome = pb::Welcome {
+        version: env!("CARGO_PKG_VERSION").into(),
+        cluster_id: cluster.id.to_string(),
+    };
+    tokio::spawn(async move {
+        pump.run(|parcel| outbox.push(parcel)).await;
+        outbox.clear();
+    });
+    tokio::spawn(async move {
+        tokio::select! {
+            biased;
+            _ = cluster.ending().ended() => {}
+            read = read(&shared, &cluster, first, batches) => {
+                read.unwrap_or_else(|failure| cluster.ending().end(failure));
+            }
+        }
+    });
+    let welcome = pb::Replies { welcome: Some(welcome), ..pb::Replies::default() };
+    Ok(stream::iter([Ok(welcome)]).chain(stream::try_unfold(replies, Replies::next)).boxed())
+}
+
+fn introduction(hello: &pb::Hello) -> Result<Introduction, Invalid> {
+    let mode = Mode::try_from(hello.mode).map_err(|_| Invalid::unknown("mode", hello.mode))?;
+    Ok(Introduction {
+        id: convert::id(&hello.cluster_id, "cluster id")?,
+        uid: convert::name(&hello.cluster_uid, "cluster UID")?,
+        epoch: hello.epoch,
+        labels: convert::labels(&hello.cluster_labels)?,
+        taints: convert::taints(&hello.cluster_taints)?,
+        options: Options {
+            dialect: Dialect::Session,
+            observe_only: mode == Mode::Observe,
+            disable_eviction: hello.disable_eviction,
+            hide_node_details: hello.hide_node_details,
+        },
+        virtual_time: hello.virtual_clock.map(Time),
+    })
+}
+
+async fn read(
+    shared: &Shared,
+    cluster: &ClusterState,
+    first: pb::Batch,
+    mut batches: Streaming<pb::Batch>,
+) -> Result<(), Status> {
+    batch::dispatch(shared, cluster, first).await;
+    while let Some(batch) = batches.message().await? {
+        if batch.hello.is_some() {
+            return Err(Status::invalid_argument("only the first batch may carry a hello"));
+        }
+        batch::dispatch(shared, cluster, batch).await;
+    }
+    cluster.sync(None, Name::default()).await;
+    Ok(())
+}
+
+struct Replies {
+    cluster: Arc<ClusterState>,
+    outbox: Arc<Outbox>,
+    _end: EndOnDrop,
+}
+
+impl Replies {
+    async fn next(self) -> Result<Option<(pb::Replies, Self)>, Status> {
+        let ending = self.cluster.ending();
+        // The end comes first: a shim that has been fenced off must get no further decision.
+        let message = tokio::select! {
+            biased;
+            cause = ending.ended() => return Err(cause),
+            message = self.outbox.next(reply::write) => message,
+        };
+        if message.is_none() {
+            ending.end(Status::ok("the client closed its session"));
+        }
+        Ok(message.map(|message| (message, self)))
+    }
+}

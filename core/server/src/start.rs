@@ -1,0 +1,157 @@
+//! Starting and stopping a core.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::history::History;
+use crate::listener::Listener;
+use crate::queue_source::{CoreQueues, QueueSource};
+use crate::readers::Readers;
+use crate::registry::Registry;
+use crate::security::{Purpose, Security, Tls, Token};
+use crate::{Limits, Shared, grpc, web};
+
+/// How long clients get to read why their streams ended.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
+
+/// The default serves gRPC on a free loopback port, and no HTTP.
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub listen: SocketAddr,
+    pub http: Option<SocketAddr>,
+    /// The queue file for clients that bring none. It is read again when it changes.
+    pub queues: Option<PathBuf>,
+    pub security: Security,
+    pub limits: Limits,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, 0).into(),
+            http: None,
+            queues: None,
+            security: Security::default(),
+            limits: Limits::default(),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StartError {
+    #[error("cannot listen on {address}: {cause}")]
+    Listen { address: SocketAddr, cause: io::Error },
+    #[error("listening on {address}, beyond loopback, needs {needs}, or else --insecure")]
+    Exposed { address: SocketAddr, needs: &'static str },
+    #[error("{0}")]
+    Credentials(String),
+    #[error("{0}")]
+    Queues(String),
+}
+
+/// A running core. Dropping it stops it.
+pub struct Core {
+    grpc_addr: SocketAddr,
+    http_addr: Option<SocketAddr>,
+    has_tls: bool,
+    stop: DropGuard,
+    grpc: AbortOnDropHandle<()>,
+    /// HTTP, and the tasks that reload files.
+    _background: JoinSet<()>,
+}
+
+impl Core {
+    /// Returns once the listeners accept connections.
+    pub async fn start(options: Options) -> Result<Self, StartError> {
+        let Options { listen, http, queues, security, limits } = options;
+        security.check(listen, http)?;
+        let mut background = JoinSet::new();
+        let shared = Arc::new(Shared {
+            queues: follow_queues(queues, &mut background).await?,
+            registry: Arc::new(Registry::new(limits.clone())),
+            history: History::new(limits.events),
+            readers: Readers::new(),
+            shutdown: CancellationToken::new(),
+            limits,
+        });
+        let connections = shared.limits.connections;
+        let tls = follow_tls(&security, Purpose::Grpc, &mut background).await?;
+        let listener = Listener::bind(listen, tls, connections).await?;
+        let mut http_addr = None;
+        if let Some(address) = http {
+            let tls = follow_tls(&security, Purpose::Http, &mut background).await?;
+            let token = follow_token(&security, &mut background).await?;
+            let listener = Listener::bind(address, tls, connections).await?;
+            http_addr = Some(listener.address);
+            background.spawn(web::serve(listener, shared.clone(), token));
+        }
+        Ok(Self {
+            grpc_addr: listener.address,
+            http_addr,
+            has_tls: security.tls.is_some(),
+            stop: shared.shutdown.clone().drop_guard(),
+            grpc: AbortOnDropHandle::new(tokio::spawn(grpc::serve(listener, shared))),
+            _background: background,
+        })
+    }
+
+    pub fn grpc_addr(&self) -> SocketAddr {
+        self.grpc_addr
+    }
+
+    pub fn http_addr(&self) -> Option<SocketAddr> {
+        self.http_addr
+    }
+
+    /// Where gRPC clients connect.
+    pub fn url(&self) -> String {
+        format!("{}://{}", if self.has_tls { "https" } else { "http" }, self.grpc_addr)
+    }
+
+    /// Ends every session with `UNAVAILABLE`, and closes the listeners.
+    pub async fn shutdown(self) {
+        drop(self.stop);
+        let _ = tokio::time::timeout(SHUTDOWN_GRACE, self.grpc).await;
+    }
+}
+
+async fn follow_queues(
+    path: Option<PathBuf>,
+    background: &mut JoinSet<()>,
+) -> Result<watch::Receiver<CoreQueues>, StartError> {
+    let Some(path) = path else { return Ok(watch::channel(CoreQueues::default()).1) };
+    let (source, first) = QueueSource::open(path).await?;
+    let (sender, receiver) = watch::channel(first);
+    background.spawn(source.keep_current(sender));
+    Ok(receiver)
+}
+
+async fn follow_tls(
+    security: &Security,
+    purpose: Purpose,
+    background: &mut JoinSet<()>,
+) -> Result<Option<Tls>, StartError> {
+    let Some(files) = security.tls.clone() else { return Ok(None) };
+    let (tls, reload) = Tls::open(files, purpose).await?;
+    background.spawn(reload);
+    Ok(Some(tls))
+}
+
+async fn follow_token(
+    security: &Security,
+    background: &mut JoinSet<()>,
+) -> Result<Option<Token>, StartError> {
+    let Some(path) = security.http_token.clone() else { return Ok(None) };
+    let (token, reload) = Token::open(path).await?;
+    background.spawn(reload);
+    Ok(Some(token))
+}
