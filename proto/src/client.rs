@@ -23,6 +23,8 @@ const PING_TIMEOUT: Duration = Duration::from_secs(15);
 pub struct CoreAddress {
     url: String,
     tls: ClientTls,
+    /// Set for a core in this process, which is not dialled.
+    in_process: Option<Channel>,
 }
 
 /// PEM files. They are read again for each connection, so rotation needs no restart.
@@ -44,7 +46,12 @@ pub struct ConnectError {
 impl CoreAddress {
     /// `http://host:port`, `https://host:port`, or `host:port`, which uses TLS if it is given.
     pub fn new(url: impl Into<String>) -> Self {
-        Self { url: url.into(), tls: ClientTls::default() }
+        Self { url: url.into(), tls: ClientTls::default(), in_process: None }
+    }
+
+    /// A core that `channel` reaches already. The URL only names it.
+    pub fn in_process(url: impl Into<String>, channel: Channel) -> Self {
+        Self { in_process: Some(channel), ..Self::new(url) }
     }
 
     pub fn with_tls(self, tls: ClientTls) -> Self {
@@ -52,6 +59,9 @@ impl CoreAddress {
     }
 
     pub async fn connect(&self) -> Result<Connection, ConnectError> {
+        if self.in_process.is_some() {
+            return self.connect_lazy();
+        }
         match self.endpoint()?.connect().await {
             Ok(channel) => Ok(Connection { channel }),
             Err(error) => Err(self.failed(root_cause(&error))),
@@ -60,7 +70,8 @@ impl CoreAddress {
 
     /// Connects on the first call, and again after a failure. The TLS files are read only now.
     pub fn connect_lazy(&self) -> Result<Connection, ConnectError> {
-        Ok(Connection { channel: self.endpoint()?.connect_lazy() })
+        let dial = || Ok(self.endpoint()?.connect_lazy());
+        Ok(Connection { channel: self.in_process.clone().map_or_else(dial, Ok)? })
     }
 
     fn endpoint(&self) -> Result<Endpoint, ConnectError> {

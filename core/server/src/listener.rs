@@ -7,11 +7,14 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use berth_proto::MAX_FRAME_BYTES;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tonic::transport::server::Connected;
+use tonic::transport::{Channel, Uri};
 
 use crate::StartError;
 use crate::security::{Access, Tls};
@@ -28,6 +31,7 @@ pub(crate) struct Listener {
     slots: Arc<Semaphore>,
     /// They run side by side, so a slow one delays no other.
     handshakes: JoinSet<Option<Connection>>,
+    in_process: (mpsc::Sender<DuplexStream>, mpsc::Receiver<DuplexStream>),
 }
 
 impl Listener {
@@ -45,7 +49,22 @@ impl Listener {
             limit,
             slots: Arc::new(Semaphore::new(limit.min(Semaphore::MAX_PERMITS))),
             handshakes: JoinSet::new(),
+            in_process: mpsc::channel(1),
         })
+    }
+
+    /// Reaches this listener through memory, so the process's own clients need no certificate.
+    pub(crate) fn in_process_channel(&self) -> Channel {
+        let listener = self.in_process.0.clone();
+        let connector = tower::service_fn(move |_: Uri| {
+            let listener = listener.clone();
+            async move {
+                let (client, server) = tokio::io::duplex(MAX_FRAME_BYTES as usize);
+                listener.send(server).await.map_err(|_| io::ErrorKind::ConnectionRefused)?;
+                io::Result::Ok(TokioIo::new(client))
+            }
+        });
+        Channel::from_static("http://in-process").connect_with_connector_lazy(connector)
     }
 
     pub(crate) async fn accept(&mut self) -> Connection {
@@ -55,6 +74,9 @@ impl Listener {
                     if let Ok(Some(connection)) = finished {
                         return connection;
                     }
+                }
+                Some(stream) = self.in_process.1.recv() => {
+                    return Connection { io: Box::pin(stream), access: Access::unlimited(), _slot: None };
                 }
                 accepted = self.socket.accept() => match accepted {
                     Ok((stream, peer)) => self.admit(stream, peer),

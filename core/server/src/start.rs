@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_proto::client::CoreAddress;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -62,7 +63,7 @@ pub enum StartError {
 pub struct Core {
     grpc_addr: SocketAddr,
     http_addr: Option<SocketAddr>,
-    has_tls: bool,
+    address: CoreAddress,
     stop: DropGuard,
     grpc: AbortOnDropHandle<()>,
     /// HTTP, and the tasks that reload files.
@@ -97,7 +98,13 @@ impl Core {
         Ok(Self {
             grpc_addr: listener.address,
             http_addr,
-            has_tls: security.tls.is_some(),
+            address: match security.tls {
+                None => CoreAddress::new(format!("http://{}", listener.address)),
+                Some(_) => CoreAddress::in_process(
+                    format!("https://{}", listener.address),
+                    listener.in_process_channel(),
+                ),
+            },
             stop: shared.shutdown.clone().drop_guard(),
             grpc: AbortOnDropHandle::new(tokio::spawn(grpc::serve(listener, shared))),
             _background: background,
@@ -114,7 +121,12 @@ impl Core {
 
     /// Where gRPC clients connect.
     pub fn url(&self) -> String {
-        format!("{}://{}", if self.has_tls { "https" } else { "http" }, self.grpc_addr)
+        self.address.to_string()
+    }
+
+    /// How code in this process connects. It needs no certificate, even when others do.
+    pub fn address(&self) -> CoreAddress {
+        self.address.clone()
     }
 
     /// Ends every session with `UNAVAILABLE`, and closes the listeners.

@@ -56,6 +56,10 @@ impl Tls {
 }
 
 fn load(files: &TlsFiles, purpose: Purpose) -> Result<ServerConfig, String> {
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but tonic and kube use it too"
+    )]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let builder = ServerConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()
