@@ -12,3 +12,4 @@ mod rate;
 pub use metrics::Metrics;
 pub use options::{Limits, Options};
 pub use probes::serve_probes;
+pub mod translate;

@@ -1,0 +1,25 @@
+//! Plain functions from Kubernetes objects to berth.v1 messages.
+
+mod application;
+mod gang;
+mod profile;
+mod selector;
+mod shared;
+mod size;
+mod storage;
+mod task_groups;
+
+pub use application::{application, application_id, ask};
+pub use gang::{
+    GangDeclaration, GangMember, GangSource, GangTopology, GroupDeclaration, gang_member,
+    gang_of_pod, gang_of_pod_group, gang_topology,
+};
+pub use profile::{Profiles, profile};
+pub use shared::{node, shared_object};
+pub use task_groups::{Template, is_placeholder};
+
+#[cfg(test)]
+fn from_yaml<T: serde::de::DeserializeOwned>(yaml: &str) -> T {
+    let value: serde_json::Value = serde_saphyr::from_str(yaml).unwrap();
+    serde_json::from_str(&value.to_string()).unwrap()
+}

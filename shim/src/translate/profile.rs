@@ -1,0 +1,288 @@
+//! A pod's scheduling rules, as data.
+
+use berth_proto::berth::v1::{self as pb, requirement::Operator};
+use foldhash::HashMap;
+use prost::Message;
+
+use super::selector::{labels, node_selector, node_term, one, selector, strings};
+use super::shared::taint_effect;
+use super::{size, storage};
+use crate::objects::{
+    Affinity, ObjectMeta, Pod, PodAffinityTerm, PodSpec, SpreadConstraint, Toleration,
+};
+
+/// The distinct profiles of one batch.
+#[derive(Debug, Default)]
+pub struct Profiles {
+    list: Vec<pb::Profile>,
+    /// By encoding, which is canonical because the maps are ordered.
+    positions: HashMap<Vec<u8>, u32>,
+    bytes: usize,
+}
+
+impl Profiles {
+    /// The profile's position in the batch, from 1.
+    pub fn intern(&mut self, profile: pb::Profile) -> u32 {
+        // Alike pods tend to arrive together.
+        if self.list.last() == Some(&profile) {
+            return self.list.len() as u32;
+        }
+        *self.positions.entry(profile.encode_to_vec()).or_insert_with_key(|encoded| {
+            self.bytes += encoded.len();
+            self.list.push(profile);
+            self.list.len() as u32
+        })
+    }
+
+    pub fn encoded_len(&self) -> usize {
+        self.bytes
+    }
+
+    /// The profiles in order, leaving this empty for the next batch.
+    pub fn take(&mut self) -> Vec<pb::Profile> {
+        std::mem::take(self).list
+    }
+}
+
+/// What cannot be translated is named in `required_features`, so that the pod waits.
+pub fn profile(pod: &Pod) -> pb::Profile {
+    let Pod { metadata, spec, .. } = pod;
+    let mut unsupported = Vec::new();
+    if !spec.resource_claims.is_empty() {
+        unsupported.push("spec.resourceClaims".to_owned());
+    }
+    let mut profile = pb::Profile {
+        resources: Some(resources(pod, &mut unsupported)),
+        namespace: metadata.namespace.as_str().into(),
+        labels: labels(&metadata.labels),
+        tolerations: (spec.tolerations.iter())
+            .filter_map(|each| toleration(each, &mut unsupported))
+            .collect(),
+        node_selector: labels(&spec.node_selector),
+        spread: (spec.topology_spread_constraints.iter())
+            .map(|constraint| spread(constraint, metadata))
+            .collect(),
+        ports: host_ports(spec),
+        claims: spec.volumes.iter().filter_map(|each| storage::claim_use(each, metadata)).collect(),
+        disks: spec.volumes.iter().filter_map(storage::inline_disk).collect(),
+        required_features: unsupported,
+        ..pb::Profile::default()
+    };
+    if let Some(affinity) = &spec.affinity {
+        add_affinity(&mut profile, affinity, metadata);
+    }
+    profile
+}
+
+fn resources(pod: &Pod, unsupported: &mut Vec<String>) -> berth_proto::si::v1::Resource {
+    let requests = size::pod_requests(pod);
+    let amounts = requests.iter().filter_map(|(name, &quantity)| {
+        size::amount(name, quantity)
+            .map_err(|cause| unsupported.push(format!("resources.requests[{name}] ({cause})")))
+            .ok()
+    });
+    amounts.filter(|&(_, amount)| amount > 0).chain([("pods", 1)]).collect()
+}
+
+fn toleration(toleration: &Toleration, unsupported: &mut Vec<String>) -> Option<pb::Toleration> {
+    let value = match toleration.operator.as_str() {
+        "" | "Equal" => Some(toleration.value.as_str().into()),
+        "Exists" => None,
+        other => {
+            unsupported.push(format!("spec.tolerations.operator={other}"));
+            return None;
+        }
+    };
+    let effect = match toleration.effect.as_str() {
+        "" => pb::TaintEffect::Unspecified,
+        effect => taint_effect(effect)?,
+    };
+    Some(pb::Toleration { key: toleration.key.as_str().into(), value, effect: effect.into() })
+}
+
+fn add_affinity(profile: &mut pb::Profile, affinity: &Affinity, pod: &ObjectMeta) {
+    let Affinity { node_affinity: nodes, pod_affinity: near, pod_anti_affinity: apart } = affinity;
+    profile.required_nodes = nodes.required.as_ref().map(node_selector);
+    profile.preferred_nodes = (nodes.preferred.iter())
+        .map(|each| pb::PreferredNodes {
+            weight: each.weight,
+            term: Some(node_term(&each.preference)),
+        })
+        .collect();
+    profile.affinity = near.required.iter().map(|term| pod_term(term, pod)).collect();
+    profile.anti_affinity = apart.required.iter().map(|term| pod_term(term, pod)).collect();
+    for (preferred, sign) in [(&near.preferred, 1), (&apart.preferred, -1)] {
+        profile.preferred_pods.extend(preferred.iter().map(|each| pb::PreferredPods {
+            weight: each.weight.saturating_mul(sign),
+            term: Some(pod_term(&each.term, pod)),
+        }));
+    }
+}
+
+fn pod_term(term: &PodAffinityTerm, pod: &ObjectMeta) -> pb::PodTerm {
+    let mut selected = term.label_selector.as_ref().map(selector);
+    if let Some(pb::Selector { requirements }) = &mut selected {
+        for added in own_labels(&term.match_label_keys, Operator::In, pod) {
+            // The API server merges these once, at creation, and a later relabelling changes nothing.
+            let merged = |old: &pb::Requirement| old.key == added.key;
+            if !requirements.iter().any(merged) {
+                requirements.push(added);
+            }
+        }
+        merge(requirements, own_labels(&term.mismatch_label_keys, Operator::NotIn, pod));
+    }
+    let mut namespaces = strings(&term.namespaces);
+    if namespaces.is_empty() && term.namespace_selector.is_none() {
+        namespaces.push(pod.namespace.as_str().into());
+    }
+    pb::PodTerm {
+        selector: selected,
+        namespaces,
+        namespace_selector: term.namespace_selector.as_ref().map(selector),
+        topology_key: term.topology_key.as_str().into(),
+    }
+}
+
+fn spread(constraint: &SpreadConstraint, pod: &ObjectMeta) -> pb::Spread {
+    let mut selected = constraint.label_selector.as_ref().map(selector);
+    if let Some(pb::Selector { requirements }) = &mut selected {
+        merge(requirements, own_labels(&constraint.match_label_keys, Operator::In, pod));
+    }
+    pb::Spread {
+        selector: selected,
+        topology_key: constraint.topology_key.as_str().into(),
+        max_skew: constraint.max_skew.max(1).unsigned_abs(),
+        min_domains: constraint.min_domains.unwrap_or(0).max(0).unsigned_abs(),
+        preferred: constraint.when_unsatisfiable == "ScheduleAnyway",
+        ignore_node_affinity: constraint.node_affinity_policy == "Ignore",
+        honor_taints: constraint.node_taints_policy == "Honor",
+    }
+}
+
+/// A requirement on the pod's own value of each key that it has.
+fn own_labels(
+    keys: &[smol_str::SmolStr],
+    operator: Operator,
+    pod: &ObjectMeta,
+) -> impl Iterator<Item = pb::Requirement> {
+    keys.iter().filter_map(move |key| Some(one(key, operator, pod.labels.get(key)?)))
+}
+
+fn merge(requirements: &mut Vec<pb::Requirement>, more: impl Iterator<Item = pb::Requirement>) {
+    for added in more {
+        if !requirements.contains(&added) {
+            requirements.push(added);
+        }
+    }
+}
+
+/// Plain init containers have ended before the pod runs, so their ports are not held.
+fn host_ports(spec: &PodSpec) -> Vec<pb::HostPort> {
+    let sidecars = spec.init_containers.iter().filter(|container| container.is_sidecar());
+    let ports = sidecars.chain(&spec.containers).flat_map(|container| &container.ports);
+    ports
+        .filter_map(|port| {
+            let implied = spec.host_network && port.host_port == 0;
+            let number = if implied { port.container_port } else { port.host_port };
+            (number > 0).then(|| pb::HostPort {
+                ip: port.host_ip.as_str().into(),
+                protocol: port.protocol.as_str().into(),
+                port: number.unsigned_abs(),
+            })
+        })
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::translate::from_yaml;
+
+    fn profile_of(spec: &str) -> pb::Profile {
+        let metadata = "{name: p, namespace: ns, uid: u, labels: {rev: two, team: a}}";
+        profile(&from_yaml(&format!("{{metadata: {metadata}, spec: {{{spec}}}}}")))
+    }
+
+    #[test]
+    fn c3_tolerations_that_share_a_key_all_survive() {
+        let profile = profile_of(
+            "tolerations: [{key: dedicated, value: ml}, {key: dedicated, value: etl},
+                           {key: dedicated, operator: Exists, effect: NoExecute}]",
+        );
+        let values: Vec<_> = profile.tolerations.iter().map(|each| each.value.as_deref()).collect();
+        assert_eq!(values, [Some("ml"), Some("etl"), None]);
+        assert_eq!(profile.tolerations[2].effect(), pb::TaintEffect::NoExecute);
+    }
+
+    #[test]
+    fn label_keys_merge_once() {
+        let term = |expressions: &str| {
+            profile_of(&format!(
+                "affinity: {{podAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: [
+                   {{labelSelector: {{matchExpressions: [{expressions}]}},
+                     matchLabelKeys: [rev, absent], mismatchLabelKeys: [team]}}]}}}}"
+            ))
+            .affinity
+            .remove(0)
+        };
+        let written = term("");
+        let expected = [one("rev", Operator::In, "two"), one("team", Operator::NotIn, "a")];
+        assert_eq!(written.selector.as_ref().unwrap().requirements, expected);
+        assert_eq!(written.namespaces, ["ns"]);
+        let stored =
+            "{key: rev, operator: In, values: [two]}, {key: team, operator: NotIn, values: [a]}";
+        assert_eq!(term(stored), written);
+
+        let spread = |selector| {
+            let constraint = format!("{{labelSelector: {selector}, matchLabelKeys: [rev]}}");
+            profile_of(&format!("topologySpreadConstraints: [{constraint}]")).spread.remove(0)
+        };
+        assert_eq!(spread("{}"), spread("{matchLabels: {rev: two}}"));
+        assert_eq!(spread("null").selector, None);
+    }
+
+    #[test]
+    fn host_ports_are_those_held_while_the_pod_runs() {
+        let containers = "initContainers: [{ports: [{hostPort: 1}]},
+                              {restartPolicy: Always, ports: [{hostPort: 2}]}],
+                          containers: [{ports: [{containerPort: 3}]}]";
+        let ports = |spec: &str| -> Vec<u32> {
+            profile_of(spec).ports.iter().map(|port| port.port).collect()
+        };
+        assert_eq!(ports(containers), [2]);
+        assert_eq!(ports(&format!("hostNetwork: true, {containers}")), [2, 3]);
+    }
+
+    #[test]
+    fn volumes_become_claims_and_disks() {
+        let profile = profile_of(
+            "volumes: [{name: a, persistentVolumeClaim: {claimName: data}}, {name: b, ephemeral: {}},
+                       {name: c, awsElasticBlockStore: {volumeID: 'aws://zone/vol-1'}},
+                       {name: d, rbd: {image: i}}, {name: e, emptyDir: {}}]",
+        );
+        let claims: Vec<_> = profile.claims.iter().map(|c| (&*c.name, &*c.owner_uid)).collect();
+        assert_eq!(claims, [("data", ""), ("p-b", "u")]);
+        let disks: Vec<_> = profile.disks.iter().map(|disk| (&*disk.id, &*disk.driver)).collect();
+        assert_eq!(disks, [("vol-1", "ebs.csi.aws.com"), ("rbd/i", "")]);
+    }
+
+    #[test]
+    fn what_cannot_be_honoured_is_named() {
+        for (spec, feature) in [
+            ("resourceClaims: [{name: gpu}]", "spec.resourceClaims"),
+            ("tolerations: [{key: sla, operator: Gt}]", "spec.tolerations.operator=Gt"),
+            ("containers: [{resources: {requests: {cpu: 1E}}}]", "resources.requests[cpu]"),
+        ] {
+            assert!(profile_of(spec).required_features[0].starts_with(feature), "{spec}");
+        }
+    }
+
+    #[test]
+    fn alike_pods_share_a_profile() {
+        let mut profiles = Profiles::default();
+        let specs = ["", "nodeSelector: {a: b}", "", "nodeSelector: {a: b}"];
+        assert_eq!(specs.map(|spec| profiles.intern(profile_of(spec))), [1, 2, 1, 2]);
+        assert_eq!(profiles.take().len(), 2);
+        assert_eq!(profiles.intern(profile_of(specs[1])), 1);
+    }
+}

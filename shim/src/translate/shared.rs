@@ -1,0 +1,116 @@
+//! Nodes, and the objects that change apart from pods.
+
+use berth_proto::berth::v1::{self as pb, shared_object::Body};
+
+use super::selector::{labels, selector};
+use super::{size, storage};
+use crate::objects::{CsiNode, Node, Object, PodDisruptionBudget, Quantity, QuantityError};
+
+pub fn node(node: &Node) -> pb::Node {
+    let Node { metadata, spec, status } = node;
+    let allocatable =
+        status.allocatable.iter().filter(|&(name, _)| name != "vcore").map(|(name, &quantity)| {
+            size::amount(name, quantity).unwrap_or_else(|error| {
+                let name = if name == "cpu" { "vcore" } else { name };
+                (name, if error == QuantityError::Overflow { i64::MAX } else { 0 })
+            })
+        });
+    let taints = spec.taints.iter().filter_map(|taint| {
+        Some(pb::Taint {
+            key: taint.key.as_str().into(),
+            value: taint.value.as_str().into(),
+            effect: taint_effect(&taint.effect)?.into(),
+        })
+    });
+    pb::Node {
+        name: metadata.name.as_str().into(),
+        uid: metadata.uid.as_str().into(),
+        allocatable: Some(allocatable.collect()),
+        labels: Some(pb::Labels { labels: labels(&metadata.labels) }),
+        taints: Some(pb::Taints {
+            taints: taints.collect(),
+            manager: metadata.taints_manager.0.as_str().into(),
+        }),
+        cordoned: Some(spec.unschedulable),
+    }
+}
+
+pub(super) fn taint_effect(effect: &str) -> Option<pb::TaintEffect> {
+    match effect {
+        "NoSchedule" => Some(pb::TaintEffect::NoSchedule),
+        "PreferNoSchedule" => Some(pb::TaintEffect::PreferNoSchedule),
+        "NoExecute" => Some(pb::TaintEffect::NoExecute),
+        _ => None,
+    }
+}
+
+/// `None` for the kinds that do not travel as shared objects.
+pub fn shared_object(object: &Object, deleted: bool) -> Option<pb::SharedObject> {
+    let metadata = object.metadata();
+    let body = match object {
+        Object::Namespace(_) => {
+            Body::NamespaceLabels(pb::Labels { labels: labels(&metadata.labels) })
+        }
+        Object::PersistentVolume(volume) => Body::Volume(storage::volume(volume)),
+        Object::PersistentVolumeClaim(claim) => Body::Claim(storage::claim(claim)),
+        Object::StorageClass(class) => Body::StorageClass(storage::class(class)),
+        Object::CsiNode(node) => Body::AttachLimits(attach_limits(node)),
+        Object::CsiDriver(driver) => Body::StorageDriver(pb::StorageDriver {
+            reports_capacity: driver.spec.storage_capacity,
+        }),
+        Object::CsiStorageCapacity(room) => Body::StorageCapacity(pb::StorageCapacity {
+            storage_class: room.storage_class_name.as_str().into(),
+            nodes: room.node_topology.as_ref().map(selector),
+            largest_volume: room.maximum_volume_size.or(room.capacity).map(Quantity::clamped_units),
+        }),
+        Object::VolumeAttachment(attachment) => Body::Attachment(pb::Attachment {
+            node: attachment.spec.node_name.as_str().into(),
+            driver: attachment.spec.attacher.as_str().into(),
+            volume: attachment.spec.source.persistent_volume_name.as_str().into(),
+        }),
+        Object::PodDisruptionBudget(budget) => Body::DisruptionBudget(disruption_budget(budget)),
+        Object::Pod(_)
+        | Object::Node(_)
+        | Object::ConfigMap(_)
+        | Object::PriorityClass(_)
+        | Object::CoschedulingPodGroup(_)
+        | Object::VolcanoPodGroup(_) => return None,
+    };
+    Some(pb::SharedObject {
+        namespace: metadata.namespace.as_str().into(),
+        name: metadata.name.as_str().into(),
+        deleted,
+        body: Some(body),
+    })
+}
+
+fn attach_limits(node: &CsiNode) -> pb::AttachLimits {
+    let limits = (node.spec.drivers.iter())
+        .filter_map(|driver| Some((driver.name.as_str().into(), driver.allocatable.count?)));
+    pb::AttachLimits { limits: limits.collect() }
+}
+
+fn disruption_budget(budget: &PodDisruptionBudget) -> pb::DisruptionBudget {
+    let status = budget.status.clone().unwrap_or_default();
+    pb::DisruptionBudget {
+        selector: budget.spec.selector.as_ref().map(selector),
+        disruptions_allowed: status.disruptions_allowed.max(0).unsigned_abs(),
+        disrupted_pods: status.disrupted_pods.iter().map(|(name, _)| name.into()).collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::translate::from_yaml;
+
+    #[test]
+    fn a_node_carries_every_part_so_that_removals_are_seen() {
+        let node = node(&from_yaml("status: {allocatable: {cpu: 3900m, memory: 1Ki, pods: 110}}"));
+        let expected = [("vcore", 3900), ("memory", 1024), ("pods", 110)];
+        assert_eq!(node.allocatable, Some(expected.into_iter().collect()));
+        assert_eq!(node.taints, Some(pb::Taints::default()));
+        assert_eq!(node.labels, Some(pb::Labels::default()));
+        assert_eq!(node.cordoned, Some(false));
+    }
+}
