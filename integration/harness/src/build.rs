@@ -2,8 +2,18 @@
 
 use serde_json::{Value, json};
 
+pub fn object(api_version: &str, kind: &str, name: &str) -> Value {
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}})
+}
+
 pub fn namespace(name: &str) -> Value {
-    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+    object("v1", "Namespace", name)
+}
+
+/// An object's `namespace/name`.
+pub fn key_of(object: &Value) -> String {
+    let part = |key: &str| object["metadata"][key].as_str().unwrap_or_default();
+    format!("{}/{}", part("namespace"), part("name"))
 }
 
 /// A ready node with a hostname label and room for 110 pods.

@@ -104,19 +104,25 @@ impl ControlPlane {
 
     /// The path of a kubeconfig for a user who may read everything and write nothing.
     pub async fn read_only_kubeconfig(&self) -> String {
+        self.reader_kubeconfig("reader", &[]).await
+    }
+
+    /// The path of a kubeconfig for a new user who may read everything, and do what `rules` allow.
+    pub async fn reader_kubeconfig(&self, name: &str, rules: &[Value]) -> String {
         let rbac = |kind: &str| {
-            let metadata = json!({"generateName": "reader-"});
+            let metadata = json!({"generateName": format!("{name}-")});
             json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": kind, "metadata": metadata})
         };
-        let rule =
+        let read =
             json!({"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]});
-        let role = self.api.create(rbac("ClusterRole").with(json!({"rules": [rule]}))).await;
+        let rules = [&[read], rules].concat();
+        let role = self.api.create(rbac("ClusterRole").with(json!({"rules": rules}))).await;
         let binding = rbac("ClusterRoleBinding").with(json!({
             "roleRef": {"kind": "ClusterRole", "name": role["metadata"]["name"]},
-            "subjects": [{"kind": "ServiceAccount", "namespace": "default", "name": "reader"}],
+            "subjects": [{"kind": "ServiceAccount", "namespace": "default", "name": name}],
         }));
         self.api.create(binding).await;
-        self.service_account_kubeconfig("default", "reader").await
+        self.service_account_kubeconfig("default", name).await
     }
 
     /// Writes a file that lasts as long as the control plane, and gives its path.

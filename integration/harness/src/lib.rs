@@ -14,7 +14,7 @@ mod wait;
 
 pub use api::{Api, ApiError, path_of};
 pub use berth::{Addresses, berth_command, berth_json, start_berth};
-pub use build::{Build, namespace, node, pod};
+pub use build::{Build, key_of, namespace, node, object, pod};
 pub use control_plane::ControlPlane;
 pub use kubelet::Kubelet;
 pub use process::{Process, Signal, free_port, tool};

@@ -1,0 +1,120 @@
+//! `berth explain` against the real kube-scheduler, on seeded random clusters.
+
+mod judge;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use berth_harness::berth_json;
+use serde::{Deserialize, Serialize};
+
+use crate::random::{Cluster, Family};
+use judge::Judge;
+
+const PODS_PER_SEED: u32 = 200;
+const DISAGREEMENTS_SHOWN_PER_SEED: usize = 3;
+
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Verdict {
+    feasible_nodes: Vec<String>,
+    /// Empty if a node fits; `None` if kube-scheduler gave an error in place of a tally.
+    summary: Option<String>,
+}
+
+/// By `namespace/name`.
+type Verdicts = BTreeMap<String, Verdict>;
+
+#[tokio::test]
+async fn berth_gives_kube_schedulers_verdicts() {
+    let kept = std::env::var_os("BERTH_VERDICTS").map(PathBuf::from);
+    let folder = kept.clone().unwrap_or(Path::new(env!("CARGO_TARGET_TMPDIR")).join("verdicts"));
+    fs::create_dir_all(&folder).unwrap();
+    let case = |seed| Case { seed, folder: &folder };
+
+    let mut judge = None;
+    for case in seeds().map(case).filter(|case| kept.is_none() || !case.verdicts_file().exists()) {
+        let judge = match &mut judge {
+            Some(judge) => judge,
+            none => none.insert(Judge::start().await),
+        };
+        case.record(judge).await;
+    }
+    drop(judge);
+
+    let (mut total, mut refusals, mut disagreements) = (0, 0, 0);
+    for case in seeds().map(case) {
+        let expected: Verdicts =
+            serde_json::from_slice(&fs::read(case.verdicts_file()).unwrap()).unwrap();
+        total += expected.len();
+        refusals += expected.values().filter(|it| it.feasible_nodes.is_empty()).count();
+        disagreements += case.disagreements(&expected).await;
+    }
+    println!("{total} verdicts, {refusals} with no feasible node, {disagreements} disagreements");
+    assert_eq!(disagreements, 0, "rerun one of the seeds above with BERTH_SEEDS=SEED");
+    assert!(0 < refusals && refusals < total, "the clusters must give both kinds of verdict");
+}
+
+/// `BERTH_SEEDS`, as `7` or `0..100`. The default is one seed of each family.
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("BERTH_SEEDS") else { return 0..Family::ALL.len() as u64 };
+    let number = |text: &str| text.parse::<u64>().expect("BERTH_SEEDS is SEED or FIRST..END");
+    match text.split_once("..") {
+        Some((first, end)) => number(first)..number(end),
+        None => number(&text)..number(&text) + 1,
+    }
+}
+
+struct Case<'a> {
+    seed: u64,
+    folder: &'a Path,
+}
+
+impl Case<'_> {
+    fn cluster_file(&self) -> PathBuf {
+        self.folder.join(format!("{}.cluster.json", self.seed))
+    }
+
+    fn verdicts_file(&self) -> PathBuf {
+        self.folder.join(format!("{}.verdicts.json", self.seed))
+    }
+
+    async fn record(&self, judge: &Judge) {
+        println!("judging seed {}", self.seed);
+        let cluster = Cluster::generate(self.seed, Family::of(self.seed), PODS_PER_SEED);
+        let (dump, verdicts) = judge.judge(&cluster).await;
+        fs::write(self.cluster_file(), dump.to_string()).unwrap();
+        fs::write(self.verdicts_file(), serde_json::to_vec(&verdicts).unwrap()).unwrap();
+    }
+
+    /// Prints the first few, and counts them all.
+    async fn disagreements(&self, expected: &Verdicts) -> usize {
+        let file = self.cluster_file().display().to_string();
+        let report = berth_json(&["explain", "-f", &file]).await;
+        let pods = report["pods"].as_array().expect("a list of pods").iter();
+        let actual: Verdicts = pods
+            .map(|pod| {
+                let [namespace, name] = ["namespace", "name"].map(|key| pod[key].as_str().unwrap());
+                (format!("{namespace}/{name}"), Verdict::deserialize(pod).unwrap())
+            })
+            .collect();
+        assert!(actual.keys().eq(expected.keys()), "berth judged other pods of {file}");
+
+        let mut count = 0;
+        for ((pod, theirs), ours) in expected.iter().zip(actual.values()) {
+            let same_summary = theirs.summary.is_none() || theirs.summary == ours.summary;
+            if theirs.feasible_nodes == ours.feasible_nodes && same_summary {
+                continue;
+            }
+            count += 1;
+            if count <= DISAGREEMENTS_SHOWN_PER_SEED {
+                let (seed, family) = (self.seed, Family::of(self.seed));
+                println!("seed {seed} ({family:?}): berth explain {pod} -f {file}");
+                println!("  kube-scheduler: {theirs:?}\n  berth:          {ours:?}");
+            }
+        }
+        count
+    }
+}

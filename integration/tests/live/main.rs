@@ -1,0 +1,4 @@
+//! Berth against a real etcd and kube-apiserver. See docs/testing.md.
+
+mod differential;
+mod random;

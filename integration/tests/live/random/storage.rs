@@ -1,0 +1,274 @@
+//! Classes, volumes, claims, drivers and attach limits.
+//!
+//! No two volumes have one size, and no two are promised to one claim: kube-scheduler would choose
+//! between them in the order of a hash map.
+
+use berth_harness::{Build, object};
+use serde_json::{Value, json};
+
+use super::install::terminating;
+use super::{Family, Generator, HOST, NAMESPACES, ZONE, ZONES};
+
+const STORAGE: &str = "storage.k8s.io/v1";
+const PLAIN_DRIVER: &str = "plain.csi.example.com";
+/// Publishes its free capacity.
+const TRACKED_DRIVER: &str = "tracked.csi.example.com";
+/// In-tree `awsElasticBlockStore` volumes count against this driver's limit.
+const EBS_DRIVER: &str = "ebs.csi.aws.com";
+const DRIVERS: [&str; 3] = [PLAIN_DRIVER, TRACKED_DRIVER, EBS_DRIVER];
+const LATE_CLASSES: [&str; 4] = ["local", "local", "dynamic", "tracked"];
+const DISKS: (&str, &[&str]) = ("disk", &["ssd", "hdd"]);
+
+impl Generator {
+    pub(super) fn add_storage(&mut self) {
+        if !matches!(self.family, Family::Volumes | Family::Attachments | Family::Mixed) {
+            return;
+        }
+        self.add_classes();
+        self.add_capacities();
+        self.add_attach_limits();
+        for _ in 0..self.dice.number(4..=14) {
+            let volume = self.free_volume();
+            self.objects.push(volume);
+        }
+        for index in 0..self.dice.number(20..=40) {
+            let name = format!("claim{index:02}");
+            let namespace = if self.dice.chance(97) { "default" } else { NAMESPACES[1] };
+            let claim = self.claim(&name, namespace);
+            self.objects.push(claim);
+            self.claims.push(name);
+        }
+    }
+
+    fn add_classes(&mut self) {
+        let dice = &self.dice;
+        for (name, provisioner, mode) in [
+            ("immediate", PLAIN_DRIVER, "Immediate"),
+            ("local", "kubernetes.io/no-provisioner", "WaitForFirstConsumer"),
+            ("dynamic", PLAIN_DRIVER, "WaitForFirstConsumer"),
+            ("tracked", TRACKED_DRIVER, "WaitForFirstConsumer"),
+        ] {
+            let zones = json!({"key": ZONE, "values": dice.distinct(1..=2, &ZONES)});
+            let pool = json!({"key": "pool", "values": ["data"]});
+            let terms = [json!([zones]), json!([pool]), json!([zones, pool])]
+                .map(|expressions| json!({"matchLabelExpressions": expressions}));
+            self.objects.push(object(STORAGE, "StorageClass", name).with(json!({
+                "provisioner": provisioner,
+                "volumeBindingMode": mode,
+                "allowedTopologies": dice.maybe(55, || dice.distinct(1..=2, &terms)),
+            })));
+        }
+    }
+
+    fn add_capacities(&mut self) {
+        let dice = &self.dice;
+        let spec = json!({"storageCapacity": dice.chance(90)});
+        self.objects.push(object(STORAGE, "CSIDriver", TRACKED_DRIVER).spec(spec));
+        for index in 0..dice.number(1..=5) {
+            let size = || format!("{}Gi", dice.number(0..=12));
+            let topology = match dice.number(1..=10) {
+                1 => Value::Null,
+                2 => json!({}),
+                3..=5 => json!({"matchLabels": {HOST: dice.pick(&self.node_names)}}),
+                _ => json!({"matchExpressions": [self.requirement((ZONE, &ZONES))]}),
+            };
+            let capacity = object(STORAGE, "CSIStorageCapacity", &format!("capacity{index}"));
+            self.objects.push(capacity.in_namespace("default").with(json!({
+                "storageClassName": dice.pick(&["tracked", "tracked", "tracked", "dynamic"]),
+                "nodeTopology": topology,
+                "capacity": dice.maybe(90, size),
+                "maximumVolumeSize": dice.maybe(30, size),
+            })));
+        }
+    }
+
+    fn add_attach_limits(&mut self) {
+        let dice = &self.dice;
+        for name in &self.node_names {
+            if !self.uses(Family::Attachments) {
+                continue;
+            }
+            let driver = |driver| {
+                let limit = dice.maybe(90, || json!({"count": dice.number(0..=4)}));
+                json!({"name": driver, "nodeID": name, "allocatable": limit})
+            };
+            let drivers: Vec<Value> =
+                dice.distinct(2..=3, &DRIVERS).into_iter().map(driver).collect();
+            self.objects.push(
+                object(STORAGE, "CSINode", name)
+                    .annotation(
+                        "storage.alpha.kubernetes.io/migrated-plugins",
+                        "kubernetes.io/aws-ebs",
+                    )
+                    .spec(json!({"drivers": drivers})),
+            );
+        }
+    }
+
+    fn volume(&self) -> Value {
+        let (dice, serial) = (&self.dice, self.objects.len());
+        let name = format!("pv{serial:03}");
+        let source = match dice.number(1..=10) {
+            1 => json!({"nfs": {"server": "nfs.invalid", "path": "/"}}),
+            2 => json!({"awsElasticBlockStore": {"volumeID": format!("vol-{serial}")}}),
+            _ => json!({"csi": {"driver": dice.pick(&DRIVERS), "volumeHandle": name}}),
+        };
+        let mut volume = object("v1", "PersistentVolume", &name).spec(source).spec(json!({
+            "capacity": {"storage": format!("{}Mi", dice.number(1..=12) as usize * 1024 + serial)},
+            "accessModes": dice.distinct(2..=3, &["ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany"]),
+        }));
+        if self.family == Family::Attachments {
+            return volume;
+        }
+        if dice.chance(60) {
+            let term = |_| {
+                let hosts: Vec<&str> = self.node_names.iter().map(String::as_str).collect();
+                let (key, values) = dice.pick(&[(ZONE, &ZONES[..]), (HOST, &hosts)]);
+                let operator = dice.pick(&["In", "In", "In", "NotIn"]);
+                let values = dice.distinct(1..=2, values);
+                json!({"matchExpressions": [{"key": key, "operator": operator, "values": values}]})
+            };
+            volume["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"] =
+                dice.several(1..=2, term).into();
+        }
+        if dice.chance(30) {
+            let (key, value) = dice.pick(&[
+                (ZONE, dice.pick(&["a", "b", "a__c"])),
+                ("failure-domain.beta.kubernetes.io/zone", dice.pick(&ZONES)),
+                ("topology.kubernetes.io/region", "east"),
+            ]);
+            volume = volume.label(key, value);
+        }
+        volume
+    }
+
+    fn free_volume(&self) -> Value {
+        let dice = &self.dice;
+        let phase = if dice.chance(92) { "Available" } else { "Failed" };
+        let volume = self.volume().label(DISKS.0, dice.pick(DISKS.1)).with(json!({
+            "spec": {
+                "storageClassName": dice.pick(&LATE_CLASSES),
+                "volumeMode": dice.maybe(10, || "Block"),
+            },
+            "status": {"phase": phase},
+        }));
+        if dice.chance(5) { terminating(volume) } else { volume }
+    }
+
+    /// Adds the volume that the claim is bound or promised to, if any.
+    fn claim(&mut self, name: &str, namespace: &str) -> Value {
+        let dice = &self.dice;
+        let class = if dice.chance(92) {
+            dice.pick(&LATE_CLASSES)
+        } else {
+            dice.pick(&["immediate", "absent", ""])
+        };
+        let mode = match dice.number(1..=12) {
+            1 => "ReadWriteOncePod",
+            2..=3 => "ReadWriteMany",
+            _ => "ReadWriteOnce",
+        };
+        let claim =
+            object("v1", "PersistentVolumeClaim", name).in_namespace(namespace).spec(json!({
+                "storageClassName": class,
+                "accessModes": [mode],
+                "resources": {"requests": {"storage": format!("{}Gi", dice.number(1..=10))}},
+            }));
+        let claim_ref = json!({"namespace": namespace, "name": name});
+        let volume = self.volume().spec(json!({"storageClassName": class, "claimRef": claim_ref}));
+        let pointing = claim.clone().spec(json!({"volumeName": volume["metadata"]["name"]}));
+        let bound = pointing.clone().annotation("pv.kubernetes.io/bind-completed", "yes");
+        let selected = "volume.kubernetes.io/selected-node";
+        let (claim, volume) = match dice.number(1..=100) {
+            1 => (bound, None),
+            2 => (bound.with(json!({"status": {"phase": "Lost"}})), None),
+            3 => (terminating(bound), Some(volume)),
+            4 => (pointing, Some(volume)),
+            5..=8 => (claim, Some(volume)),
+            9..=12 => (claim.annotation(selected, &dice.pick(&self.node_names)), None),
+            13..=15 => (claim.spec(json!({"volumeMode": "Block"})), None),
+            16..=21 => {
+                let selector = json!({"matchExpressions": [self.requirement(DISKS)]});
+                (claim.spec(json!({"selector": selector})), None)
+            }
+            22..=32 => (claim, None),
+            33..=55 if self.family != Family::Attachments => (claim, None),
+            _ => (bound.with(json!({"status": {"phase": "Bound"}})), Some(volume)),
+        };
+        if let Some(volume) = volume {
+            self.add_attachment(&volume);
+            self.objects.push(volume);
+        }
+        claim
+    }
+
+    /// An attachment counts against a node's limit even when no pod there uses the volume.
+    fn add_attachment(&mut self, volume: &Value) {
+        let driver = &volume["spec"]["csi"]["driver"];
+        if driver.is_string() && self.dice.chance(20) {
+            let name = format!("attachment{:03}", self.objects.len());
+            self.objects.push(object(STORAGE, "VolumeAttachment", &name).spec(json!({
+                "attacher": driver,
+                "nodeName": self.dice.pick(&self.node_names),
+                "source": {"persistentVolumeName": volume["metadata"]["name"]},
+            })));
+        }
+    }
+
+    pub(super) fn add_volumes(&mut self, pod: &mut Value, bound: bool) {
+        pod["metadata"]["namespace"] = "default".into();
+        let mut sources: Vec<Value> = (self.dice.distinct(1..=3, &self.claims).iter())
+            .map(|claim| json!({"persistentVolumeClaim": {"claimName": claim}}))
+            .collect();
+        match self.dice.number(1..=100) {
+            1..=2 => sources[0] = json!({"persistentVolumeClaim": {"claimName": "absent"}}),
+            3..=14 => sources[0] = self.ephemeral_volume(pod),
+            15..=30 => sources = vec![self.inline_disk()],
+            31..=60 if bound => sources.push(self.inline_disk()),
+            _ => {}
+        }
+        let named = sources.into_iter().enumerate();
+        pod["spec"]["volumes"] = named
+            .map(|(index, source)| source.with(json!({"name": format!("v{index}")})))
+            .collect();
+    }
+
+    /// For the pod's first volume. Its claim is mostly there, and mostly the pod's own.
+    fn ephemeral_volume(&mut self, pod: &Value) -> Value {
+        let owner = pod["metadata"]["name"].as_str().expect("a name");
+        if self.dice.chance(85) {
+            let mut claim = self.claim(&format!("{owner}-v0"), "default");
+            if self.dice.chance(90) {
+                claim["metadata"]["ownerReferences"] =
+                    json!([{"apiVersion": "v1", "kind": "Pod", "name": owner, "controller": true}]);
+            }
+            self.objects.push(claim);
+        }
+        let spec = json!({
+            "accessModes": ["ReadWriteOnce"],
+            "resources": {"requests": {"storage": "1Gi"}},
+        });
+        json!({"ephemeral": {"volumeClaimTemplate": {"spec": spec}}})
+    }
+
+    fn inline_disk(&self) -> Value {
+        let dice = &self.dice;
+        let (disk, read_only) = (dice.pick(&["vol-a", "vol-a", "vol-b"]), dice.chance(50));
+        match dice.number(1..=4) {
+            1 => json!({"gcePersistentDisk": {"pdName": disk, "readOnly": read_only}}),
+            2 => json!({"awsElasticBlockStore": {"volumeID": disk, "readOnly": read_only}}),
+            3 => json!({"iscsi": {
+                "targetPortal": "iscsi.invalid:3260",
+                "iqn": format!("iqn.2020-01.com.example:{disk}"),
+                "lun": dice.number(0..=1),
+                "readOnly": read_only,
+            }}),
+            _ => json!({"rbd": {
+                "monitors": dice.distinct(1..=2, &["a.invalid", "b.invalid", "c.invalid"]),
+                "pool": dice.maybe(20, || "other"),
+                "image": disk,
+                "readOnly": read_only,
+            }}),
+        }
+    }
+}
