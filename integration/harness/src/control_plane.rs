@@ -104,19 +104,14 @@ impl ControlPlane {
 
     /// The path of a kubeconfig for a user who may read everything and write nothing.
     pub async fn read_only_kubeconfig(&self) -> String {
-        self.reader_kubeconfig("reader", &[]).await
-    }
-
-    /// The path of a kubeconfig for a new user who may read everything, and do what `rules` allow.
-    pub async fn reader_kubeconfig(&self, name: &str, rules: &[Value]) -> String {
+        let name = "reader";
         let rbac = |kind: &str| {
             let metadata = json!({"generateName": format!("{name}-")});
             json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": kind, "metadata": metadata})
         };
         let read =
             json!({"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]});
-        let rules = [&[read], rules].concat();
-        let role = self.api.create(rbac("ClusterRole").with(json!({"rules": rules}))).await;
+        let role = self.api.create(rbac("ClusterRole").with(json!({"rules": [read]}))).await;
         let binding = rbac("ClusterRoleBinding").with(json!({
             "roleRef": {"kind": "ClusterRole", "name": role["metadata"]["name"]},
             "subjects": [{"kind": "ServiceAccount", "namespace": "default", "name": name}],
@@ -141,7 +136,7 @@ impl ControlPlane {
     }
 
     /// Starts kube-scheduler with no client rate limit, and `config` merged into its configuration.
-    pub fn kube_scheduler(&self, config: Value) -> Process {
+    pub fn kube_scheduler(&self, config: Value, flags: &[&str]) -> Process {
         let config = json!({
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
@@ -151,7 +146,7 @@ impl ControlPlane {
         .with(config);
         let file = self.write_file("scheduler.json", &config.to_string());
         let mut command = tool("kube-scheduler");
-        command.args(["--config", &file, "--secure-port=0"]);
+        command.args(["--config", &file, "--secure-port=0"]).args(flags);
         Process::start(command)
     }
 

@@ -7,8 +7,7 @@ use std::collections::BTreeMap;
 
 use axum::extract::State;
 use axum::{Json, Router, routing::post};
-use berth_harness::{ControlPlane, PATIENCE, key_of};
-use futures::StreamExt;
+use berth_harness::{ControlPlane, PATIENCE, eventually, key_of};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
@@ -26,12 +25,15 @@ pub struct Judge {
 
 impl Judge {
     pub async fn start() -> Self {
-        // Without the watch cache, a scheduler that has just started cannot list a stale cluster.
-        let plane = ControlPlane::start_with(&["--watch-cache=false"]).await;
+        let plane = ControlPlane::start_with(&[
+            // So that a scheduler which has just started cannot list a stale cluster.
+            "--watch-cache=false",
+            "--enable-priority-and-fairness=false",
+            "--delete-collection-workers=4",
+        ])
+        .await;
         random::prepare(&plane.api).await;
-        // It may not write events, which would cost as much as the verdicts.
-        let status = json!({"apiGroups": [""], "resources": ["pods/status"], "verbs": ["patch"]});
-        let kubeconfig = plane.reader_kubeconfig("judge", &[status]).await;
+        let kubeconfig = plane.read_only_kubeconfig().await;
         Self { plane, kubeconfig }
     }
 
@@ -42,9 +44,9 @@ impl Judge {
         let dump = random::dump(api).await;
         let is_pending = |it: &&Value| it["kind"] == "Pod" && it["spec"]["nodeName"].is_null();
         let pending = cluster.objects.iter().filter(is_pending).count();
-        let verdicts = tokio::time::timeout(PATIENCE, self.verdicts(pending)).await;
+        let verdicts = self.verdicts(pending).await;
         random::clear(api, cluster).await;
-        (dump, verdicts.expect("kube-scheduler judges every pod"))
+        (dump, verdicts)
     }
 
     async fn verdicts(&self, pending: usize) -> Verdicts {
@@ -54,12 +56,7 @@ impl Judge {
         let routes = Router::new().route("/filter", post(refuse_all)).with_state(sender);
         let extender = tokio::spawn(axum::serve(listener, routes).into_future());
 
-        let api = &self.plane.api;
-        let list = api.get("/api/v1/pods?limit=1").await;
-        let version = list["metadata"]["resourceVersion"].as_str().expect("a version");
-        let changes = api.watch(&format!("/api/v1/pods?resourceVersion={version}")).await;
-        let mut changes = changes.expect("a watch on pods");
-        let _scheduler = self.plane.kube_scheduler(json!({
+        let config = json!({
             "clientConnection": {"kubeconfig": self.kubeconfig},
             "percentageOfNodesToScore": 100,
             "parallelism": 1,
@@ -70,18 +67,15 @@ impl Judge {
                 "nodeCacheCapable": true,
                 "httpTimeout": format!("{}s", PATIENCE.as_secs()),
             }],
-        }));
-
-        let mut verdicts = BTreeMap::new();
-        while verdicts.len() < pending {
-            let pod = &changes.next().await.expect("the watch stays open")["object"];
-            let condition = &pod["status"]["conditions"][0];
-            // An internal error has a message, but it is no tally.
-            let tally =
-                condition["message"].as_str().filter(|_| condition["reason"] == "Unschedulable");
-            let verdict = Verdict { feasible_nodes: Vec::new(), summary: tally.map(str::to_owned) };
-            verdicts.insert(key_of(pod), verdict);
-        }
+        });
+        let mut scheduler = self.plane.kube_scheduler(config, &["--v=2", "--logging-format=json"]);
+        let mut verdicts = eventually("kube-scheduler to judge every pod", async || {
+            scheduler.assert_running();
+            let verdicts: Verdicts = scheduler.log().lines().filter_map(logged_refusal).collect();
+            (verdicts.len() == pending).then_some(verdicts)
+        })
+        .await;
+        drop(scheduler);
         extender.abort();
         while let Ok((pod, mut feasible_nodes)) = offers.try_recv() {
             feasible_nodes.sort();
@@ -89,6 +83,18 @@ impl Judge {
         }
         verdicts
     }
+}
+
+/// The log has the text of the `PodScheduled` condition, at half the cost of having it written.
+fn logged_refusal(line: &str) -> Option<(String, Verdict)> {
+    let has_tally = line.contains("Unable to schedule pod; no fit; waiting");
+    if !has_tally && !line.contains("Error scheduling pod; retrying") {
+        return None;
+    }
+    let entry: Value = serde_json::from_str(line).ok()?;
+    let summary = entry["err"].as_str().filter(|_| has_tally).map(str::to_owned);
+    let pod = key_of(&json!({"metadata": entry["pod"]}));
+    Some((pod, Verdict { feasible_nodes: Vec::new(), summary }))
 }
 
 async fn refuse_all(

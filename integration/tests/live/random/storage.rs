@@ -16,7 +16,7 @@ const TRACKED_DRIVER: &str = "tracked.csi.example.com";
 /// In-tree `awsElasticBlockStore` volumes count against this driver's limit.
 const EBS_DRIVER: &str = "ebs.csi.aws.com";
 const DRIVERS: [&str; 3] = [PLAIN_DRIVER, TRACKED_DRIVER, EBS_DRIVER];
-const LATE_CLASSES: [&str; 4] = ["local", "local", "dynamic", "tracked"];
+const LATE_CLASSES: [&str; 5] = ["local", "local", "dynamic", "tracked", "tracked"];
 const DISKS: (&str, &[&str]) = ("disk", &["ssd", "hdd"]);
 
 impl Generator {
@@ -33,7 +33,7 @@ impl Generator {
         }
         for index in 0..self.dice.number(20..=40) {
             let name = format!("claim{index:02}");
-            let namespace = if self.dice.chance(97) { "default" } else { NAMESPACES[1] };
+            let namespace = if self.dice.chance(98) { "default" } else { NAMESPACES[1] };
             let claim = self.claim(&name, namespace);
             self.objects.push(claim);
             self.claims.push(name);
