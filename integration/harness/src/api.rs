@@ -90,14 +90,19 @@ impl Api {
 
     /// A collection's `{type, object}` changes, after an `ADDED` for each object that exists.
     pub async fn watch(&self, path: &str) -> Result<BoxStream<'static, Value>, kube::Error> {
+        let lines = self.watch_lines(path).await?;
+        Ok(lines.filter_map(async |line| serde_json::from_str(&line).ok()).boxed())
+    }
+
+    /// [`Self::watch`], unparsed.
+    pub async fn watch_lines(&self, path: &str) -> Result<BoxStream<'static, String>, kube::Error> {
         let joint = if path.contains('?') { '&' } else { '?' };
         let request = Request::get(format!("{path}{joint}watch=true")).body(Vec::new());
         let body = self.client.request_stream(request.expect("a valid request")).await?;
-        let changes = futures::stream::unfold(Box::pin(body).lines(), async |mut lines| {
-            let change = serde_json::from_str(&lines.next().await?.ok()?).ok()?;
-            Some((change, lines))
+        let lines = futures::stream::unfold(Box::pin(body).lines(), async |mut lines| {
+            Some((lines.next().await?.ok()?, lines))
         });
-        Ok(changes.boxed())
+        Ok(lines.boxed())
     }
 
     pub async fn try_create(&self, object: &Value) -> Result<Value, ApiError> {

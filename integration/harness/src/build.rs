@@ -64,6 +64,24 @@ pub trait Build: Sized {
         self.with(json!({"metadata": {"annotations": {key: value}}}))
     }
 
+    /// Puts a pod in `job`, whose pods differ by at most one between the values of a node label.
+    fn spread(self, job: &str, topology_key: &str) -> Self {
+        self.label("job", job).spec(json!({"topologySpreadConstraints": [{
+            "maxSkew": 1,
+            "topologyKey": topology_key,
+            "whenUnsatisfiable": "DoNotSchedule",
+            "labelSelector": {"matchLabels": {"job": job}},
+        }]}))
+    }
+
+    /// Puts a pod in `job`, no two of whose pods share a value of a node label.
+    fn apart(self, job: &str, topology_key: &str) -> Self {
+        let term =
+            json!({"topologyKey": topology_key, "labelSelector": {"matchLabels": {"job": job}}});
+        let rules = json!({"requiredDuringSchedulingIgnoredDuringExecution": [term]});
+        self.label("job", job).spec(json!({"affinity": {"podAntiAffinity": rules}}))
+    }
+
     /// Sets a node's capacity, all of it allocatable.
     fn allocatable(self, resource: &str, amount: &str) -> Self {
         let amount = json!({resource: amount});

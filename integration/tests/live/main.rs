@@ -1,4 +1,14 @@
 //! Berth against a real etcd and kube-apiserver. See docs/testing.md.
 
+mod binding;
+mod checker;
 mod differential;
+mod founding;
+mod gangs;
+mod placement;
+mod queues;
 mod random;
+mod recovery;
+mod support;
+mod volumes;
+mod waiting;

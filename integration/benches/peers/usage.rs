@@ -1,0 +1,28 @@
+//! What a process has used, from Linux's `/proc`.
+
+use std::fs::read_to_string;
+
+use berth_harness::Process;
+
+/// The unit of the times in `/proc`, whatever the kernel's own tick.
+const TICKS_PER_SECOND: f64 = 100.0;
+
+#[derive(Clone, Copy)]
+pub struct Usage {
+    pub cpu_seconds: f64,
+    pub peak_mebibytes: f64,
+}
+
+impl Usage {
+    /// `None` where there is no `/proc`.
+    pub fn of(process: &Process) -> Option<Self> {
+        let read = |file: &str| read_to_string(format!("/proc/{}/{file}", process.id())).ok();
+        let (stat, status) = (read("stat")?, read("status")?);
+        // User and system time are the 12th and 13th fields after the program's name.
+        let times = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
+        let ticks: Option<f64> = times.map(|ticks| ticks.parse::<f64>().ok()).sum();
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+        let kibibytes: f64 = peak.split_whitespace().next()?.parse().ok()?;
+        Some(Self { cpu_seconds: ticks? / TICKS_PER_SECOND, peak_mebibytes: kibibytes / 1024.0 })
+    }
+}
