@@ -1,13 +1,18 @@
 //! Why a pod fits nowhere, and what would change that.
 
+mod case;
+mod change;
+mod clause;
+mod diagnosis;
+mod remedy;
 mod survey;
-
-use std::hash::BuildHasher;
+mod words;
 
 use super::judge::Holds;
 use super::view::NodeReport;
-use super::{Cluster, members};
+use super::{Cluster, NodeSet, members};
 use crate::ids::{NodeId, PodId};
+use crate::model::Name;
 
 /// Why no node takes a shape, for the pod's status.
 pub(crate) struct Blockage {
@@ -21,31 +26,51 @@ pub(crate) struct Blockage {
 
 impl Cluster {
     /// Counts holds: a pod kept off a held node is told so.
-    pub(crate) fn blockage(&mut self, pod: PodId, _hide_node_details: bool) -> Blockage {
-        let survey = self.survey(self.state.shape_of(pod), Holds::Except(pod));
-        let summary = self.tally(&self.state.pod_shape(pod).rules, &survey);
-        let cause = rustc_hash::FxBuildHasher
-            .hash_one((survey.failing.keys().collect::<Vec<_>>(), &survey.fault));
-        Blockage { cause, diagnosis: "No node fits the pod.".to_owned(), summary }
+    pub(crate) fn blockage(&mut self, pod: PodId, hide_node_details: bool) -> Blockage {
+        let shape = self.shape_of(pod);
+        let with_holds =
+            (self.state.hold_count > 0).then(|| self.survey(shape, Holds::Except(pod)));
+        let case = self.case(shape, hide_node_details);
+        let survey = with_holds.as_ref().unwrap_or(&case.survey);
+        let diagnosis = match survey.feasible.is_clear() && !case.survey.feasible.is_clear() {
+            true => case.diagnose_held(),
+            false => case.diagnose(),
+        };
+        Blockage { cause: diagnosis.cause, diagnosis: diagnosis.text, summary: case.tally(survey) }
     }
 
     pub(crate) fn report(&mut self, pod: PodId) -> NodeReport {
-        let survey = self.survey(self.state.shape_of(pod), Holds::Ignored);
-        let mut report =
-            NodeReport { total_nodes: self.nodes().count() as u32, ..NodeReport::default() };
-        report.feasible_nodes =
-            members(&survey.feasible).map(|node| self.node_name(node).clone()).collect();
-        report.feasible_nodes.sort();
+        let case = self.case(self.state.shape_of(pod), false);
+        let mut report = NodeReport {
+            total_nodes: case.state.present.count_ones(..) as u32,
+            feasible_nodes: sorted_names(case.state, &case.survey.feasible),
+            diagnosis: case.diagnose().text,
+            funnel: case.funnel(),
+            ..NodeReport::default()
+        };
         if report.feasible_nodes.is_empty() {
-            report.summary = self.tally(&self.state.pod_shape(pod).rules, &survey);
+            report.summary = case.tally(&case.survey);
+            let proposals = case.proposals();
+            drop(case);
+            report.remedies = self.verified(pod, proposals);
         }
         report
     }
 
     /// Every rule that the node fails, ignoring holds. Empty if it fits.
     pub(crate) fn node_reasons(&mut self, pod: PodId, node: NodeId) -> Vec<String> {
-        let survey = self.survey(self.state.shape_of(pod), Holds::Ignored);
-        let failed = survey.failing.iter().filter(|(_, nodes)| nodes.contains(node.index()));
-        failed.map(|(obstacle, _)| survey::reason(&self.state, *obstacle)).collect()
+        self.case(self.state.shape_of(pod), false).reasons_on(node)
     }
+}
+
+fn sorted_names(state: &super::ClusterState, nodes: &NodeSet) -> Vec<Name> {
+    let mut names: Vec<Name> = members(nodes).map(|node| state.node_name(node).clone()).collect();
+    names.sort();
+    names
+}
+
+fn both(a: &NodeSet, b: &NodeSet) -> NodeSet {
+    let mut nodes = a.clone();
+    nodes.intersect_with(b);
+    nodes
 }

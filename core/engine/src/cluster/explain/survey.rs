@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
+use super::case::Case;
 use crate::cluster::judge::Holds;
 use crate::cluster::nodes::matching::{CORDON, NAME_FIELD, tolerated};
 use crate::cluster::obstacle::Obstacle;
@@ -61,14 +62,16 @@ impl Cluster {
         failing.values().for_each(|nodes| feasible.difference_with(nodes));
         Survey { failing, fault, feasible }
     }
+}
 
+impl Case<'_> {
     /// kube-scheduler's text, which counts each node under the first filter that it fails.
-    pub(super) fn tally(&self, rules: &Rules, survey: &Survey) -> String {
+    pub(super) fn tally(&self, survey: &Survey) -> String {
         let total = self.state.present.count_ones(..);
         if total == 0 {
             return "no nodes available to schedule pods".to_owned();
         }
-        let named = named_nodes(rules);
+        let named = named_nodes(&self.shape.rules);
         let reasons = match &survey.fault {
             _ if named.as_ref().is_some_and(Vec::is_empty) => {
                 "pod affinity terms conflict".to_owned()
@@ -83,8 +86,13 @@ impl Cluster {
         let mut counts = BTreeMap::<String, usize>::new();
         let mut left = self.state.all_nodes();
         if let Some(names) = named {
-            let tried: NodeSet =
-                names.iter().filter_map(|name| self.find_node(name)).map(NodeId::index).collect();
+            let tried: NodeSet = names
+                .iter()
+                .filter_map(|name| {
+                    self.index.named(self.state, name).filter(|node| self.state.is_present(*node))
+                })
+                .map(NodeId::index)
+                .collect();
             counts.insert(
                 "node(s) didn't satisfy plugin(s) [NodeAffinity]".to_owned(),
                 left.difference_count(&tried),
@@ -94,7 +102,7 @@ impl Cluster {
         let failing: Vec<_> = survey.failing.iter().collect();
         for filter in failing.chunk_by(|a, b| reported_together(*a.0, *b.0)) {
             for (obstacle, nodes) in filter {
-                *counts.entry(reason(&self.state, **obstacle)).or_default() +=
+                *counts.entry(reason(self.state, **obstacle)).or_default() +=
                     left.intersection_count(nodes);
             }
             filter.iter().for_each(|(_, nodes)| left.difference_with(nodes));
@@ -139,7 +147,7 @@ fn reported_together(a: Obstacle, b: Obstacle) -> bool {
     matches!((a, b), (Insufficient(_), Insufficient(_))) || binding(a) && binding(b)
 }
 
-pub(super) fn reason(state: &ClusterState, obstacle: Obstacle) -> String {
+fn reason(state: &ClusterState, obstacle: Obstacle) -> String {
     let text = match obstacle {
         Obstacle::Cordon => "node(s) were unschedulable",
         Obstacle::Taint => "node(s) had untolerated taint(s)",

@@ -107,7 +107,7 @@ impl Cluster {
         self.index.named(&self.state, name).filter(|node| self.is_present(*node))
     }
 
-    fn replace_node(&mut self, id: NodeId, node: Node, present: bool) {
+    pub(super) fn replace_node(&mut self, id: NodeId, node: Node, present: bool) {
         let was_present = self.is_present(id);
         let node = Arc::new(node);
         let old = std::mem::replace(&mut self.state.nodes[id.index()], node.clone());

@@ -79,6 +79,21 @@ impl Cluster {
         pods
     }
 
+    /// Calls `look` with the shape that a pod of this profile would have.
+    pub(in crate::cluster) fn with_shape<T>(
+        &mut self,
+        profile: Profile,
+        priority: i32,
+        look: impl FnOnce(&mut Self, ShapeId) -> T,
+    ) -> Option<T> {
+        let size = self.state.resources.size(&profile.request).ok()?;
+        let shape = self.shape_for(&profile, size, priority);
+        self.state.shapes[shape.index()].pods += 1;
+        let seen = look(self, shape);
+        self.release_shape(shape);
+        Some(seen)
+    }
+
     pub(super) fn intern_shape(
         &mut self,
         profile: &Arc<Profile>,

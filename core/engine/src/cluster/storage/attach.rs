@@ -65,7 +65,7 @@ pub(super) fn exceeds_limit<'a>(
     })
 }
 
-pub(super) fn conflict(ours: &Disk, theirs: &Disk) -> bool {
+pub(in crate::cluster) fn conflict(ours: &Disk, theirs: &Disk) -> bool {
     let written = !(ours.read_only && theirs.read_only);
     (ours.kind, &ours.id) == (theirs.kind, &theirs.id)
         && match ours.kind {

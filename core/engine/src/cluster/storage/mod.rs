@@ -15,6 +15,7 @@ use crate::model::{
     Attachment, Claim, Name, ObjectBody, SharedObject, StorageCapacity, StorageClass, Volume,
     VolumeChoice,
 };
+pub(super) use attach::conflict as disks_conflict;
 pub(super) use plan::{ClaimFault, LastPlan, VolumePlan};
 
 /// A namespace and a name.

@@ -40,6 +40,16 @@ pub(in crate::cluster) enum ClaimFault {
 }
 
 impl ClaimFault {
+    pub(in crate::cluster) fn claim(&self) -> &Name {
+        match self {
+            Self::Missing(claim) | Self::NotYetCreated(claim) | Self::Deleting(claim) => claim,
+            Self::Lost { claim, .. }
+            | Self::NotOwned { claim, .. }
+            | Self::Unbound { claim, .. }
+            | Self::VolumeMissing { claim, .. } => claim,
+        }
+    }
+
     /// Which of kube-scheduler's passes over the claims finds it.
     fn pass(&self) -> u8 {
         match self {
