@@ -97,7 +97,9 @@ impl Api {
     /// [`Self::watch`], unparsed.
     pub async fn watch_lines(&self, path: &str) -> Result<BoxStream<'static, String>, kube::Error> {
         let joint = if path.contains('?') { '&' } else { '?' };
-        let request = Request::get(format!("{path}{joint}watch=true")).body(Vec::new());
+        // Asked for the very latest version, a watch cache over an old etcd can time out.
+        let url = format!("{path}{joint}watch=true&resourceVersion=0");
+        let request = Request::get(url).body(Vec::new());
         let body = self.client.request_stream(request.expect("a valid request")).await?;
         let lines = futures::stream::unfold(Box::pin(body).lines(), async |mut lines| {
             Some((lines.next().await?.ok()?, lines))
