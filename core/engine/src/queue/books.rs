@@ -13,7 +13,7 @@ use super::properties::Properties;
 use super::quota::Quota;
 use crate::cow::CowVec;
 use crate::ids::{AppId, QueueId, ResourceId};
-use crate::model::{AppState, Name, Time};
+use crate::model::{AppState, Application, Name, Time};
 use crate::resource::Totals;
 
 pub(super) const ROOT_QUEUE: QueueId = QueueId(0);
@@ -45,6 +45,8 @@ pub(super) struct Queue {
     /// The applications in its subtree that count against `maxapplications`.
     pub(super) running: u64,
     pub(super) allocated: Totals,
+    /// What is allocated or claimed, which is what limits count.
+    pub(super) committed: Totals,
 }
 
 /// The part of a queue that scheduling does not change.
@@ -84,9 +86,11 @@ pub(super) struct App {
     pub(super) submitted: Time,
     /// Rises with each application added.
     pub(super) sequence: u64,
-    /// When it began to count against `maxapplications`, if it does.
-    pub(super) started: Option<Time>,
+    /// Whether it counts against `maxapplications`: from its first charge or claim until its last pod goes.
+    pub(super) counted: bool,
     pub(super) allocated: Totals,
+    /// Quota kept for its preemptors. Few applications have any.
+    pub(super) claimed: Option<Box<Totals>>,
     /// The most that it held before any refund.
     pub(super) peak: Totals,
     /// The user and group limits that apply to it.
@@ -98,6 +102,16 @@ pub(super) struct Identity {
     pub(super) id: Name,
     pub(super) user: Name,
     pub(super) groups: Vec<Name>,
+}
+
+impl Identity {
+    /// A user with no groups is in the one group of the same name.
+    pub(super) fn of(application: &Application) -> Self {
+        let Application { id, user, groups, .. } = application;
+        let user = if user.is_empty() { Name::new_static("nobody") } else { user.clone() };
+        let groups = if groups.is_empty() { vec![user.clone()] } else { groups.clone() };
+        Self { id: id.clone(), user, groups }
+    }
 }
 
 impl App {

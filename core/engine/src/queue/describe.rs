@@ -36,7 +36,7 @@ impl Books {
                 let queue = self.queue(id);
                 let spec = &queue.spec;
                 let subject = format!("Queue {}", spec.path);
-                (subject, &spec.max, &queue.allocated, spec.max_applications, queue.running)
+                (subject, &spec.max, &queue.committed, spec.max_applications, queue.running)
             }
             Gate::AccountMax(id) | Gate::AccountApplications(id) => {
                 let meter = self.meter(id);
@@ -52,7 +52,7 @@ impl Books {
                 (
                     subject,
                     &allowance.max,
-                    &meter.allocated,
+                    &meter.committed,
                     allowance.max_applications,
                     meter.running,
                 )
@@ -97,7 +97,7 @@ impl Books {
             let searched =
                 if self.apps.len() <= MAX_APPLICATIONS_SEARCHED { usize::MAX } else { 0 };
             let members = self.live_apps().take(searched).filter(|(_, app)| member(app));
-            let held = |app: &App| amount(&app.allocated, app.started.is_some().into());
+            let held = |app: &App| amount(&app.allocated, app.counted.into());
             members.map(|(_, app)| (Reverse(held(app)), &app.identity().id)).collect()
         };
         let of_child = |child: &QueueId| {

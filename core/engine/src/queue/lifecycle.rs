@@ -38,7 +38,7 @@ impl Queues {
             return Err(format!("application {} already exists", application.id));
         }
         let mut app = App {
-            identity: Some(Arc::new(identify(application))),
+            identity: Some(Arc::new(Identity::of(application))),
             state_log: Arc::new([(now, AppState::New)]),
             submitted: application.created.map_or(now, |created| created.min(now)),
             ..App::default()
@@ -248,12 +248,4 @@ impl App {
         let dropped = (self.state_log.len() + 1).saturating_sub(MAX_STATE_LOG);
         self.state_log = self.state_log[dropped..].iter().copied().chain([(now, state)]).collect();
     }
-}
-
-/// A user with no groups is in the one group of the same name.
-fn identify(application: &Application) -> Identity {
-    let Application { id, user, groups, .. } = application;
-    let user = if user.is_empty() { Name::new_static("nobody") } else { user.clone() };
-    let groups = if groups.is_empty() { vec![user.clone()] } else { groups.clone() };
-    Identity { id: id.clone(), user, groups }
 }

@@ -19,6 +19,13 @@ pub(super) enum Account {
     Group(Name),
 }
 
+impl Account {
+    pub(super) fn name(&self) -> &Name {
+        let (Self::User(name) | Self::Group(name)) = self;
+        name
+    }
+}
+
 impl Default for Account {
     fn default() -> Self {
         Self::User(Name::default())
@@ -89,7 +96,8 @@ pub(super) struct Meter {
     pub(super) account: Account,
     pub(super) queue: QueueId,
     pub(super) allowance: Arc<Allowance>,
-    pub(super) allocated: Totals,
+    /// What is allocated or claimed.
+    pub(super) committed: Totals,
     pub(super) running: u64,
     applications: u32,
 }
@@ -124,8 +132,9 @@ impl MeterIndex {
             });
             let meter = books.meter_mut(meter_id);
             meter.applications += 1;
-            meter.running += u64::from(app.started.is_some());
-            meter.allocated.add(&app.allocated.to_size());
+            meter.running += u64::from(app.counted);
+            meter.committed.add(&app.allocated.to_size());
+            app.claimed.iter().for_each(|claimed| meter.committed.add(&claimed.to_size()));
             app.meters.push(meter_id);
         }
         books.apps[id.index()].meters = app.meters;
@@ -184,7 +193,7 @@ impl Books {
             return None;
         }
         let shut = |gate: &Gate| !self.has_room(*gate, size);
-        let counted = if app.started.is_none() { self.count_gates(app).find(shut) } else { None };
+        let counted = if !app.counted { self.count_gates(app).find(shut) } else { None };
         counted.or_else(|| self.size_gates(app).find(shut))
     }
 
@@ -206,7 +215,7 @@ impl Books {
         match gate {
             Gate::QueueMax(queue) => {
                 let queue = self.queue(queue);
-                queue.spec.max.admits(&queue.allocated, size)
+                queue.spec.max.admits(&queue.committed, size)
             }
             Gate::QueueApplications(queue) => {
                 let queue = self.queue(queue);
@@ -214,7 +223,7 @@ impl Books {
             }
             Gate::AccountMax(meter) => {
                 let meter = self.meter(meter);
-                meter.allowance.max.admits(&meter.allocated, size)
+                meter.allowance.max.admits(&meter.committed, size)
             }
             Gate::AccountApplications(meter) => {
                 let meter = self.meter(meter);
@@ -246,7 +255,7 @@ impl Books {
                 .find(|meter| self.limit_of(Gate::AccountMax(**meter)) == limit)?,
         };
         let by_count = Gate::AccountApplications(meter);
-        let counts = app.started.is_none()
+        let counts = !app.counted
             && (!self.has_room(by_count, size) || self.meter(meter).allowance.max.is_empty());
         Some(if counts { by_count } else { Gate::AccountMax(meter) })
     }

@@ -3,6 +3,7 @@
 mod books;
 pub mod config;
 mod describe;
+mod headroom;
 mod history;
 mod lifecycle;
 mod limits;
@@ -28,7 +29,7 @@ use config::PartitionConfig;
 use lifecycle::Activity;
 use limits::MeterIndex;
 use line::Line;
-pub(crate) use properties::{PreemptionPolicy, Properties};
+pub(crate) use properties::PreemptionPolicy;
 
 /// Entries that the scheduler would treat alike: if one cannot be placed, none can. Opaque here.
 /// Entries of one class have the same size and priority.

@@ -10,7 +10,9 @@ use crate::resource::{Size, Totals};
 impl Queues {
     /// Checks nothing. The first charge makes the application Running.
     pub(crate) fn charge(&mut self, app: AppId, size: &Size, now: Time) {
-        if charge(&mut self.books, &mut self.line, app, size, now) != AppState::Running {
+        adjust(&mut self.books, &mut self.line, app, |totals| totals.add(size));
+        start_counting(&mut self.books, &mut self.line, app);
+        if self.books.application_state(app) != AppState::Running {
             self.note_allocation(app, now);
         }
     }
@@ -25,10 +27,22 @@ impl Queues {
         self.line.ease(self.books.size_gates(self.books.app(app)));
     }
 
+    /// Keeps quota for a preemptor until its victims are gone. It counts against every limit, but
+    /// is not usage.
+    pub(crate) fn claim(&mut self, app: AppId, size: &Size) {
+        adjust_claims(&mut self.books, app, |totals| totals.add(size));
+        start_counting(&mut self.books, &mut self.line, app);
+    }
+
+    pub(crate) fn unclaim(&mut self, app: AppId, size: &Size) {
+        adjust_claims(&mut self.books, app, |totals| totals.subtract(size));
+        self.line.ease(self.books.size_gates(self.books.app(app)));
+    }
+
     /// The application no longer counts against `maxapplications`.
     pub(super) fn stop_counting(&mut self, app: AppId) {
-        if self.books.app(app).started.is_some() {
-            set_started(&mut self.books, app, None);
+        if self.books.app(app).counted {
+            set_counted(&mut self.books, app, false);
             self.line.ease(self.books.count_gates(self.books.app(app)));
         }
     }
@@ -48,7 +62,8 @@ impl Queues {
                 Some((app, size)) => {
                     let size = size.clone();
                     line.dequeue(pod, &books);
-                    charge(&mut books, &mut line, app, &size, Time::default());
+                    adjust(&mut books, &mut line, app, |totals| totals.add(&size));
+                    start_counting(&mut books, &mut line, app);
                 }
                 None => line.park(pod, gate),
             }
@@ -64,38 +79,45 @@ impl Queues {
     }
 }
 
-/// Returns the application's state.
-fn charge(books: &mut Books, line: &mut Line, id: AppId, size: &Size, now: Time) -> AppState {
-    adjust(books, line, id, |totals| totals.add(size));
-    let app = books.app(id);
-    let state = app.state;
-    if app.started.is_none() {
-        set_started(books, id, Some(now));
-        line.exempt_from_counts(id);
-    }
-    state
-}
-
 /// Changes the usage of an application, its queues, its user and its group.
 fn adjust(books: &mut Books, line: &mut Line, id: AppId, change: impl Fn(&mut Totals)) {
     books.version += 1;
     let app = &mut books.apps[id.index()];
     change(&mut app.allocated);
     for meter in &app.meters {
-        change(&mut books.meters[meter.index()].allocated);
+        change(&mut books.meters[meter.index()].committed);
     }
     let leaf = app.leaf;
-    books.update_lineage(leaf, |queue| change(&mut queue.allocated));
+    books.update_lineage(leaf, |queue| {
+        change(&mut queue.allocated);
+        change(&mut queue.committed);
+    });
     line.usage_changed(id, leaf);
 }
 
-fn set_started(books: &mut Books, id: AppId, started: Option<Time>) {
+fn adjust_claims(books: &mut Books, id: AppId, change: impl Fn(&mut Totals)) {
     books.version += 1;
-    let count = |running: &mut u64| {
-        *running = if started.is_some() { *running + 1 } else { *running - 1 };
-    };
     let app = &mut books.apps[id.index()];
-    app.started = started;
+    change(app.claimed.get_or_insert_default());
+    for meter in &app.meters {
+        change(&mut books.meters[meter.index()].committed);
+    }
+    let leaf = app.leaf;
+    books.update_lineage(leaf, |queue| change(&mut queue.committed));
+}
+
+fn start_counting(books: &mut Books, line: &mut Line, id: AppId) {
+    if !books.app(id).counted {
+        set_counted(books, id, true);
+        line.exempt_from_counts(id);
+    }
+}
+
+fn set_counted(books: &mut Books, id: AppId, counted: bool) {
+    books.version += 1;
+    let count = |running: &mut u64| *running = if counted { *running + 1 } else { *running - 1 };
+    let app = &mut books.apps[id.index()];
+    app.counted = counted;
     for meter in &app.meters {
         count(&mut books.meters[meter.index()].running);
     }

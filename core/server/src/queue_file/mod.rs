@@ -1,52 +1,79 @@
-//! Reads YuniKorn's `queues.yaml`.
-// SKELETON: every text gives the default.
+//! Reads YuniKorn's `queues.yaml`, reporting every problem with its place.
 
-use std::fmt;
-use std::path::Path;
+mod access;
+mod config_map;
+mod fields;
+mod limits;
+mod partition;
+mod problem;
+mod queue;
+mod resources;
+mod rules;
+mod text;
+mod yaml;
+
 use std::sync::Arc;
 
 use berth_engine::config::PartitionConfig;
+use sha2::{Digest, Sha256};
 
+use problem::{Position, Report};
+pub use problem::{Problem, Problems};
+pub use text::{read, read_from};
+
+/// A ConfigMap holds 1 MiB, or about ten times that compressed.
+const MAX_BYTES: usize = 16 << 20;
+
+/// A valid queue file.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct QueueFile {
+    /// At least one.
     pub partitions: Vec<Arc<PartitionConfig>>,
+    /// What is legal and probably not what was meant.
     pub warnings: Vec<Problem>,
+    /// Upper-case hex SHA-256 of the text, less any `checksum` entry.
     pub checksum: String,
     pub text: Arc<str>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("line {line}, column {column}: {message}")]
-#[non_exhaustive]
-pub struct Problem {
-    pub line: u32,
-    pub column: u32,
-    pub message: String,
-}
-
-#[derive(Clone, Debug, thiserror::Error)]
-#[non_exhaustive]
-pub struct Problems {
-    pub errors: Vec<Problem>,
-}
-
-impl fmt::Display for Problems {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.errors.iter().try_for_each(|error| writeln!(f, "{error}"))
-    }
-}
-
+/// Empty text gives the default configuration. A ConfigMap manifest stands for its `queues.yaml`.
 pub fn parse(text: &str) -> Result<QueueFile, Problems> {
+    let mut report = Report::default();
+    let mut text: Arc<str> = text.strip_prefix('\u{feff}').unwrap_or(text).into();
+    let mut documents = yaml::parse(&text, &mut report);
+    if config_map::is_manifest(&documents) {
+        text = config_map::unwrap(&text, &documents, &mut report).into();
+        documents = yaml::parse(&text, &mut report);
+    }
+    let partitions = match documents.as_slice() {
+        [] => {
+            if !text.trim().is_empty() && !report.has_errors() {
+                report.warn(Position::START, "the file sets nothing, so the defaults apply");
+            }
+            vec![PartitionConfig::default()]
+        }
+        [document, extra @ ..] => {
+            if let Some(second) = extra.first() {
+                report.error(second.at, "a queue file is one YAML document, and this is a second");
+            }
+            partition::read_all(document, &mut report)
+        }
+    };
     Ok(QueueFile {
-        partitions: vec![Arc::default()],
-        warnings: Vec::new(),
-        checksum: String::new(),
-        text: text.into(),
+        warnings: report.finish()?,
+        partitions: partitions.into_iter().map(Arc::new).collect(),
+        checksum: checksum(&text),
+        text,
     })
 }
 
-/// The text of a file. An error names the path.
-pub fn read(path: &Path) -> std::io::Result<String> {
-    std::fs::read_to_string(path)
+fn checksum(text: &str) -> String {
+    let mut hash = Sha256::new();
+    let lines = text.split_inclusive('\n').filter(|line| !line.starts_with("checksum:"));
+    lines.for_each(|line| hash.update(line));
+    format!("{:X}", hash.finalize())
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,6 +1,7 @@
 //! Who may use a queue or a placement rule.
 
 use std::collections::BTreeSet;
+use std::fmt;
 
 use regex::Regex;
 
@@ -37,6 +38,19 @@ impl Acl {
     }
 }
 
+/// As in `user sue, group dev`.
+impl fmt::Display for Acl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let users = self.users.iter().map(|user| format!("user {user}"));
+        let groups = self.groups.iter().map(|group| format!("group {group}"));
+        match self {
+            Self { everyone: true, .. } => f.write_str("everyone"),
+            _ if self.is_empty() => f.write_str("no one"),
+            _ => f.write_str(&users.chain(groups).collect::<Vec<_>>().join(", ")),
+        }
+    }
+}
+
 /// Whom a placement rule applies to. The default is everyone.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Filter {
@@ -54,6 +68,21 @@ impl Filter {
     }
 }
 
+/// As in `all but users sue, bob and groups matching ^dev-`.
+impl fmt::Display for Filter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let users = self.users.iter().map(|users| format!("users {users}"));
+        let groups = self.groups.iter().map(|groups| format!("groups {groups}"));
+        let listed = users.chain(groups).collect::<Vec<_>>().join(" and ");
+        match (self.deny, listed.is_empty()) {
+            (false, true) => f.write_str("everyone"),
+            (true, true) => f.write_str("no one"),
+            (false, false) => f.write_str(&listed),
+            (true, false) => write!(f, "all but {listed}"),
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub enum NameMatcher {
     Names(BTreeSet<Name>),
@@ -66,6 +95,15 @@ impl NameMatcher {
         match self {
             Self::Names(names) => names.contains(name),
             Self::Pattern(pattern) => pattern.is_match(name),
+        }
+    }
+}
+
+impl fmt::Display for NameMatcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Names(names) => f.write_str(&Vec::from_iter(names.iter().cloned()).join(", ")),
+            Self::Pattern(pattern) => write!(f, "matching {pattern}"),
         }
     }
 }

@@ -124,3 +124,14 @@ pub enum NodePolicy {
     /// Avoids stranding GPUs behind exhausted CPU or memory.
     Fragmentation,
 }
+
+impl NodePolicy {
+    /// Its spelling in a queue file.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Fair => "fair",
+            Self::BinPacking => "binpacking",
+            Self::Fragmentation => "fragmentation",
+        }
+    }
+}
