@@ -10,7 +10,7 @@ use super::history::PastApp;
 use super::placement::{Placement, RECOVERY_QUEUE};
 use crate::event::{Cause, ObjectKind};
 use crate::ids::{AppId, QueueId};
-use crate::model::{AppState, Application, Name, Output, Time};
+use crate::model::{AppState, Application, Output, Time};
 use crate::resource::{ResourceTable, Totals};
 
 /// How long an application with no pods waits for another before it is Completed.
