@@ -6,7 +6,7 @@ use serde::{Serialize, Serializer};
 use smol_str::SmolStr;
 
 use crate::backend::Time;
-pub(crate) use queue::EventQueue;
+pub(crate) use queue::{EventQueue, Posting};
 
 /// The API server's limits.
 const MAX_NAME_BYTES: usize = 253;

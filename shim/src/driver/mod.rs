@@ -1,0 +1,9 @@
+//! The loops that connect the shim's logic to a backend, a core and a clock.
+
+mod link;
+mod offline;
+mod service;
+mod tenure;
+
+pub use offline::{PodFate, Simulation, observe, simulate};
+pub use service::{Cluster, Duty, Service};

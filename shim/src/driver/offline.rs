@@ -1,0 +1,241 @@
+//! The shim on a virtual clock, in lockstep with the core, so that a run can be repeated exactly.
+
+use std::collections::BTreeMap;
+use std::task::{Context, Poll, Waker};
+
+use berth_proto::berth::v1::{self as pb, reply::Reply, update::Update};
+use berth_proto::client::Connection;
+
+use super::link::{Link, receive, traced};
+use crate::backend::{Backend, Outcome, Report, Time};
+use crate::machine::{Mode, Shim};
+use crate::{Error, Metrics, Options};
+
+/// Retries never end by themselves. The run does, after this many steps of the clock with no pod
+/// bound or removed, or this many in which the cluster refused something.
+const MAX_IDLE_STEPS: u32 = 2_000;
+const MAX_REFUSED_STEPS: u32 = 32;
+/// The same, for exchanges with the core at one instant.
+const MAX_IDLE_ROUNDS: u32 = 1_000;
+
+/// The end of a run. The core keeps the cluster, for its read services, until this is dropped.
+#[non_exhaustive]
+pub struct Simulation {
+    /// What the read services know the cluster by.
+    pub cluster_id: String,
+    /// By UID, every pod that was pending.
+    pub pods: BTreeMap<String, PodFate>,
+    _session: Link,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PodFate {
+    /// The full path, or empty if no queue admits it.
+    pub queue: String,
+    /// Why it last waited. Both are empty if it was bound.
+    pub reason: String,
+    pub message: String,
+}
+
+/// Schedules the cluster until nothing changes.
+pub async fn simulate(
+    core: &Connection,
+    cluster: &mut dyn Backend,
+    options: Options,
+) -> Result<Simulation, Error> {
+    let mut run = Run::open(core, cluster, options, Mode::Schedule).await?;
+    let (mut idle, mut refused, mut progress) = (0, 0, 0);
+    while idle < MAX_IDLE_STEPS && refused < MAX_REFUSED_STEPS {
+        let refusals = run.refusals;
+        let deadline = run.settle(false).await?;
+        if std::mem::replace(&mut progress, run.progress()) != progress {
+            (idle, refused) = (0, 0);
+        }
+        idle += 1;
+        refused += u32::from(run.refusals != refusals);
+        let Some(next) = deadline.into_iter().chain(run.shim.next_deadline()).min() else { break };
+        run.shim.advance_to(next);
+    }
+    run.settle(true).await?;
+    Ok(run.finish())
+}
+
+/// Loads the cluster into a private partition, where nothing is scheduled.
+pub async fn observe(
+    core: &Connection,
+    cluster: &mut dyn Backend,
+    options: Options,
+) -> Result<Simulation, Error> {
+    let mut run = Run::open(core, cluster, options, Mode::Observe).await?;
+    run.settle(false).await?;
+    Ok(run.finish())
+}
+
+struct Run<'a> {
+    shim: Shim,
+    cluster: &'a mut dyn Backend,
+    link: Link,
+    metrics: Metrics,
+    cluster_id: String,
+    refusals: u64,
+    fates: Fates,
+}
+
+impl<'a> Run<'a> {
+    async fn open(
+        core: &Connection,
+        cluster: &'a mut dyn Backend,
+        options: Options,
+        mode: Mode,
+    ) -> Result<Self, Error> {
+        let (start, metrics) = (options.start, Metrics::default());
+        let mut shim = Shim::new(options, mode, metrics.clone(), start);
+        while let Some(report) = next_report(cluster) {
+            shim.report(report);
+        }
+        let unlisted = || Error::Session("the cluster was never listed".to_owned());
+        let hello = pb::Hello { virtual_clock: Some(start), ..shim.hello(0).ok_or_else(unlisted)? };
+        let mut link = Link::open(core, hello).await?;
+        let first = receive(&mut link.replies).await?;
+        let cluster_id = first.welcome.as_ref().map(|it| it.cluster_id.clone()).unwrap_or_default();
+        shim.replies(first);
+        Ok(Self { shim, cluster, link, metrics, cluster_id, refusals: 0, fates: Fates::default() })
+    }
+
+    fn progress(&self) -> u64 {
+        self.metrics.binds_bound.get() + self.metrics.evictions_done.get()
+    }
+
+    /// Runs until nobody has more to say at this instant. Returns the core's next deadline.
+    async fn settle(&mut self, mut report_waiting: bool) -> Result<Option<Time>, Error> {
+        let mut idle = 0;
+        loop {
+            let progress = self.progress();
+            let deadline = self.exchange(std::mem::take(&mut report_waiting)).await?;
+            self.write();
+            idle = if self.progress() == progress { idle + 1 } else { 0 };
+            if self.shim.backlog() == 0 || idle == MAX_IDLE_ROUNDS {
+                return Ok(deadline);
+            }
+        }
+    }
+
+    async fn exchange(&mut self, report_waiting: bool) -> Result<Option<Time>, Error> {
+        let sync = Update::Sync(pb::Sync { id: 0, advance_to: self.shim.now(), report_waiting });
+        let sync = pb::Batch { updates: vec![pb::Update { update: Some(sync) }], ..Default::default() };
+        let send = async {
+            for batch in std::iter::from_fn(|| self.shim.poll_batch()).chain([sync]) {
+                self.fates.sent(&batch);
+                // The replies say why.
+                if self.link.batches.send(traced(batch)).await.is_err() {
+                    break;
+                }
+            }
+            Ok(())
+        };
+        let mut received = Vec::new();
+        let listen = async {
+            loop {
+                let replies = receive(&mut self.link.replies).await?;
+                let synced = replies.replies.iter().find_map(|reply| match reply.reply {
+                    Some(Reply::Synced(synced)) => Some(synced),
+                    _ => None,
+                });
+                received.push(replies);
+                if let Some(synced) = synced {
+                    return Ok::<_, Error>(synced.next_deadline);
+                }
+            }
+        };
+        let ((), deadline) = tokio::try_join!(send, listen)?;
+        for replies in received {
+            self.fates.received(&replies);
+            self.shim.replies(replies);
+        }
+        Ok(deadline)
+    }
+
+    fn write(&mut self) {
+        loop {
+            if let Some(report) = next_report(self.cluster) {
+                self.refusals += u64::from(matches!(report, Report::Written(_, Outcome::Refused { .. })));
+                self.shim.report(report);
+            } else if let Some((id, write)) = self.shim.poll_write() {
+                self.cluster.submit(id, write, self.shim.now());
+            } else {
+                return;
+            }
+        }
+    }
+
+    fn finish(self) -> Simulation {
+        let Fates { pods, queues } = self.fates;
+        let pods = pods.into_iter().map(|(uid, (application, fate))| {
+            (uid, PodFate { queue: queues.get(&application).cloned().unwrap_or_default(), ..fate })
+        });
+        Simulation { cluster_id: self.cluster_id, pods: pods.collect(), _session: self.link }
+    }
+}
+
+fn next_report(cluster: &mut dyn Backend) -> Option<Report> {
+    match cluster.poll_report(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(report) => Some(report),
+        Poll::Pending => None,
+    }
+}
+
+/// What becomes of each pod, as read off the session.
+#[derive(Default)]
+struct Fates {
+    /// With the pod's application.
+    pods: BTreeMap<String, (String, PodFate)>,
+    /// By application.
+    queues: BTreeMap<String, String>,
+}
+
+impl Fates {
+    fn sent(&mut self, batch: &pb::Batch) {
+        for update in batch.updates.iter().filter_map(|update| update.update.as_ref()) {
+            match update {
+                Update::Ask(pb::Ask { allocation: Some(pod), gated, .. }) if pod.node_id.is_empty() => {
+                    let entry = self.pods.entry(pod.allocation_key.clone()).or_default();
+                    entry.0.clone_from(&pod.application_id);
+                    if *gated {
+                        self.explain(&pod.allocation_key, "SchedulingGated", "");
+                    }
+                }
+                Update::BindResult(result) if result.outcome() == pb::bind_result::Outcome::Bound => {
+                    self.explain(&result.key, "", "");
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn received(&mut self, replies: &pb::Replies) {
+        for reply in replies.replies.iter().filter_map(|reply| reply.reply.as_ref()) {
+            match reply {
+                Reply::Waiting(waiting) => {
+                    self.explain(&waiting.key, waiting.reason().condition_reason(), &waiting.message);
+                }
+                Reply::Rejection(rejection) if rejection.kind() == pb::rejection::Kind::Ask => {
+                    let reason = pb::waiting::Reason::Unsupported.condition_reason();
+                    self.explain(&rejection.id, reason, &rejection.reason);
+                }
+                Reply::Application(pb::ApplicationStatus { update: Some(update), queue })
+                    if !queue.is_empty() =>
+                {
+                    self.queues.insert(update.application_id.clone(), queue.clone());
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn explain(&mut self, uid: &str, reason: &str, message: &str) {
+        if let Some((_, fate)) = self.pods.get_mut(uid) {
+            (fate.reason, fate.message) = (reason.to_owned(), message.to_owned());
+        }
+    }
+}

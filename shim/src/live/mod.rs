@@ -1,0 +1,128 @@
+//! The backend that is a real API server.
+
+pub(crate) mod client;
+mod watch;
+mod write;
+
+use std::collections::VecDeque;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use kube::Client;
+use tokio::sync::{mpsc, watch as signal};
+use tokio::task::JoinSet;
+
+use crate::backend::{Backend, Outcome, Report, Time, Write, WriteId};
+use crate::objects::Kind;
+use crate::{Metrics, Options};
+pub use client::connect;
+use watch::Watcher;
+
+/// When this many reports wait for the shim, the watches stop reading.
+const REPORT_BUFFER: usize = 2_048;
+
+/// Watches the cluster until it is dropped.
+pub struct LiveCluster {
+    client: Client,
+    deadline: Duration,
+    /// Told before anything that a watcher reports.
+    opening: VecDeque<Report>,
+    reports: mpsc::Receiver<Report>,
+    reporter: mpsc::Sender<Report>,
+    /// Counts the refreshes asked for.
+    wanted: signal::Sender<u64>,
+    /// For each watcher, the last refresh that it has completed.
+    listed: Vec<signal::Receiver<u64>>,
+    /// Writes, which end with their report, and watchers, which do not end.
+    tasks: JoinSet<Option<Report>>,
+}
+
+impl LiveCluster {
+    pub fn start(client: Client, options: &Options, metrics: &Metrics) -> Self {
+        let (reporter, reports) = mpsc::channel(REPORT_BUFFER);
+        let mut cluster = Self {
+            client,
+            deadline: options.limits.write_deadline,
+            opening: VecDeque::new(),
+            reports,
+            reporter,
+            wanted: signal::Sender::new(0),
+            listed: Vec::new(),
+            tasks: JoinSet::new(),
+        };
+        for &kind in Kind::ALL {
+            let namespace = match kind {
+                Kind::ConfigMap if !options.queues_from_config_maps => continue,
+                Kind::ConfigMap => options.namespace.as_str(),
+                _ => "",
+            };
+            let (listed, progress) = signal::channel(0);
+            let watcher = Watcher {
+                client: cluster.client.clone(),
+                kind,
+                path: collection(kind, namespace),
+                reports: cluster.reporter.clone(),
+                metrics: metrics.clone(),
+            };
+            let wanted = cluster.wanted.subscribe();
+            cluster.tasks.spawn(async move {
+                watcher.run(wanted, listed).await;
+                None
+            });
+            cluster.listed.push(progress);
+            cluster.opening.push_back(Report::Listing(kind));
+        }
+        cluster
+    }
+
+    /// The answer goes through the watchers' channel, so that it follows their lists.
+    fn refresh(&mut self, id: WriteId) {
+        self.wanted.send_modify(|wanted| *wanted += 1);
+        let wanted = *self.wanted.borrow();
+        let (watchers, reporter) = (self.listed.clone(), self.reporter.clone());
+        self.tasks.spawn(async move {
+            for mut listed in watchers {
+                listed.wait_for(|listed| *listed >= wanted).await.ok()?;
+            }
+            let done = Outcome::Done { version: Default::default() };
+            reporter.send(Report::Written(id, done)).await.ok()?;
+            None
+        });
+    }
+}
+
+impl Backend for LiveCluster {
+    fn submit(&mut self, id: WriteId, write: Write, _now: Time) {
+        if write == Write::Refresh {
+            return self.refresh(id);
+        }
+        let (client, deadline) = (self.client.clone(), self.deadline);
+        self.tasks.spawn(async move {
+            let outcome = write::perform(&client, write, deadline).await;
+            Some(Report::Written(id, outcome.unwrap_or_else(Outcome::from)))
+        });
+    }
+
+    fn poll_report(&mut self, context: &mut Context<'_>) -> Poll<Report> {
+        if let Some(report) = self.opening.pop_front() {
+            return Poll::Ready(report);
+        }
+        // Outcomes go first: each frees a slot for the next bind.
+        while let Poll::Ready(Some(task)) = self.tasks.poll_join_next(context) {
+            match task {
+                Ok(Some(report)) => return Poll::Ready(report),
+                // A shim with a dead watcher would go on scheduling from a frozen view.
+                Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+                Ok(None) | Err(_) => {}
+            }
+        }
+        ready!(self.reports.poll_recv(context)).map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+/// The URL of a kind's objects, in one namespace or, given none, in all.
+fn collection(kind: Kind, namespace: &str) -> String {
+    let root = if kind.api_version().contains('/') { "apis" } else { "api" };
+    let scope = if namespace.is_empty() { "" } else { "/namespaces/" };
+    format!("/{root}/{}{scope}{namespace}/{}", kind.api_version(), kind.plural())
+}

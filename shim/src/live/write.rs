@@ -1,0 +1,151 @@
+//! Each write as a request to the API server.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderName, HeaderValue, Method};
+use kube::Client;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::client::{self, Failure, JSON};
+use super::collection;
+use super::watch::Header;
+use crate::backend::{Outcome, StatusPatch, Target, Write};
+use crate::events::{KubeEvent, timestamp};
+use crate::objects::{BOUND_BY_CONTROLLER, Kind, SELECTED_NODE};
+
+const MERGE: &str = "application/merge-patch+json";
+const STRATEGIC: &str = "application/strategic-merge-patch+json";
+
+pub(super) async fn perform(
+    client: &Client,
+    write: Write,
+    deadline: Duration,
+) -> Result<Outcome, Failure> {
+    let mut api = Api { client, deadline, trace: BTreeMap::new() };
+    let (method, path, content_type, body) = match write {
+        Write::Bind { pod, node, trace } => {
+            let binding = json!({
+                "apiVersion": "v1", "kind": "Binding",
+                "metadata": {"name": pod.name, "uid": pod.uid, "resourceVersion": pod.version},
+                "target": {"kind": "Node", "name": node},
+            });
+            api.trace = trace;
+            (Method::POST, path(Kind::Pod, &pod, "/binding"), JSON, binding)
+        }
+        Write::Evict { pod } => {
+            let eviction = json!({
+                "apiVersion": "policy/v1", "kind": "Eviction",
+                "metadata": {"name": pod.name, "namespace": pod.namespace},
+                "deleteOptions": {"preconditions": {"uid": pod.uid}},
+            });
+            (Method::POST, path(Kind::Pod, &pod, "/eviction"), JSON, eviction)
+        }
+        Write::Delete { pod } => {
+            let options = json!({"preconditions": {"uid": pod.uid}});
+            (Method::DELETE, path(Kind::Pod, &pod, ""), JSON, options)
+        }
+        Write::Status { pod, patch } => {
+            let patch = json!({"metadata": {"resourceVersion": pod.version}, "status": status(patch)});
+            (Method::PATCH, path(Kind::Pod, &pod, "/status"), STRATEGIC, patch)
+        }
+        Write::SelectNode { claim, node } => {
+            let patch = json!({
+                "metadata": {"resourceVersion": claim.version, "annotations": {SELECTED_NODE: node}},
+            });
+            (Method::PATCH, path(Kind::PersistentVolumeClaim, &claim, ""), MERGE, patch)
+        }
+        Write::ReserveVolume { volume, claim } => {
+            let patch = json!({
+                "metadata": {
+                    "resourceVersion": volume.version, "annotations": {BOUND_BY_CONTROLLER: "yes"},
+                },
+                "spec": {"claimRef": {
+                    "apiVersion": "v1", "kind": Kind::PersistentVolumeClaim.name(),
+                    "namespace": claim.namespace, "name": claim.name, "uid": claim.uid,
+                }},
+            });
+            (Method::PATCH, path(Kind::PersistentVolume, &volume, ""), MERGE, patch)
+        }
+        Write::CreatePod { namespace, pod } => {
+            (Method::POST, collection(Kind::Pod, &namespace), JSON, pod)
+        }
+        Write::Event(event) => return api.event(&event).await.map(|_| done()),
+        Write::Refresh => return Ok(done()),
+    };
+    let is_patch = method == Method::PATCH;
+    let reply = api.send(method, &path, content_type, &body).await?;
+    Ok(if is_patch { Outcome::Done { version: Header::of(&reply).resource_version } } else { done() })
+}
+
+fn done() -> Outcome {
+    Outcome::Done { version: Default::default() }
+}
+
+struct Api<'a> {
+    client: &'a Client,
+    deadline: Duration,
+    trace: BTreeMap<String, String>,
+}
+
+impl Api<'_> {
+    async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &'static str,
+        body: &impl Serialize,
+    ) -> Result<Bytes, Failure> {
+        // Looking for unknown fields would cost the server time on every bind.
+        let path = format!("{path}?timeout={}ms&fieldValidation=Ignore", self.deadline.as_millis());
+        let body = serde_json::to_vec(body).map_err(Failure::no_reply)?;
+        let mut request = client::request(method, &path, content_type, body)?;
+        for name in ["traceparent", "tracestate"] {
+            if let Some(Ok(value)) = self.trace.get(name).map(HeaderValue::try_from) {
+                request.headers_mut().insert(HeaderName::from_static(name), value);
+            }
+        }
+        client::call(self.client, request, self.deadline).await
+    }
+
+    async fn event(&self, event: &KubeEvent) -> Result<Bytes, Failure> {
+        let events = format!("/apis/events.k8s.io/v1/namespaces/{}/events", event.metadata.namespace);
+        if let Some(series) = event.series {
+            let path = format!("{events}/{}", event.metadata.name);
+            match self.send(Method::PATCH, &path, MERGE, &json!({"series": series})).await {
+                // The first of the series has expired, or was never written.
+                Err(failure) if failure.code == 404 => {}
+                other => return other,
+            }
+        }
+        self.send(Method::POST, &events, JSON, event).await
+    }
+}
+
+fn path(kind: Kind, target: &Target, subresource: &str) -> String {
+    format!("{}/{}{subresource}", collection(kind, &target.namespace), target.name)
+}
+
+fn status(patch: StatusPatch) -> Value {
+    let mut status = json!({});
+    if let Some(why) = patch.waiting {
+        let mut condition = json!({
+            "type": "PodScheduled", "status": "False", "reason": why.reason, "message": why.message,
+        });
+        if let Some(since) = patch.waiting_since {
+            condition["lastTransitionTime"] = format!("{:.0}", timestamp(since)).into();
+        }
+        status["conditions"] = json!([condition]);
+    }
+    if let Some(node) = patch.nominated_node {
+        status["nominatedNodeName"] = json!(Some(node).filter(|node| !node.is_empty()));
+    }
+    if let Some(why) = patch.failed {
+        status["phase"] = "Failed".into();
+        status["reason"] = why.reason.into();
+        status["message"] = why.message.into();
+    }
+    status
+}
