@@ -1,15 +1,24 @@
 //! Everything in Berth that knows Kubernetes.
 
 pub mod objects;
+pub mod translate;
 
 pub mod backend;
+mod driver;
+mod error;
 pub mod events;
+pub mod lease;
+mod live;
+mod machine;
 mod metrics;
 mod options;
 mod probes;
 mod rate;
 
+pub use driver::{Cluster, Duty, PodFate, Service, Simulation, observe, simulate};
+pub use error::Error;
+pub use live::connect;
+pub use machine::{Disagreement, DisagreementKind};
 pub use metrics::Metrics;
 pub use options::{Limits, Options};
 pub use probes::serve_probes;
-pub mod translate;

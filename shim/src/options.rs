@@ -64,7 +64,7 @@ impl Default for Options {
             queues_from_config_maps: false,
             disable_eviction: false,
             hide_node_details: false,
-            placeholder_image: Some("registry.k8s.io/pause:3.10".to_owned()),
+            placeholder_image: Some(Self::PLACEHOLDER_IMAGE.to_owned()),
             start: 0,
             limits: Limits::default(),
         }
@@ -89,6 +89,8 @@ impl Default for Limits {
 }
 
 impl Options {
+    pub const PLACEHOLDER_IMAGE: &str = "registry.k8s.io/pause:3.10";
+
     /// For a cluster of manifests: every pod is ours, nothing is rate-limited, and no pod is made up.
     pub fn offline() -> Self {
         let limits = Limits {

@@ -98,7 +98,7 @@ impl CoreFlags {
 }
 
 /// `HOST:PORT`, or `:PORT` for every interface.
-fn address(text: &str) -> Result<SocketAddr, String> {
+pub fn address(text: &str) -> Result<SocketAddr, String> {
     let text = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.to_owned() };
     let addresses = text.to_socket_addrs().map_err(|error| format!("{error}; give HOST:PORT"))?;
     addresses.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| "the host has no address".to_owned())

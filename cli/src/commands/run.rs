@@ -1,9 +1,23 @@
 //! `berth run`.
 
+use super::core::{CoreFlags, stop_signal};
+use super::shim::ShimFlags;
+
 #[derive(clap::Args)]
 #[group(id = "run-command")]
-pub struct Args {}
+pub struct Args {
+    #[command(flatten)]
+    core: CoreFlags,
+    #[command(flatten)]
+    shim: ShimFlags,
+}
 
-pub async fn run(_args: Args) -> anyhow::Result<()> {
-    anyhow::bail!("SKELETON")
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let stop = stop_signal();
+    let shim = args.shim.prepare().await?;
+    let core = args.core.start(None).await?;
+    // The shim needs its core until the last bind is answered.
+    let ending = shim.run(core.address(), stop).await;
+    core.shutdown().await;
+    ending
 }

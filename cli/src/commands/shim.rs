@@ -1,9 +1,249 @@
 //! `berth shim`.
 
+use std::io::Write;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use berth_proto::berth::v1 as pb;
+use berth_proto::client::CoreAddress;
+use berth_server::{FileWatch, queue_file};
+use berth_shim::{Cluster, Disagreement, DisagreementKind, Duty, Limits, Options, Service};
+use clap::builder::NonEmptyStringValueParser;
+use clap::value_parser;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+
+use super::core::{address, stop_signal};
+use crate::connect::{CoreArgs, require_core};
+use crate::output::{self, Format, OutputArgs};
+
 #[derive(clap::Args)]
 #[group(id = "shim-command")]
-pub struct Args {}
+#[command(mut_arg("core", require_core))]
+pub struct Args {
+    #[command(flatten)]
+    core: CoreArgs,
+    #[command(flatten)]
+    shim: ShimFlags,
+}
 
-pub async fn run(_args: Args) -> anyhow::Result<()> {
-    anyhow::bail!("SKELETON")
+/// The flags of every command that runs a shim.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct ShimFlags {
+    /// The cluster's kubeconfig [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The cluster's name in the core
+    #[arg(long, value_name = "ID", default_value = "mycluster", value_parser = NonEmptyStringValueParser::new())]
+    cluster_id: String,
+    /// A label by which Placements select this cluster; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = label)]
+    cluster_label: Vec<(String, String)>,
+    /// A taint that Placements must tolerate to use this cluster; may be repeated
+    #[arg(long, value_name = "KEY[=VALUE]:EFFECT", value_parser = taint)]
+    cluster_taint: Vec<pb::Taint>,
+    /// Schedule the pods with this spec.schedulerName; may be repeated
+    #[arg(long, value_name = "NAME", default_value = "berth", value_parser = NonEmptyStringValueParser::new())]
+    scheduler_name: Vec<String>,
+    /// Where the ConfigMaps and the Lease are [default: the pod's namespace, else default]
+    #[arg(long, value_name = "NS", value_parser = namespace)]
+    namespace: Option<String>,
+    /// The queue file, reloaded when it changes [default: ConfigMap berth-configs, else YuniKorn's]
+    #[arg(long, value_name = "FILE")]
+    queues: Option<PathBuf>,
+    /// Schedule only while holding a Lease, so that standbys can run
+    #[arg(long)]
+    leader_elect: bool,
+    /// How long a silent leader keeps the Lease
+    #[arg(long, value_name = "SECONDS", default_value_t = 15, value_parser = value_parser!(u64).range(3..=3600))]
+    lease_seconds: u64,
+    /// Write nothing; print where Berth disagrees with the cluster's scheduler
+    #[arg(long, conflicts_with = "leader_elect")]
+    shadow: bool,
+    /// Never evict a pod
+    #[arg(long)]
+    disable_eviction: bool,
+    /// Keep node names and taint keys out of the text that pods' owners can read
+    #[arg(long)]
+    hide_node_details: bool,
+    /// The image of the pods that stand in for a gang's absent members; empty creates none
+    #[arg(long, value_name = "IMAGE", default_value = Options::PLACEHOLDER_IMAGE)]
+    placeholder_image: String,
+    /// Where to serve the shim's /healthz, /readyz and /metrics, which need no credentials
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    probes: Option<SocketAddr>,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    pace: Pace,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Pace")]
+struct Pace {
+    /// Binds sent to the API server at once
+    #[arg(long, value_name = "N", default_value_t = Limits::default().binds_in_flight, value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(1..=4096))]
+    binds_in_flight: usize,
+    /// 0 is no limit
+    #[arg(long, value_name = "N", default_value_t = Limits::default().evictions_per_second)]
+    evictions_per_second: u32,
+    /// Writes of why a pod waits; 0 is no limit
+    #[arg(long, value_name = "N", default_value_t = Limits::default().statuses_per_second)]
+    statuses_per_second: u32,
+    /// Events other than Scheduled; 0 is no limit
+    #[arg(long, value_name = "N", default_value_t = Limits::default().events_per_second)]
+    events_per_second: u32,
+    /// How long a pod waits for its volumes before it gives its node back
+    #[arg(long, value_name = "SECONDS", default_value_t = Limits::default().volume_timeout.as_secs(), value_parser = value_parser!(u64).range(1..))]
+    volume_timeout_seconds: u64,
+    /// How often the core's books are checked against the cluster; 0 is never
+    #[arg(long, value_name = "SECONDS", default_value_t = Limits::default().audit_interval.unwrap_or_default().as_secs())]
+    audit_seconds: u64,
+}
+
+/// A shim whose flags and files have been checked.
+pub struct Shim {
+    service: Service,
+    cluster: Cluster,
+}
+
+impl ShimFlags {
+    pub async fn prepare(self) -> anyhow::Result<Shim> {
+        let client = berth_shim::connect(self.kubeconfig.as_deref()).await?;
+        let mut options = Options::default();
+        options.namespace = self.namespace.unwrap_or_else(|| client.default_namespace().to_owned());
+        options.cluster_id = self.cluster_id;
+        options.cluster_labels = self.cluster_label.into_iter().collect();
+        options.cluster_taints = self.cluster_taint;
+        options.scheduler_names = self.scheduler_name;
+        options.instance = host_name().unwrap_or(options.instance);
+        options.queues_from_config_maps = self.queues.is_none();
+        options.disable_eviction = self.disable_eviction;
+        options.hide_node_details = self.hide_node_details;
+        options.placeholder_image = Some(self.placeholder_image).filter(|image| !image.is_empty());
+        self.pace.apply(&mut options.limits);
+
+        let duty = if self.shadow {
+            Duty::Shadow(Box::new(move |found| print_disagreement(&found, self.output.format)))
+        } else {
+            let lease = self.leader_elect.then(|| Duration::from_secs(self.lease_seconds));
+            Duty::Schedule { lease }
+        };
+        let mut service = Service::new(options, duty);
+        if let Some(path) = self.queues {
+            let file = follow_queue_file(path).await?;
+            service.options.queues.clone_from(&file.borrow());
+            service.queue_file = Some(file);
+        }
+        if let Some(address) = self.probes {
+            let listener = TcpListener::bind(address).await;
+            let listener = listener.with_context(|| format!("cannot listen on {address}"))?;
+            tracing::info!(address = %listener.local_addr()?, "serving the shim's probes");
+            tokio::spawn(berth_shim::serve_probes(listener, service.metrics.clone()));
+        }
+        Ok(Shim { service, cluster: Cluster::Live(client) })
+    }
+}
+
+impl Pace {
+    fn apply(self, limits: &mut Limits) {
+        limits.binds_in_flight = self.binds_in_flight;
+        limits.evictions_per_second = self.evictions_per_second;
+        limits.statuses_per_second = self.statuses_per_second;
+        limits.events_per_second = self.events_per_second;
+        limits.volume_timeout = Duration::from_secs(self.volume_timeout_seconds);
+        limits.audit_interval =
+            (self.audit_seconds > 0).then(|| Duration::from_secs(self.audit_seconds));
+    }
+}
+
+impl Shim {
+    pub async fn run(
+        self,
+        core: CoreAddress,
+        stop: impl Future<Output = ()> + Send + 'static,
+    ) -> anyhow::Result<()> {
+        // On a worker, each finished request wakes the shim without a system call.
+        Ok(tokio::spawn(self.service.run(self.cluster, core, stop)).await??)
+    }
+}
+
+/// The file must be good at the start. The core judges later texts, so that a refusal is an event.
+async fn follow_queue_file(path: PathBuf) -> anyhow::Result<watch::Receiver<String>> {
+    let mut changes = FileWatch::new(vec![path.clone()]).await;
+    let text = queue_file::read(&path)?;
+    queue_file::parse(&text).map_err(|problems| invalid(&path, &problems))?;
+    let (sender, receiver) = watch::channel(text);
+    tokio::spawn(async move {
+        while !sender.is_closed() {
+            changes.changed().await;
+            match queue_file::read(&path) {
+                Ok(text) => drop(sender.send_replace(text)),
+                Err(error) => tracing::error!(%error, "the last good queue file stays in force"),
+            }
+        }
+    });
+    Ok(receiver)
+}
+
+fn invalid(path: &Path, problems: &queue_file::Problems) -> anyhow::Error {
+    anyhow!("{}: {}", path.display(), problems.to_string().trim_end())
+}
+
+/// In a pod, this is the pod's name.
+fn host_name() -> Option<String> {
+    let name = std::env::var("HOSTNAME").or_else(|_| std::fs::read_to_string("/etc/hostname"));
+    Some(name.ok()?.trim().to_owned()).filter(|name| !name.is_empty())
+}
+
+fn print_disagreement(found: &Disagreement, format: Format) {
+    let Disagreement { namespace, name, node, reasons, .. } = found;
+    let line = match (format, found.kind) {
+        (Format::Json, _) => serde_json::json!(found).to_string(),
+        (Format::Text, DisagreementKind::WouldRefuse) => output::printable(&format!(
+            "{namespace}/{name} was bound to {node}, where Berth would refuse it: {}",
+            reasons.join("; ")
+        )),
+        (Format::Text, DisagreementKind::CouldPlace) => output::printable(&format!(
+            "{namespace}/{name} was left unschedulable, but Berth could place it on {node}"
+        )),
+    };
+    // With nobody reading, the metric still counts it.
+    let _ = writeln!(std::io::stdout(), "{line}");
+}
+
+fn label(text: &str) -> Result<(String, String), String> {
+    let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
+    pair.map(|(key, value)| (key.into(), value.into())).ok_or_else(|| "give KEY=VALUE".into())
+}
+
+fn taint(text: &str) -> Result<pb::Taint, String> {
+    let (pair, effect) = text.rsplit_once(':').ok_or("give KEY[=VALUE]:EFFECT")?;
+    let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+    let effect = match effect {
+        _ if key.is_empty() => return Err("the key is empty".into()),
+        "NoSchedule" => pb::TaintEffect::NoSchedule,
+        "PreferNoSchedule" => pb::TaintEffect::PreferNoSchedule,
+        "NoExecute" => pb::TaintEffect::NoExecute,
+        _ => return Err("the effect must be NoSchedule, PreferNoSchedule or NoExecute".into()),
+    };
+    Ok(pb::Taint { key: key.into(), value: value.into(), effect: effect.into() })
+}
+
+/// It becomes part of URLs.
+fn namespace(text: &str) -> Result<String, String> {
+    let is_plain = text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+    let is_valid = is_plain && (1..=63).contains(&text.len());
+    is_valid.then(|| text.into()).ok_or_else(|| "give 1 to 63 of a-z, 0-9 and -".into())
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let stop = stop_signal();
+    let core = args.core.required()?;
+    // The shim outwaits a core that is down, so a wrong URL or TLS file must be caught here.
+    core.connect_lazy()?;
+    args.shim.prepare().await?.run(core, stop).await
 }

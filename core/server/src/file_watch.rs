@@ -9,19 +9,19 @@ const INTERVAL: Duration = Duration::from_millis(250);
 /// `None` for a file that cannot be read.
 type Stamp = Option<(PathBuf, SystemTime, u64)>;
 
-pub(crate) struct FileWatch {
+pub struct FileWatch {
     paths: Vec<PathBuf>,
     seen: Vec<Stamp>,
 }
 
 impl FileWatch {
     /// Call it before reading the files, so that no change falls in between.
-    pub(crate) async fn new(paths: Vec<PathBuf>) -> Self {
+    pub async fn new(paths: Vec<PathBuf>) -> Self {
         Self { seen: stamps(&paths).await, paths }
     }
 
     /// Waits until the files have changed and then stood still, so that none is read half-written.
-    pub(crate) async fn changed(&mut self) {
+    pub async fn changed(&mut self) {
         let mut previous = self.seen.clone();
         loop {
             tokio::time::sleep(INTERVAL).await;

@@ -32,6 +32,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+pub use self::file_watch::FileWatch;
 pub use self::limits::Limits;
 pub use self::security::{Security, TlsFiles};
 pub use self::start::{Core, Options, StartError};

@@ -123,7 +123,8 @@ impl<'a> Run<'a> {
 
     async fn exchange(&mut self, report_waiting: bool) -> Result<Option<Time>, Error> {
         let sync = Update::Sync(pb::Sync { id: 0, advance_to: self.shim.now(), report_waiting });
-        let sync = pb::Batch { updates: vec![pb::Update { update: Some(sync) }], ..Default::default() };
+        let sync =
+            pb::Batch { updates: vec![pb::Update { update: Some(sync) }], ..Default::default() };
         let send = async {
             for batch in std::iter::from_fn(|| self.shim.poll_batch()).chain([sync]) {
                 self.fates.sent(&batch);
@@ -159,7 +160,8 @@ impl<'a> Run<'a> {
     fn write(&mut self) {
         loop {
             if let Some(report) = next_report(self.cluster) {
-                self.refusals += u64::from(matches!(report, Report::Written(_, Outcome::Refused { .. })));
+                self.refusals +=
+                    u64::from(matches!(report, Report::Written(_, Outcome::Refused { .. })));
                 self.shim.report(report);
             } else if let Some((id, write)) = self.shim.poll_write() {
                 self.cluster.submit(id, write, self.shim.now());
@@ -198,14 +200,18 @@ impl Fates {
     fn sent(&mut self, batch: &pb::Batch) {
         for update in batch.updates.iter().filter_map(|update| update.update.as_ref()) {
             match update {
-                Update::Ask(pb::Ask { allocation: Some(pod), gated, .. }) if pod.node_id.is_empty() => {
+                Update::Ask(pb::Ask { allocation: Some(pod), gated, .. })
+                    if pod.node_id.is_empty() =>
+                {
                     let entry = self.pods.entry(pod.allocation_key.clone()).or_default();
                     entry.0.clone_from(&pod.application_id);
                     if *gated {
                         self.explain(&pod.allocation_key, "SchedulingGated", "");
                     }
                 }
-                Update::BindResult(result) if result.outcome() == pb::bind_result::Outcome::Bound => {
+                Update::BindResult(result)
+                    if result.outcome() == pb::bind_result::Outcome::Bound =>
+                {
                     self.explain(&result.key, "", "");
                 }
                 _ => {}
@@ -217,7 +223,11 @@ impl Fates {
         for reply in replies.replies.iter().filter_map(|reply| reply.reply.as_ref()) {
             match reply {
                 Reply::Waiting(waiting) => {
-                    self.explain(&waiting.key, waiting.reason().condition_reason(), &waiting.message);
+                    self.explain(
+                        &waiting.key,
+                        waiting.reason().condition_reason(),
+                        &waiting.message,
+                    );
                 }
                 Reply::Rejection(rejection) if rejection.kind() == pb::rejection::Kind::Ask => {
                     let reason = pb::waiting::Reason::Unsupported.condition_reason();

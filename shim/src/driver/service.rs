@@ -234,9 +234,12 @@ impl Driver {
             self.shim.lead(CatchUp::Refresh);
             self.session = Session::Closed { until: 0 };
         }
-        let is_ready = if epoch.is_some() { self.shim.is_live() } else { self.shim.has_been_listed() };
+        let is_ready =
+            if epoch.is_some() { self.shim.is_live() } else { self.shim.has_been_listed() };
         self.metrics.ready.set(is_ready.into());
-        self.metrics.leader.set((epoch.is_some() && matches!(self.duty, Duty::Schedule { .. })).into());
+        self.metrics
+            .leader
+            .set((epoch.is_some() && matches!(self.duty, Duty::Schedule { .. })).into());
     }
 
     fn act(&mut self) {
@@ -249,7 +252,8 @@ impl Driver {
         {
             let core = self.core.clone();
             self.session = Session::Opening(Box::pin(async move {
-                let connection = core.connect().await.map_err(|it| Status::unavailable(it.to_string()))?;
+                let connection =
+                    core.connect().await.map_err(|it| Status::unavailable(it.to_string()))?;
                 Link::open(&connection, hello).await
             }));
         }
@@ -288,7 +292,8 @@ impl Driver {
                     room.send(traced(batch));
                 }
                 let is_busy = self.metrics.bind_backlog.get() > 0;
-                self.next_batch_at = if is_busy { self.shim.now().saturating_add(LINGER) } else { 0 };
+                self.next_batch_at =
+                    if is_busy { self.shim.now().saturating_add(LINGER) } else { 0 };
             }
         }
     }
@@ -302,7 +307,9 @@ impl Driver {
                 return Err(Error::Refused(error));
             }
             // Reconnecting would fence off the newcomer in turn, and both would bind.
-            (Code::Aborted, Tenure::Alone(_) | Tenure::Unconditional) => return Err(Error::Replaced),
+            (Code::Aborted, Tenure::Alone(_) | Tenure::Unconditional) => {
+                return Err(Error::Replaced);
+            }
             (Code::FailedPrecondition, Tenure::Elected(election, _)) => {
                 let epoch = status.metadata().get("berth-epoch");
                 if let Some(epoch) = epoch.and_then(|epoch| epoch.to_str().ok()?.parse().ok()) {
@@ -312,7 +319,10 @@ impl Driver {
             _ => {}
         }
         if self.failures.is_power_of_two() {
-            tracing::warn!(error, "no session with the core, so nothing is scheduled; trying again");
+            tracing::warn!(
+                error,
+                "no session with the core, so nothing is scheduled; trying again"
+            );
         }
         Ok(())
     }
@@ -325,7 +335,8 @@ impl Driver {
     async fn stop(mut self) {
         tracing::info!("stopping");
         self.shim.stop_binding();
-        let is_clean = self.drain(BIND_DRAIN, |shim| shim.binds_are_over() && shim.backlog() == 0).await;
+        let is_clean =
+            self.drain(BIND_DRAIN, |shim| shim.binds_are_over() && shim.backlog() == 0).await;
         // One more tick brings in the events of the last binds.
         self.drain(DRAIN_TICK, |_| false).await;
         self.shim.stand_by();

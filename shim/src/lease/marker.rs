@@ -25,10 +25,15 @@ impl Marker {
         let mut failures = 0_u32;
         loop {
             match take(&store).await {
-                Ok((held, follows_crash)) => return Self { store, held: Some(held), follows_crash },
+                Ok((held, follows_crash)) => {
+                    return Self { store, held: Some(held), follows_crash };
+                }
                 Err(failure) if matches!(failure.code, 400 | 403 | 404 | 422) => {
                     let error = failure.message;
-                    tracing::warn!(error, "cannot tell how the last shim stopped, so starting slowly");
+                    tracing::warn!(
+                        error,
+                        "cannot tell how the last shim stopped, so starting slowly"
+                    );
                     return Self { store, held: None, follows_crash: true };
                 }
                 Err(failure) => {

@@ -34,7 +34,10 @@ pub enum Role {
     Standby,
     /// `epoch` rises with every change of leader. No write may start after `until`, which leaves
     /// the last third of the Lease for writes to land before anyone else can lead.
-    Leader { epoch: u64, until: Instant },
+    Leader {
+        epoch: u64,
+        until: Instant,
+    },
 }
 
 /// A candidacy. Dropping it lets the Lease run out; [`Election::resign`] hands it over.
@@ -116,7 +119,8 @@ impl Candidate {
                 if failure.code != 409 && self.failures.is_power_of_two() {
                     tracing::warn!(error = failure.message, "cannot read or write the Lease");
                 }
-                let lapsed = matches!(before, Role::Leader { until, .. } if until <= Instant::now());
+                let lapsed =
+                    matches!(before, Role::Leader { until, .. } if until <= Instant::now());
                 (if lapsed { Role::Standby } else { before }, POLL_INTERVAL)
             }
         };

@@ -216,7 +216,11 @@ impl Watcher {
     async fn pause(&self, verb: &str, failure: &Failure, failures: &mut u32) {
         *failures = failures.saturating_add(1);
         if failures.is_power_of_two() {
-            tracing::warn!(path = self.path, error = failure.message, "cannot {verb}; trying again");
+            tracing::warn!(
+                path = self.path,
+                error = failure.message,
+                "cannot {verb}; trying again"
+            );
         }
         let longest = backoff((*failures).min(5)).unsigned_abs();
         sleep(Duration::from_nanos(fastrand::u64(longest / 2..=longest))).await;

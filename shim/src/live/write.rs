@@ -48,7 +48,8 @@ pub(super) async fn perform(
             (Method::DELETE, path(Kind::Pod, &pod, ""), JSON, options)
         }
         Write::Status { pod, patch } => {
-            let patch = json!({"metadata": {"resourceVersion": pod.version}, "status": status(patch)});
+            let patch =
+                json!({"metadata": {"resourceVersion": pod.version}, "status": status(patch)});
             (Method::PATCH, path(Kind::Pod, &pod, "/status"), STRATEGIC, patch)
         }
         Write::SelectNode { claim, node } => {
@@ -77,7 +78,11 @@ pub(super) async fn perform(
     };
     let is_patch = method == Method::PATCH;
     let reply = api.send(method, &path, content_type, &body).await?;
-    Ok(if is_patch { Outcome::Done { version: Header::of(&reply).resource_version } } else { done() })
+    Ok(if is_patch {
+        Outcome::Done { version: Header::of(&reply).resource_version }
+    } else {
+        done()
+    })
 }
 
 fn done() -> Outcome {
@@ -111,7 +116,8 @@ impl Api<'_> {
     }
 
     async fn event(&self, event: &KubeEvent) -> Result<Bytes, Failure> {
-        let events = format!("/apis/events.k8s.io/v1/namespaces/{}/events", event.metadata.namespace);
+        let events =
+            format!("/apis/events.k8s.io/v1/namespaces/{}/events", event.metadata.namespace);
         if let Some(series) = event.series {
             let path = format!("{events}/{}", event.metadata.name);
             match self.send(Method::PATCH, &path, MERGE, &json!({"series": series})).await {

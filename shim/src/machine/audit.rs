@@ -37,7 +37,8 @@ impl Shim {
     pub(super) fn start_audit(&mut self) {
         let told = self.pods.records.iter().filter_map(|(uid, it)| Some((uid, it.told.as_ref()?)));
         self.audit.pods = told.map(|(uid, told)| (uid.clone(), told.node.clone())).collect();
-        self.audit.nodes = self.mirror.all(Kind::Node).map(|it| it.metadata().name.clone()).collect();
+        self.audit.nodes =
+            self.mirror.all(Kind::Node).map(|it| it.metadata().name.clone()).collect();
         self.audit.rejected_nodes.retain(|name| self.audit.nodes.contains(name));
         self.send(Update::Audit(pb::Audit {}));
     }

@@ -59,9 +59,15 @@ pub(super) enum Stage {
     Volumes,
     Cohort,
     Queued,
-    Sent { write: WriteId, version: SmolStr },
+    Sent {
+        write: WriteId,
+        version: SmolStr,
+    },
     /// Until then, or until the pod has a later version.
-    Paused { until: Time, version: SmolStr },
+    Paused {
+        until: Time,
+        version: SmolStr,
+    },
 }
 
 impl Flight {
@@ -77,13 +83,19 @@ impl Flight {
 }
 
 impl Shim {
-    pub(super) fn decided(&mut self, decision: pb::Decision, trace: &Arc<BTreeMap<String, String>>) {
+    pub(super) fn decided(
+        &mut self,
+        decision: pb::Decision,
+        trace: &Arc<BTreeMap<String, String>>,
+    ) {
         let (uid, cohort) = (Uid::from(&decision.key), self.cohort_of(&decision));
         let is_whole = cohort.is_none_or(|id| self.binding.cohorts.contains_key(&id));
         let record = self.pods.records.get_mut(&uid);
         let node = record.as_ref().map(|record| record.node.clone()).unwrap_or_default();
-        let Some(record) = record.filter(|it| is_whole && it.is_pending() && it.flight.is_none()) else {
-            let ending = if node.is_empty() { Ending::Withdrawn } else { bound_to(&node, &decision.node) };
+        let Some(record) = record.filter(|it| is_whole && it.is_pending() && it.flight.is_none())
+        else {
+            let ending =
+                if node.is_empty() { Ending::Withdrawn } else { bound_to(&node, &decision.node) };
             self.answer(&uid, decision.id, ending, &node, String::new());
             return self.break_cohort(cohort);
         };
@@ -156,7 +168,8 @@ impl Shim {
             };
             let node = self.mirror.node(&flight.node).map(|node| &node.metadata.uid);
             // Stopping between a gang's binds would leave it partial.
-            let is_too_late = self.binding.stopping && (flight.cohort.is_none() || flight.attempts > 0);
+            let is_too_late =
+                self.binding.stopping && (flight.cohort.is_none() || flight.attempts > 0);
             if node != Some(&flight.node_uid) {
                 self.withdraw(&uid);
             } else if record.status.in_flight || is_too_late {
@@ -194,7 +207,9 @@ impl Shim {
                 (Some(message), false)
             }
             // The pod has moved on and the watch will say how, or the server is out of reach.
-            Outcome::Refused { code, message } if code == 0 || is_stale(code, &message) => (None, false),
+            Outcome::Refused { code, message } if code == 0 || is_stale(code, &message) => {
+                (None, false)
+            }
             Outcome::Refused { code, message } => (Some(message), !matches!(code, 401 | 409 | 429)),
         };
         let now = self.now;
@@ -253,7 +268,9 @@ impl Shim {
 
     pub(super) fn settle_if_bound(&mut self, uid: &Uid) {
         let Some(record) = self.pods.records.get_mut(uid) else { return };
-        let Some(flight) = record.flight.as_ref().filter(|_| !record.node.is_empty()) else { return };
+        let Some(flight) = record.flight.as_ref().filter(|_| !record.node.is_empty()) else {
+            return;
+        };
         let ending = bound_to(&record.node, &flight.node);
         if let Some(told) = &mut record.told {
             told.node = record.node.clone();

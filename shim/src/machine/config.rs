@@ -56,7 +56,8 @@ impl Shim {
 
     pub(super) fn offer_queues(&mut self) {
         if self.is_live()
-            && let Some(text) = self.config.wanted.clone().filter(|text| *text != self.config.offered)
+            && let Some(text) =
+                self.config.wanted.clone().filter(|text| *text != self.config.offered)
         {
             self.config.offered.clone_from(&text);
             self.config.unanswered.push_back(text.clone());

@@ -98,7 +98,8 @@ impl Shim {
 
     /// When the next eviction may go, unless it waits for a nomination to be written.
     pub(super) fn next_eviction_at(&self) -> Option<Time> {
-        let is_blocked = self.askers(self.evictions.queue.front()?).any(|it| it.status.is_nominating());
+        let is_blocked =
+            self.askers(self.evictions.queue.front()?).any(|it| it.status.is_nominating());
         (!is_blocked).then(|| self.evictions.limit.ready_at())
     }
 
@@ -123,12 +124,17 @@ impl Shim {
     }
 
     fn askers<'a>(&'a self, removal: &'a Removal) -> impl Iterator<Item = &'a Record> {
-        removal.askers.iter().flat_map(|askers| &**askers).filter_map(|uid| self.pods.records.get(uid))
+        removal
+            .askers
+            .iter()
+            .flat_map(|askers| &**askers)
+            .filter_map(|uid| self.pods.records.get(uid))
     }
 
     /// `None` if the pod is already on its way out.
     pub(super) fn removal_write(&self, removal: &Removal) -> Option<Write> {
-        let record = self.pods.records.get(&removal.uid).filter(|it| !it.pod.metadata.is_deleting())?;
+        let record =
+            self.pods.records.get(&removal.uid).filter(|it| !it.pod.metadata.is_deleting())?;
         let pod = record.target();
         Some(if removal.askers.is_some() { Write::Evict { pod } } else { Write::Delete { pod } })
     }
@@ -136,9 +142,9 @@ impl Shim {
     pub(super) fn removal_written(&mut self, mut removal: Removal, outcome: Outcome) {
         let may_pass = match &outcome {
             Outcome::Done { .. } => {
-self.metrics.evictions_done.inc();
-return;
-}
+                self.metrics.evictions_done.inc();
+                return;
+            }
             // The pod is gone, and the watch will say so.
             Outcome::Refused { code: 404, .. } => return,
             Outcome::Refused { code: 409, message } if message.contains("UID") => return,

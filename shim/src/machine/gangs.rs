@@ -89,11 +89,16 @@ impl Shim {
         }
     }
 
-    fn declaration(&self, pod: &Pod, member: &GangMember) -> Result<Option<GangDeclaration>, String> {
+    fn declaration(
+        &self,
+        pod: &Pod,
+        member: &GangMember,
+    ) -> Result<Option<GangDeclaration>, String> {
         let GangSource::PodGroup(kind, name) = &member.source else {
             return translate::gang_of_pod(pod);
         };
-        let Some(group) = self.mirror.get(*kind, &pod.metadata.namespace, name).and_then(pod_group) else {
+        let Some(group) = self.mirror.get(*kind, &pod.metadata.namespace, name).and_then(pod_group)
+        else {
             return Ok(None);
         };
         let gang = translate::gang_of_pod_group(*kind, group)?;
@@ -200,7 +205,10 @@ impl Shim {
             let source = GangSource::PodGroup(kind, group.metadata.name.clone());
             let is_member = |pod: &Pod| {
                 pod.metadata.namespace == group.metadata.namespace
-                    && translate::gang_member(pod).ok().flatten().is_some_and(|it| it.source == source)
+                    && translate::gang_member(pod)
+                        .ok()
+                        .flatten()
+                        .is_some_and(|it| it.source == source)
             };
             for uid in self.pods.select(|record| is_member(&record.pod)) {
                 self.sync_pod(&uid);
@@ -220,7 +228,9 @@ impl Shim {
     fn declare(&mut self, id: &str) {
         let Some(gang) = self.gangs.get_mut(id) else { return };
         let has_pods_in_core = !gang.active.is_empty() || !gang.placeholders.is_empty();
-        let Some(declaration) = gang.declaration.as_ref().filter(|_| has_pods_in_core) else { return };
+        let Some(declaration) = gang.declaration.as_ref().filter(|_| has_pods_in_core) else {
+            return;
+        };
         let mut message = declaration.message(&mut self.outbox.profiles);
         for group in &mut message.groups {
             group.finished = gang.groups.get(group.name.as_str()).map_or(0, |group| group.finished);

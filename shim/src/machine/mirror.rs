@@ -111,7 +111,9 @@ impl Shim {
     fn object_changed(&mut self, object: &Object) {
         match object.kind() {
             Kind::ConfigMap => self.config_maps_changed(),
-            Kind::PersistentVolume | Kind::PersistentVolumeClaim => self.storage_changed(&key(object)),
+            Kind::PersistentVolume | Kind::PersistentVolumeClaim => {
+                self.storage_changed(&key(object))
+            }
             _ => {}
         }
     }

@@ -24,7 +24,8 @@ impl Outbox {
     pub fn push(&mut self, update: Update) {
         self.bytes += update.encoded_len();
         self.updates.push(pb::Update { update: Some(update) });
-        if self.updates.len() >= MAX_UPDATES || self.bytes + self.profiles.encoded_len() >= MAX_BYTES
+        if self.updates.len() >= MAX_UPDATES
+            || self.bytes + self.profiles.encoded_len() >= MAX_BYTES
         {
             self.seal();
         }

@@ -87,14 +87,16 @@ impl Shim {
                 continue;
             }
             // The core's count lags what is on its way to it, so ours caps it.
-            let present = group.active.saturating_add(group.finished).saturating_add(stand_ins.count());
+            let present =
+                group.active.saturating_add(group.finished).saturating_add(stand_ins.count());
             let mut missing = declared.min_members.saturating_sub(present).min(stand_ins.absent);
             while missing > 0 {
                 let name = name(id, &declared.name, stand_ins.next_index);
                 stand_ins.next_index = stand_ins.next_index.wrapping_add(1);
                 if !stand_ins.existing.contains(&name) && stand_ins.coming.insert(name.clone()) {
                     missing -= 1;
-                    let creation = Creation { gang: id.to_owned(), group: declared.name.clone(), name };
+                    let creation =
+                        Creation { gang: id.to_owned(), group: declared.name.clone(), name };
                     self.writes.preparations.push_back(Preparation::Placeholder(creation));
                 }
             }
@@ -116,7 +118,8 @@ impl Shim {
             return None;
         }
         let owner = &self.pods.records.get(gang.active.values().next()?)?.pod.metadata;
-        let group = gang.declaration.as_ref()?.groups.iter().find(|it| it.name == creation.group)?;
+        let group =
+            gang.declaration.as_ref()?.groups.iter().find(|it| it.name == creation.group)?;
         let mut pod = group.template.as_ref()?.pod.clone();
         let metadata = &mut pod["metadata"];
         metadata["name"] = json!(creation.name);
@@ -134,7 +137,8 @@ impl Shim {
             return;
         }
         // A name is taken if a terminating placeholder has it. The next one will do.
-        let is_passing = outcome.is_transient() || matches!(outcome, Outcome::Refused { code: 409, .. });
+        let is_passing =
+            outcome.is_transient() || matches!(outcome, Outcome::Refused { code: 409, .. });
         let (now, delay) = (self.now, if is_passing { GRACE } else { RETRY });
         let Some(stand_ins) = self.placeholders_of(&creation) else { return };
         stand_ins.coming.remove(&creation.name);

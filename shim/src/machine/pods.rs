@@ -223,7 +223,8 @@ impl Shim {
             flight.replay(&mut ask);
         }
         let node = record.node.clone();
-        record.told = Some(Told { fingerprint, node, application: application.clone(), rejected: false });
+        record.told =
+            Some(Told { fingerprint, node, application: application.clone(), rejected: false });
         ask.profile = self.outbox.profiles.intern(profile);
         self.outbox.push(Update::Ask(ask));
         self.set_membership(uid, membership);
@@ -253,24 +254,29 @@ impl Shim {
     fn fingerprint(&self, ask: &mut pb::Ask, profile: &pb::Profile) -> u64 {
         let allocation = ask.allocation.get_or_insert_default();
         allocation.node_id.clear();
-        let is_own_nomination = self.mode == Mode::Schedule && !allocation.application_id.is_empty();
+        let is_own_nomination =
+            self.mode == Mode::Schedule && !allocation.application_id.is_empty();
         let started = std::mem::take(&mut ask.started_unix_nanos);
         let nominated = std::mem::take(&mut ask.nominated_node);
         let mut bytes = ask.encode_to_vec();
         bytes.extend(profile.encode_to_vec());
-        let fingerprint = self.pods.hasher.hash_one((bytes, (!is_own_nomination).then_some(&nominated)));
+        let fingerprint =
+            self.pods.hasher.hash_one((bytes, (!is_own_nomination).then_some(&nominated)));
         (ask.started_unix_nanos, ask.nominated_node) = (started, nominated);
         fingerprint
     }
 
     /// Adds the application before its first ask. Returns whether the pod is its originator.
     fn join(&mut self, uid: &Uid, id: &SmolStr, is_forced: bool) -> bool {
-        let Some(record) = self.pods.records.get(uid).filter(|_| !id.is_empty()) else { return false };
+        let Some(record) = self.pods.records.get(uid).filter(|_| !id.is_empty()) else {
+            return false;
+        };
         let application = self.pods.applications.entry(id.clone()).or_insert_with(|| {
-            let namespace = match self.mirror.get(Kind::Namespace, "", &record.pod.metadata.namespace) {
-                Some(Object::Namespace(namespace)) => Some(&**namespace),
-                _ => None,
-            };
+            let namespace =
+                match self.mirror.get(Kind::Namespace, "", &record.pod.metadata.namespace) {
+                    Some(Object::Namespace(namespace)) => Some(&**namespace),
+                    _ => None,
+                };
             let mut request = translate::application(&record.pod, namespace);
             if is_forced {
                 request.tags.insert("application.create.force".into(), "true".into());
@@ -310,7 +316,9 @@ impl Shim {
     }
 
     pub(super) fn ask_rejected(&mut self, uid: &Uid, message: String) {
-        let Some(told) = self.pods.records.get_mut(uid).and_then(|it| it.told.as_mut()) else { return };
+        let Some(told) = self.pods.records.get_mut(uid).and_then(|it| it.told.as_mut()) else {
+            return;
+        };
         told.rejected = true;
         if self.mode == Mode::Schedule && !told.application.is_empty() {
             let reason = pb::waiting::Reason::Unsupported.condition_reason();

@@ -46,8 +46,12 @@ enum Stage {
     Closed,
     Greeting,
     /// Until then, a predecessor's bind can land.
-    Refreshing { doubt_until: Option<Time> },
-    Outwaiting { until: Time },
+    Refreshing {
+        doubt_until: Option<Time>,
+    },
+    Outwaiting {
+        until: Time,
+    },
     AwaitingLists,
     Live,
 }
@@ -79,7 +83,8 @@ impl Shim {
 
     /// Opens a session, if enough is known to do so.
     pub fn hello(&mut self, epoch: u64) -> Option<pb::Hello> {
-        let queues = (self.mirror.is_complete() && !self.is_stopping()).then(|| self.config.open())??;
+        let queues =
+            (self.mirror.is_complete() && !self.is_stopping()).then(|| self.config.open())??;
         self.session.stage = Stage::Greeting;
         let identity = self.mirror.get(Kind::Namespace, "", "kube-system");
         let mode = match self.mode {
@@ -133,7 +138,10 @@ impl Shim {
                 Reply::Withdrawal(withdrawal) => self.withdrawn(&withdrawal),
                 Reply::Waiting(waiting) => {
                     let reason = waiting.reason().condition_reason();
-                    self.mark_waiting(&waiting.key.into(), Why { reason, message: waiting.message });
+                    self.mark_waiting(
+                        &waiting.key.into(),
+                        Why { reason, message: waiting.message },
+                    );
                 }
                 Reply::Nomination(nomination) => self.nominated(nomination),
                 Reply::Evict(release) => self.evict(release),
@@ -214,7 +222,9 @@ impl Shim {
     fn publish(&mut self, mut event: pb::Event) {
         let is_warning = event.severity() == pb::event::Severity::Warning;
         let related = event.related.take().and_then(|object| self.reference(object, is_warning));
-        if let Some(regarding) = event.regarding.take().and_then(|it| self.reference(it, is_warning)) {
+        if let Some(regarding) =
+            event.regarding.take().and_then(|it| self.reference(it, is_warning))
+        {
             self.events.push(self.reporter.event(event, regarding, related));
         }
     }
@@ -232,7 +242,9 @@ impl Shim {
         let of = |kind, it: &ObjectMeta| named(kind, &it.namespace, &it.name, &it.uid);
         let namespace = &self.options.namespace;
         match object.kind() {
-            object_ref::Kind::Pod => Some(named(Kind::Pod, &object.namespace, &object.name, &object.uid)),
+            object_ref::Kind::Pod => {
+                Some(named(Kind::Pod, &object.namespace, &object.name, &object.uid))
+            }
             object_ref::Kind::Node => Some(named(Kind::Node, "", &object.name, &object.uid)),
             object_ref::Kind::Application if is_warning => {
                 Some(of(Kind::Pod, &self.pods.first_of(&object.name)?.metadata))

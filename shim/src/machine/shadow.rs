@@ -117,19 +117,22 @@ impl Shim {
         let is_late = pod.node().is_some() && self.mirror.is_listing(Kind::Pod);
         if !record.is_pending() || is_static(pod) || is_late {
             record.node = pod.spec.node_name.clone();
-            if shadow.cases.remove(uid).is_some() || pod.is_finished() || pod.metadata.is_deleting() {
+            if shadow.cases.remove(uid).is_some() || pod.is_finished() || pod.metadata.is_deleting()
+            {
                 shadow.pod_changes.note(&pod.metadata.namespace, now);
             }
             return;
         }
-        let case = shadow.cases.entry(uid.clone()).or_insert(Case { first_seen: now, ..Case::default() });
+        let case =
+            shadow.cases.entry(uid.clone()).or_insert(Case { first_seen: now, ..Case::default() });
         if let Some(node) = pod.node().filter(|_| case.bind.is_none()) {
             let decided = case.first_seen.max(now.saturating_sub(RACE));
             let was_pending = case.first_seen < now;
             case.bind = Some(Bind {
                 seen: now,
                 node_raced: was_pending && shadow.node_changes.since(node, decided),
-                pods_raced: was_pending && shadow.pod_changes.since(&pod.metadata.namespace, decided),
+                pods_raced: was_pending
+                    && shadow.pod_changes.since(&pod.metadata.namespace, decided),
             });
             shadow.pod_changes.note(&pod.metadata.namespace, now);
             self.sync_pod(uid);
@@ -170,13 +173,15 @@ impl Shim {
     }
 
     fn judge_bind(&mut self, uid: Uid, node: SmolStr, verdict: pb::Verdict) {
-        let Some(bind) = self.shadow.cases.get(&uid).and_then(|case| case.bind.as_ref()) else { return };
+        let Some(bind) = self.shadow.cases.get(&uid).and_then(|case| case.bind.as_ref()) else {
+            return;
+        };
         if !verdict.fits {
             if self.now < bind.seen.saturating_add(SETTLE) {
                 return self.after(BIND_RECHECK, Timer::Shadow(uid));
             }
-            let is_excused =
-                bind.node_raced || (bind.pods_raced && verdict.reasons.iter().all(|it| depends_on_order(it)));
+            let is_excused = bind.node_raced
+                || (bind.pods_raced && verdict.reasons.iter().all(|it| depends_on_order(it)));
             if !is_excused {
                 let verdict = pb::Verdict { node: node.to_string(), ..verdict };
                 self.disagree(&uid, DisagreementKind::WouldRefuse, verdict);
@@ -190,7 +195,9 @@ impl Shim {
     }
 
     fn judge_waiting(&mut self, uid: Uid, verdict: pb::Verdict) {
-        let Some(case) = self.shadow.cases.get_mut(&uid).filter(|case| case.bind.is_none()) else { return };
+        let Some(case) = self.shadow.cases.get_mut(&uid).filter(|case| case.bind.is_none()) else {
+            return;
+        };
         case.is_watched = self.pods.records.get(&uid).is_some_and(|it| is_unschedulable(&it.pod));
         if !verdict.fits || !case.is_watched {
             case.fits_since = None;

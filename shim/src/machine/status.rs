@@ -52,13 +52,16 @@ impl StatusWrites {
 
 impl Shim {
     pub(super) fn mark_waiting(&mut self, uid: &Uid, why: Why) {
-        let Some(record) = self.pods.records.get_mut(uid).filter(|it| it.flight.is_none()) else { return };
+        let Some(record) = self.pods.records.get_mut(uid).filter(|it| it.flight.is_none()) else {
+            return;
+        };
         // A new core repeats every pod's status, with counts that may have moved since it was written.
         let is_first = !std::mem::replace(&mut record.status.has_heard, true);
         let words = |text: &str| text.replace(|character: char| character.is_ascii_digit(), "");
         let is_old_news = is_first
-            && waiting(&record.pod)
-                .is_some_and(|it| it.reason == why.reason && words(&it.message) == words(&why.message));
+            && waiting(&record.pod).is_some_and(|it| {
+                it.reason == why.reason && words(&it.message) == words(&why.message)
+            });
         if !is_old_news {
             self.want(uid, false, |patch| patch.waiting = Some(why));
         }
@@ -80,7 +83,9 @@ impl Shim {
         let Some(record) = self.pods.records.get(uid).filter(|_| self.is_live()) else { return };
         let node = if self.options.hide_node_details { "a node" } else { node };
         let message = format!("A bind to {node} was abandoned at version {}", record.version);
-        self.want(uid, true, |patch| patch.waiting = Some(Why { reason: "SchedulerError", message }));
+        self.want(uid, true, |patch| {
+            patch.waiting = Some(Why { reason: "SchedulerError", message })
+        });
     }
 
     fn want(&mut self, uid: &Uid, is_urgent: bool, change: impl FnOnce(&mut StatusPatch)) {
@@ -140,12 +145,15 @@ impl Shim {
             record.status.wanted.take_if(|wanted| {
                 wanted.patch.waiting.take_if(|why| Some(&*why) == patch.waiting.as_ref());
                 wanted.patch.failed.take_if(|_| patch.failed.is_some());
-                wanted.patch.nominated_node.take_if(|node| Some(&*node) == patch.nominated_node.as_ref());
+                wanted
+                    .patch
+                    .nominated_node
+                    .take_if(|node| Some(&*node) == patch.nominated_node.as_ref());
                 wanted.patch == StatusPatch::default()
             });
         } else if let Some(wanted) = &mut record.status.wanted {
-            let may_pass =
-                outcome.is_transient() || matches!(outcome, Outcome::Refused { code: 404 | 409, .. });
+            let may_pass = outcome.is_transient()
+                || matches!(outcome, Outcome::Refused { code: 404 | 409, .. });
             wanted.failures = wanted.failures.saturating_add(1);
             wanted.refusals += u32::from(!may_pass);
             let delay = backoff(wanted.failures);

@@ -43,10 +43,14 @@ pub(super) struct VolumeStep {
 /// Our write that sets the volume controller or a provisioner going.
 #[derive(Clone, PartialEq)]
 enum Request {
-    Due { at: Time },
+    Due {
+        at: Time,
+    },
     Queued,
     /// In this version of the object.
-    Made { version: SmolStr },
+    Made {
+        version: SmolStr,
+    },
 }
 
 enum Progress {
@@ -55,7 +59,10 @@ enum Progress {
     /// The object shows the request, in this version.
     Requested(SmolStr),
     /// The object, as `seen`, does not show it.
-    Unrequested { write: Write, seen: SmolStr },
+    Unrequested {
+        write: Write,
+        seen: SmolStr,
+    },
     /// The cluster has changed under the decision. The core has been told how.
     Overtaken,
 }
@@ -67,13 +74,15 @@ impl VolumeStep {
 
     fn keys(&self, namespace: &SmolStr) -> impl Iterator<Item = Key> + use<> {
         let claim = (Kind::PersistentVolumeClaim, namespace.clone(), (&self.choice.claim).into());
-        let volume = (Kind::PersistentVolume, SmolStr::default(), SmolStr::from(&self.choice.volume));
+        let volume =
+            (Kind::PersistentVolume, SmolStr::default(), SmolStr::from(&self.choice.volume));
         [claim, volume].into_iter().filter(|(_, _, name)| !name.is_empty())
     }
 
     fn progress(&self, mirror: &Mirror, namespace: &str, node: &str) -> Progress {
         let claim = mirror.get(Kind::PersistentVolumeClaim, namespace, &self.choice.claim);
-        let (Some(Object::PersistentVolumeClaim(claim)), Some(node)) = (claim, mirror.node(node)) else {
+        let (Some(Object::PersistentVolumeClaim(claim)), Some(node)) = (claim, mirror.node(node))
+        else {
             return Progress::Overtaken;
         };
         let volume = |name: &str| match mirror.get(Kind::PersistentVolume, "", name) {
@@ -93,7 +102,9 @@ impl VolumeStep {
         let version = |object: &ObjectMeta| object.resource_version.clone();
         if self.choice.volume.is_empty() {
             return match claim.metadata.annotations.text(SELECTED_NODE) {
-                Some(name) if name == node.metadata.name => Progress::Requested(version(&claim.metadata)),
+                Some(name) if name == node.metadata.name => {
+                    Progress::Requested(version(&claim.metadata))
+                }
                 Some(_) => Progress::Overtaken,
                 None => {
                     let (node, seen) = (node.metadata.name.clone(), version(&claim.metadata));
@@ -120,7 +131,8 @@ impl VolumeStep {
 impl Shim {
     pub(super) fn start_volumes(&mut self, uid: &Uid) {
         let Some(record) = self.pods.records.get(uid) else { return };
-        let Some(flight) = record.flight.as_ref().filter(|flight| !flight.volumes.is_empty()) else {
+        let Some(flight) = record.flight.as_ref().filter(|flight| !flight.volumes.is_empty())
+        else {
             return self.volumes_ready(uid);
         };
         let keys = flight.volumes.iter().flat_map(|step| step.keys(&record.pod.metadata.namespace));
@@ -142,7 +154,9 @@ impl Shim {
 
     pub(super) fn check_volumes(&mut self, uid: &Uid) {
         let Some(record) = self.pods.records.get_mut(uid) else { return };
-        let Some(flight) = record.flight.as_mut().filter(|it| it.stage == Stage::Volumes) else { return };
+        let Some(flight) = record.flight.as_mut().filter(|it| it.stage == Stage::Volumes) else {
+            return;
+        };
         let mut is_ready = true;
         for (index, step) in flight.volumes.iter_mut().enumerate() {
             match step.progress(&self.mirror, &record.pod.metadata.namespace, &flight.node) {
@@ -156,12 +170,19 @@ impl Shim {
                     Request::Due { at } if *at <= self.now => {
                         step.request = Request::Queued;
                         let (uid, decision) = (uid.clone(), flight.decision);
-                        self.writes.preparations.push_back(Preparation::Volume { uid, decision, index });
+                        self.writes.preparations.push_back(Preparation::Volume {
+                            uid,
+                            decision,
+                            index,
+                        });
                     }
                     // This is how a provisioner says that it cannot serve the node.
-                    Request::Made { version } if !version.is_empty() && is_newer(&seen, version) => {
+                    Request::Made { version }
+                        if !version.is_empty() && is_newer(&seen, version) =>
+                    {
                         let claim = &step.choice.claim;
-                        let message = format!("the request for a volume for claim {claim} was turned down");
+                        let message =
+                            format!("the request for a volume for claim {claim} was turned down");
                         return self.give_up(uid, Ending::Refused, message);
                     }
                     _ => {}
@@ -184,7 +205,13 @@ impl Shim {
         }
     }
 
-    pub(super) fn volume_written(&mut self, uid: &Uid, decision: u64, index: usize, outcome: Outcome) {
+    pub(super) fn volume_written(
+        &mut self,
+        uid: &Uid,
+        decision: u64,
+        index: usize,
+        outcome: Outcome,
+    ) {
         let now = self.now;
         let flight = self.flight(uid).filter(|flight| flight.decision == decision);
         let step = flight.and_then(|flight| flight.volumes.get_mut(index));
@@ -194,7 +221,8 @@ impl Shim {
             return self.check_volumes(uid);
         }
         step.failures += 1;
-        let may_pass = outcome.is_transient() || matches!(outcome, Outcome::Refused { code: 404 | 409, .. });
+        let may_pass =
+            outcome.is_transient() || matches!(outcome, Outcome::Refused { code: 404 | 409, .. });
         if may_pass && step.failures < MAX_FAILURES {
             let delay = backoff(step.failures);
             step.request = Request::Due { at: now.saturating_add(delay) };
@@ -206,9 +234,11 @@ impl Shim {
 
     pub(super) fn volumes_timed_out(&mut self, uid: &Uid, decision: u64) {
         let timeout = self.options.limits.volume_timeout;
-        let flight = self.flight(uid).filter(|it| it.decision == decision && it.stage == Stage::Volumes);
+        let flight =
+            self.flight(uid).filter(|it| it.decision == decision && it.stage == Stage::Volumes);
         let Some(flight) = flight else { return };
-        let claims: Vec<&str> = flight.volumes.iter().map(|step| step.choice.claim.as_str()).collect();
+        let claims: Vec<&str> =
+            flight.volumes.iter().map(|step| step.choice.claim.as_str()).collect();
         let message = format!("claims {} were not all bound within {timeout:?}", claims.join(", "));
         self.give_up(uid, Ending::Refused, message);
     }
@@ -219,5 +249,10 @@ fn reaches(volume: &PersistentVolume, node: &Node) -> bool {
     let holds = |term: &NodeSelectorTerm| {
         term.match_expressions.iter().all(|rule| rule.matches(labels.get(&rule.key)))
     };
-    volume.spec.node_affinity.required.as_ref().is_none_or(|required| required.terms.iter().any(holds))
+    volume
+        .spec
+        .node_affinity
+        .required
+        .as_ref()
+        .is_none_or(|required| required.terms.iter().any(holds))
 }

@@ -164,14 +164,15 @@ impl Shim {
         while let Some(preparation) = self.writes.preparations.pop_front() {
             let next = match preparation {
                 Preparation::Status(uid) => self.status_of(uid),
-                Preparation::Volume { uid, decision, index } => (self.volume_write(&uid, decision, index))
-                    .map(|write| (Pending::Volume { uid, decision, index }, write)),
+                Preparation::Volume { uid, decision, index } => (self
+                    .volume_write(&uid, decision, index))
+                .map(|write| (Pending::Volume { uid, decision, index }, write)),
                 Preparation::Removal(removal) => {
                     self.removal_write(&removal).map(|write| (Pending::Removal(removal), write))
                 }
-                Preparation::Placeholder(creation) => {
-                    self.placeholder_write(&creation).map(|write| (Pending::Placeholder(creation), write))
-                }
+                Preparation::Placeholder(creation) => self
+                    .placeholder_write(&creation)
+                    .map(|write| (Pending::Placeholder(creation), write)),
             };
             if next.is_some() {
                 return next;
@@ -227,7 +228,9 @@ impl Shim {
             Pending::Status(uid, patch) => self.status_written(&uid, *patch, outcome),
             Pending::Event(posting) => self.events.written(posting, outcome, self.now),
             _ if session != self.session.number => {}
-            Pending::Volume { uid, decision, index } => self.volume_written(&uid, decision, index, outcome),
+            Pending::Volume { uid, decision, index } => {
+                self.volume_written(&uid, decision, index, outcome)
+            }
             Pending::Removal(removal) => self.removal_written(removal, outcome),
             Pending::Placeholder(creation) => self.placeholder_written(creation, outcome),
             Pending::Refresh { began } => self.refreshed(began),

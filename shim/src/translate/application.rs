@@ -24,8 +24,16 @@ objects! {
 }
 
 pub fn application_id(pod: &Pod) -> String {
-    let named = setting(pod, APP_ID, &["applicationId", "spark-app-selector"]);
-    named.map_or_else(|| generated_id(&pod.metadata.namespace), String::from)
+    named_application(pod).map_or_else(|| generated_id(&pod.metadata.namespace), String::from)
+}
+
+/// Whether the pod says which application it belongs to.
+pub fn names_application(pod: &Pod) -> bool {
+    named_application(pod).is_some()
+}
+
+fn named_application(pod: &Pod) -> Option<&str> {
+    setting(pod, APP_ID, &["applicationId", "spark-app-selector"])
 }
 
 /// Cut to a label's length, but never into the namespace: two would then share an application.

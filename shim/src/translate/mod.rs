@@ -9,7 +9,7 @@ mod size;
 mod storage;
 mod task_groups;
 
-pub use application::{application, application_id, ask};
+pub use application::{application, application_id, ask, names_application};
 pub use gang::{
     GangDeclaration, GangMember, GangSource, GangTopology, GroupDeclaration, gang_member,
     gang_of_pod, gang_of_pod_group, gang_topology,
