@@ -139,6 +139,23 @@ impl Api {
         self.send("DELETE", &path_of(object), &json!({"gracePeriodSeconds": 0})).await;
     }
 
+    /// Whether this client may do that. `resource` can name a subresource: `pods/status`.
+    pub async fn may(&self, verb: &str, group: &str, resource: &str, namespace: &str) -> bool {
+        let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+        let review = json!({
+            "apiVersion": "authorization.k8s.io/v1",
+            "kind": "SelfSubjectAccessReview",
+            "spec": {"resourceAttributes": {
+                "verb": verb,
+                "group": group,
+                "resource": resource,
+                "subresource": subresource,
+                "namespace": namespace,
+            }},
+        });
+        self.create(review).await["status"]["allowed"] == true
+    }
+
     /// Binds a pod as a scheduler would.
     pub async fn bind(&self, pod: &Value, node: &str) {
         let binding = json!({

@@ -5,6 +5,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
+use crate::credentials::ADMIN_KUBECONFIG;
 use crate::{Process, eventually};
 
 /// A command for `BERTH_BIN`, or else for the `berth` built with the running test or benchmark.
@@ -14,6 +15,11 @@ pub fn berth_command(args: &[&str]) -> Command {
         test.ancestors().nth(2).expect("the test is in a target folder").join("berth")
     });
     assert!(program.is_file(), "{} is missing: build `-p berth` first", program.display());
+    let is_deployed = args.first().is_some_and(|it| ["run", "shim", "hub", "admit"].contains(it));
+    assert!(
+        !is_deployed || !args.iter().any(|arg| arg.ends_with(ADMIN_KUBECONFIG)),
+        "Berth runs under the chart's roles: use shim_kubeconfig() or hub_kubeconfig()"
+    );
     let mut command = Command::new(program);
     command.args(args);
     command

@@ -3,20 +3,23 @@
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::credentials::Credentials;
+use crate::accounts::Accounts;
+use crate::credentials::{ADMIN_KUBECONFIG, Credentials};
 use crate::{Api, Build, Process, eventually, free_port, start_berth, tool};
 
 /// A control plane takes a core to start; more at once only make each other time out.
 static SLOTS: Semaphore = Semaphore::const_new(2);
 
-/// A running control plane with RBAC on. Dropping it ends its processes and removes its files.
+/// A running control plane with RBAC on and the chart's roles installed.
+/// Dropping it ends its processes and removes its files.
 pub struct ControlPlane {
     /// The administrator's client.
     pub api: Api,
     kubeconfig: String,
     api_server: Process,
-    _etcd: Process,
-    credentials: Credentials,
+    etcd: Process,
+    pub(crate) credentials: Credentials,
+    pub(crate) accounts: Accounts,
     _slot: SemaphorePermit<'static>,
 }
 
@@ -49,16 +52,18 @@ impl ControlPlane {
             .args(flags)
             // Collecting less often makes start-up much cheaper, for memory that tests can spare.
             .env("GOGC", "300");
-        let kubeconfig = credentials.kubeconfig(&credentials.admin_token);
+        let kubeconfig = credentials.kubeconfig(ADMIN_KUBECONFIG, &credentials.admin_token);
         let mut plane = Self {
             api: Api::connect(&kubeconfig).await,
             kubeconfig,
             api_server: Process::start(command),
-            _etcd: etcd,
+            etcd,
             credentials,
+            accounts: Accounts::default(),
             _slot: slot,
         };
         plane.ready().await;
+        plane.accounts = Accounts::install(&plane).await;
         plane
     }
 
@@ -72,6 +77,12 @@ impl ControlPlane {
         self.ready().await;
     }
 
+    /// Kills etcd and starts it again on the same data.
+    pub async fn restart_etcd(&mut self) {
+        self.etcd.restart();
+        self.ready().await;
+    }
+
     async fn ready(&mut self) {
         for path in ["/readyz", "/api/v1/namespaces/default", "/api/v1/namespaces/kube-system"] {
             eventually("the API server to be ready", async || {
@@ -82,42 +93,9 @@ impl ControlPlane {
         }
     }
 
-    /// The path of the administrator's kubeconfig.
+    /// The path of the administrator's kubeconfig, which is not for Berth.
     pub fn kubeconfig(&self) -> &str {
         &self.kubeconfig
-    }
-
-    /// The path of a kubeconfig for a service account, which is created if it does not exist.
-    pub async fn service_account_kubeconfig(&self, namespace: &str, name: &str) -> String {
-        let account = json!({
-            "apiVersion": "v1",
-            "kind": "ServiceAccount",
-            "metadata": {"namespace": namespace, "name": name},
-        });
-        if let Err(error) = self.api.try_create(&account).await {
-            assert_eq!(error.code, 409, "creating a service account: {}", error.message);
-        }
-        let path = format!("{}/token", crate::path_of(&account));
-        let answer = self.api.send("POST", &path, &json!({"spec": {}})).await;
-        self.credentials.kubeconfig(answer["status"]["token"].as_str().expect("a token"))
-    }
-
-    /// The path of a kubeconfig for a user who may read everything and write nothing.
-    pub async fn read_only_kubeconfig(&self) -> String {
-        let name = "reader";
-        let rbac = |kind: &str| {
-            let metadata = json!({"generateName": format!("{name}-")});
-            json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": kind, "metadata": metadata})
-        };
-        let read =
-            json!({"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]});
-        let role = self.api.create(rbac("ClusterRole").with(json!({"rules": [read]}))).await;
-        let binding = rbac("ClusterRoleBinding").with(json!({
-            "roleRef": {"kind": "ClusterRole", "name": role["metadata"]["name"]},
-            "subjects": [{"kind": "ServiceAccount", "namespace": "default", "name": name}],
-        }));
-        self.api.create(binding).await;
-        self.service_account_kubeconfig("default", name).await
     }
 
     /// Writes a file that lasts as long as the control plane, and gives its path.
@@ -150,10 +128,17 @@ impl ControlPlane {
         Process::start(command)
     }
 
-    /// Starts `berth run` as the administrator, on free ports, with more flags.
+    /// Starts `berth run` as the chart's service account, on free ports, with more flags.
     pub fn berth_run(&self, flags: &[&str]) -> Process {
         let listen = ["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"];
-        start_berth(&[&["run", "--kubeconfig", &self.kubeconfig], &listen[..], flags].concat())
+        let run = ["run", "--kubeconfig", self.shim_kubeconfig()];
+        start_berth(&[&run[..], &listen, flags].concat())
+    }
+
+    /// Starts `berth shim` as the chart's service account, with more flags.
+    pub fn berth_shim(&self, core: &str, flags: &[&str]) -> Process {
+        let shim = ["shim", "--core", core, "--kubeconfig", self.shim_kubeconfig()];
+        start_berth(&[&shim[..], flags].concat())
     }
 }
 

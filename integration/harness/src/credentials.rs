@@ -6,6 +6,8 @@ use rcgen::KeyPair;
 use serde_json::json;
 use tempfile::TempDir;
 
+pub const ADMIN_KUBECONFIG: &str = "admin-kubeconfig";
+
 pub struct Credentials {
     folder: TempDir,
     files: AtomicUsize,
@@ -44,7 +46,7 @@ impl Credentials {
     }
 
     /// Writes a kubeconfig and gives its path.
-    pub fn kubeconfig(&self, token: &str) -> String {
+    pub fn kubeconfig(&self, name: &str, token: &str) -> String {
         let cluster = json!({"server": self.server, "certificate-authority": self.certificate});
         let config = json!({
             "apiVersion": "v1",
@@ -54,7 +56,7 @@ impl Credentials {
             "clusters": [{"name": "test", "cluster": cluster}],
             "users": [{"name": "test", "user": {"token": token}}],
         });
-        self.write("kubeconfig", &config.to_string())
+        self.write(name, &config.to_string())
     }
 
     /// Writes a new file whose name ends in `name`, and gives its path.

@@ -3,9 +3,11 @@
 //! This is test code: what goes wrong panics, and a panic prints the end of each child's log.
 //! It is a crate of its own so that the `berth` binary does not link it.
 
+mod accounts;
 mod api;
 mod berth;
 mod build;
+mod chart;
 mod control_plane;
 mod credentials;
 mod kubelet;
@@ -15,6 +17,7 @@ mod wait;
 pub use api::{Api, ApiError, path_of};
 pub use berth::{Addresses, berth_command, berth_json, start_berth};
 pub use build::{Build, key_of, namespace, node, object, pod};
+pub use chart::render_chart;
 pub use control_plane::ControlPlane;
 pub use kubelet::Kubelet;
 pub use process::{Process, Signal, free_port, tool};

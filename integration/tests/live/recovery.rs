@@ -16,7 +16,7 @@ async fn killing_the_core_or_the_shim_mid_run_loses_and_duplicates_nothing() {
     let address = format!("127.0.0.1:{}", free_port());
     let url = format!("http://{address}");
     let mut core = start_berth(&["core", "--listen", &address, "--http", "127.0.0.1:0"]);
-    let mut shim = start_berth(&["shim", "--core", &url, "--kubeconfig", plane.kubeconfig()]);
+    let mut shim = start_berth(&["shim", "--core", &url, "--kubeconfig", plane.shim_kubeconfig()]);
     api.create_all(pods("job", ROOM + SURPLUS, "1")).await;
 
     // Each node sets off a burst of binds, and the kill comes as the first of them lands.

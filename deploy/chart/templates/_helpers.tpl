@@ -1,0 +1,46 @@
+{{/* The prefix of every object's name. */}}
+{{- define "berth.name" -}}
+{{- ternary .Release.Name (printf "%s-berth" .Release.Name) (contains "berth" .Release.Name) | trunc 50 | trimSuffix "-" -}}
+{{- end }}
+
+{{- define "berth.labels" -}}
+app.kubernetes.io/name: berth
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/* The name, namespace and labels of an object. Takes (list $ SUFFIX). */}}
+{{- define "berth.metadata" -}}
+{{- $root := first . -}}
+name: {{ include "berth.name" $root }}-{{ last . }}
+namespace: {{ $root.Release.Namespace | quote }}
+labels: {{- include "berth.labels" $root | nindent 2 }}
+{{- end }}
+
+{{/* The same for an object outside namespaces, whose name must not collide with another release's. */}}
+{{- define "berth.clusterMetadata" -}}
+{{- $root := first . -}}
+name: {{ include "berth.name" $root }}-{{ last . }}.{{ $root.Release.Namespace }}
+labels: {{- include "berth.labels" $root | nindent 2 }}
+{{- end }}
+
+{{/* Takes (list $ COMPONENT). */}}
+{{- define "berth.selector" -}}
+app.kubernetes.io/name: berth
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{/* Each of these three is empty for no. */}}
+{{- define "berth.isApart" -}}
+{{- if eq .Values.layout "apart" }}yes{{ end -}}
+{{- end }}
+
+{{- define "berth.hasCore" -}}
+{{- if not .Values.core.url }}yes{{ end -}}
+{{- end }}
+
+{{- define "berth.hasShim" -}}
+{{- if or (not (include "berth.isApart" .)) .Values.shim.enabled }}yes{{ end -}}
+{{- end }}

@@ -1,0 +1,114 @@
+{{- /* No role here may write a Node or read a Secret. The core has no role: it never calls Kubernetes. */}}
+{{- if include "berth.hasShim" . }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{- include "berth.clusterMetadata" (list . "shim") | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [pods, nodes, namespaces, persistentvolumes, persistentvolumeclaims]
+    verbs: [get, list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses, csidrivers, csinodes, csistoragecapacities, volumeattachments]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh]
+    resources: [podgroups]
+    verbs: [list, watch]
+  {{- if not .Values.shadow }}
+  - apiGroups: [""]
+    resources: [pods/binding]
+    verbs: [create]
+  # Why a pod waits, and the volumes chosen for it.
+  - apiGroups: [""]
+    resources: [pods/status, persistentvolumes, persistentvolumeclaims]
+    verbs: [patch]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+  {{- if .Values.eviction }}
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  {{- end }}
+  {{- if .Values.placeholders }}
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create]
+  {{- end }}
+  {{- if or .Values.eviction .Values.placeholders }}
+  # Placeholders, and the bound members of a Hard gang that has timed out.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
+  {{- end }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "berth.metadata" (list . "shim") | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list, watch]
+  {{- if not .Values.shadow }}
+  {{- include "berth.leaseRule" . | nindent 2 }}
+  {{- end }}
+{{ include "berth.account" (list . "shim") }}
+{{- end }}
+
+{{- if .Values.hub.enabled }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{- include "berth.clusterMetadata" (list . "hub") | nindent 2 }}
+rules:
+  - apiGroups: [berth.dev]
+    resources: [placements]
+    verbs: [get, list, watch]
+  - apiGroups: [berth.dev]
+    resources: [placements/status]
+    verbs: [patch, update]
+  - apiGroups: [cluster.open-cluster-management.io, multicluster.x-k8s.io]
+    resources: [placementdecisions, placementdecisions/status]
+    verbs: [get, list, create, patch, update, delete]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "berth.metadata" (list . "hub") | nindent 2 }}
+rules:
+  {{- include "berth.leaseRule" . | nindent 2 }}
+{{ include "berth.account" (list . "hub") }}
+{{- end }}
+
+{{- define "berth.leaseRule" -}}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [get, list, watch, create, update]
+{{- end }}
+
+{{- /* A service account, bound to the ClusterRole and the Role of its name. Takes (list $ NAME). */}}
+{{- define "berth.account" -}}
+{{- $account := include "berth.metadata" . | fromYaml -}}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- toYaml $account | nindent 2 }}
+{{- range $kind, $metadata := dict "Role" $account "ClusterRole" (include "berth.clusterMetadata" . | fromYaml) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata: {{- toYaml $metadata | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $metadata.name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $account.name }}, namespace: {{ $account.namespace | quote }}}
+{{- end }}
+{{- end }}

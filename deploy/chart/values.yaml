@@ -1,0 +1,92 @@
+# See docs/operations.md.
+
+# all-in-one: the core and the shim in one process (`berth run`).
+# apart: a Deployment each, for a warm standby or for one core that serves many clusters.
+layout: all-in-one
+
+image:
+  # No image is published: build deploy/Dockerfile and push it to a registry of yours.
+  repository: berth
+  # Empty takes the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# The name under which the core knows this cluster, and the labels that Placements select.
+clusterId: mycluster
+clusterLabels: {}
+
+# The values of spec.schedulerName that Berth answers to.
+schedulerNames: [berth]
+
+# Judge another scheduler's decisions and write nothing. The role is then read-only.
+shadow: false
+
+# The text of queues.yaml, kept in the ConfigMap berth-configs. Empty leaves that ConfigMap to you.
+queues: ""
+
+# Whether Berth may evict pods, and whether it may create pods that stand in for absent members
+# of a gang. Turning either off also takes the permission away.
+eviction: true
+placeholders: true
+
+allInOne:
+  # A second replica is a standby, whose core (and so its dashboard) is empty until it leads.
+  replicas: 1
+  extraArgs: []
+  resources:
+    requests: {cpu: 500m, memory: 512Mi}
+
+core:
+  # With layout `apart`: the gRPC URL of a core that runs elsewhere, in place of one here.
+  url: ""
+  serviceType: ClusterIP
+  extraArgs: []
+  resources:
+    requests: {cpu: 500m, memory: 256Mi}
+
+shim:
+  # With layout `apart`: false for a cluster that only hosts the core or the hub.
+  enabled: true
+  replicas: 2
+  extraArgs: []
+  resources:
+    requests: {cpu: 250m, memory: 256Mi}
+
+hub:
+  # Needs the CRD: `berth crds | kubectl apply -f -`.
+  enabled: false
+  replicas: 2
+  extraArgs: []
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+
+webhook:
+  enabled: false
+  replicas: 2
+  extraArgs: []
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+
+tls:
+  # helm: the chart makes an authority and certificates, and keeps them across upgrades.
+  # cert-manager: it makes an authority and renews the certificates.
+  # existing: you supply the Secrets.
+  source: helm
+  # More DNS names for the core's certificate, by which other clusters reach it.
+  coreNames: []
+  # The ids of other clusters whose shims need a certificate for this core.
+  memberClusters: []
+  # With source `existing` and the webhook on: the PEM of the authority that signed its certificate.
+  webhookAuthority: ""
+
+# A Secret whose key `token` is the bearer token of the dashboard, REST and metrics.
+# Empty has the chart make one.
+httpTokenSecret: ""
+
+# For every pod of the chart.
+log: info
+priorityClassName: system-cluster-critical
+nodeSelector: {}
+tolerations: []
+podAnnotations: {}
