@@ -164,3 +164,6 @@ impl Queues {
         self.outputs.push(Output::Event(Event { time, regarding, cause }));
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,319 @@
+//! The rules of order and limits, worked out from the list of pods each time. One resource: cores.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use crate::config::{LimitConfig, PartitionConfig, QueueConfig, QueueSettings};
+use crate::ids::{AppId, PodId};
+use crate::model::{Application, Name, Resources, Time};
+use crate::queue::{Books, Class};
+use crate::resource::{ResourceTable, Size};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Status {
+    Waiting,
+    Claiming,
+    Running,
+}
+
+#[derive(Clone)]
+pub(super) struct Pod {
+    pub(super) app: AppId,
+    pub(super) class: Class,
+    pub(super) cores: i64,
+    pub(super) size: Size,
+    pub(super) priority: i32,
+    pub(super) created: Time,
+    pub(super) sequence: u64,
+    pub(super) status: Status,
+}
+
+#[derive(Clone)]
+pub(super) struct ModelApp {
+    pub(super) id: Name,
+    pub(super) submitted: Time,
+    path: String,
+    user: Name,
+    groups: Vec<Name>,
+    sequence: u64,
+    counted: bool,
+}
+
+impl ModelApp {
+    pub(super) fn new(
+        application: &Application,
+        path: &str,
+        submitted: Time,
+        sequence: u64,
+    ) -> Self {
+        let Application { id, user, groups, .. } = application.clone();
+        Self { id, submitted, path: path.into(), user, groups, sequence, counted: false }
+    }
+
+    fn is_in(&self, queue: &str) -> bool {
+        lineage(&self.path).any(|path| path == queue)
+    }
+}
+
+#[derive(Clone, Default)]
+struct ModelQueue {
+    settings: QueueSettings,
+    limits: Vec<LimitConfig>,
+    leaf: bool,
+    dynamic: bool,
+    sequence: u64,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Model {
+    pub(super) pods: BTreeMap<PodId, Pod>,
+    pub(super) apps: BTreeMap<AppId, ModelApp>,
+    pub(super) cores: i64,
+    pub(super) ignore_cores: bool,
+    queues: BTreeMap<String, ModelQueue>,
+    template: QueueSettings,
+    queues_made: u64,
+}
+
+fn lineage(path: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(path), |path| Some(path.rsplit_once('.')?.0))
+}
+
+fn cores(resources: &Resources) -> Option<i64> {
+    resources.get("vcore").filter(|cores| *cores > 0)
+}
+
+impl Model {
+    pub(super) fn configure(&mut self, config: &PartitionConfig) {
+        self.template = config.root.child_template.clone().unwrap_or_default();
+        self.configure_queue("root", &config.root);
+    }
+
+    fn configure_queue(&mut self, path: &str, config: &QueueConfig) {
+        let queue = self.queue_or_new(path);
+        (queue.settings, queue.limits) = (config.settings.clone(), config.limits.clone());
+        (queue.leaf, queue.dynamic) = (config.is_leaf() && path != "root", false);
+        for child in &config.children {
+            self.configure_queue(&format!("{path}.{}", child.name), child);
+        }
+    }
+
+    fn queue_or_new(&mut self, path: &str) -> &mut ModelQueue {
+        self.queues_made += 1;
+        let new = ModelQueue { sequence: self.queues_made, dynamic: true, ..ModelQueue::default() };
+        self.queues.entry(path.into()).or_insert(new)
+    }
+
+    pub(super) fn add_application(&mut self, id: AppId, app: ModelApp) {
+        if !self.queues.contains_key(&app.path) {
+            let template = Some(self.template.clone()).filter(|_| !app.path.contains('@'));
+            self.queue_or_new(app.path.rsplit_once('.').unwrap().0);
+            let leaf = self.queue_or_new(&app.path);
+            (leaf.leaf, leaf.settings) = (true, template.unwrap_or_default());
+        }
+        self.apps.insert(id, app);
+    }
+
+    pub(super) fn forget_removed_queues(&mut self, books: &Books) {
+        self.queues.retain(|path, _| books.find_queue(path).is_some());
+    }
+
+    pub(super) fn set_status(&mut self, id: PodId, status: Status) {
+        let pod = self.pods.get_mut(&id).unwrap();
+        pod.status = status;
+        self.apps.get_mut(&pod.app).unwrap().counted |= status != Status::Waiting;
+    }
+
+    pub(super) fn remove_pod(&mut self, id: PodId) -> Pod {
+        let pod = self.pods.remove(&id).unwrap();
+        self.apps.get_mut(&pod.app).unwrap().counted &=
+            self.pods.values().any(|p| p.app == pod.app);
+        pod
+    }
+
+    pub(super) fn with_status(&self, status: Status) -> impl Iterator<Item = (&PodId, &Pod)> {
+        self.pods.iter().filter(move |(_, pod)| pod.status == status)
+    }
+
+    fn sum(&self, status: Status, member: impl Fn(&ModelApp) -> bool) -> i64 {
+        self.with_status(status)
+            .filter(|(_, pod)| member(&self.apps[&pod.app]))
+            .map(|(_, pod)| pod.cores)
+            .sum()
+    }
+
+    pub(super) fn free_cores(&self) -> i64 {
+        self.cores - self.sum(Status::Running, |_| true)
+    }
+
+    fn group_of(&self, app: &ModelApp) -> Option<&Name> {
+        lineage(&app.path).find_map(|path| {
+            let listed = || self.queues[path].limits.iter().flat_map(|limit| &limit.groups);
+            listed()
+                .find(|group| app.groups.contains(group))
+                .or_else(|| listed().find(|group| *group == "*"))
+        })
+    }
+
+    pub(super) fn is_limited(&self, pod: &Pod) -> bool {
+        let app = &self.apps[&pod.app];
+        let group = self.group_of(app);
+        lineage(&app.path).any(|path| {
+            let breaks = |max: &Resources, max_running: u64, peer: &dyn Fn(&ModelApp) -> bool| {
+                let member = |other: &ModelApp| other.is_in(path) && peer(other);
+                let used =
+                    || self.sum(Status::Running, member) + self.sum(Status::Claiming, member);
+                let running =
+                    || self.apps.values().filter(|a| a.counted && member(a)).count() as u64;
+                cores(max).is_some_and(|max| used() + pod.cores > max)
+                    || (!app.counted && max_running > 0 && running() >= max_running)
+            };
+            let ModelQueue { settings, limits, .. } = &self.queues[path];
+            let for_user =
+                |name: &str| limits.iter().find(|l| l.users.iter().any(|user| user == name));
+            let user_limit = for_user(&app.user).or_else(|| for_user("*"));
+            let group_limit =
+                limits.iter().find(|l| group.is_some_and(|group| l.groups.contains(group)));
+            breaks(&settings.max, settings.max_applications, &|_| true)
+                || user_limit
+                    .is_some_and(|l| breaks(&l.max, l.max_applications, &|a| a.user == app.user))
+                || group_limit.is_some_and(|l| {
+                    breaks(&l.max, l.max_applications, &|a| self.group_of(a) == group)
+                })
+        })
+    }
+
+    pub(super) fn first_that_can_run(&self) -> Option<PodId> {
+        let room = if self.ignore_cores { i64::MAX } else { self.free_cores() };
+        let can_run = |id: &PodId| self.pods[id].cores <= room && !self.is_limited(&self.pods[id]);
+        self.line("root").into_iter().find(can_run)
+    }
+
+    /// Every waiting pod of a subtree, in order.
+    fn line(&self, path: &str) -> Vec<PodId> {
+        let priority_first = !self.inherits(path, "application.sort.priority", "disabled");
+        let mut children: Vec<_> =
+            self.children(path).filter_map(|child| Some((child, self.priority(child)?))).collect();
+        children.sort_by_cached_key(|&(child, priority)| {
+            let share = self.share(child, self.sum(Status::Running, |app| app.is_in(child)));
+            let pending = self.sum(Status::Waiting, |app| app.is_in(child));
+            let leading = priority_first.then_some(Reverse(priority));
+            (leading, share, Reverse(priority), Reverse(pending), self.queues[child].sequence)
+        });
+        let below = children.iter().flat_map(|(child, _)| self.line(child)).collect();
+        let own = self.own_line(path);
+        if self.queues[path].leaf { [below, own].concat() } else { [own, below].concat() }
+    }
+
+    fn own_line(&self, path: &str) -> Vec<PodId> {
+        let priority_first = !self.inherits(path, "application.sort.priority", "disabled");
+        let fair = self.inherits(path, "application.sort.policy", "fair");
+        let mut pods: Vec<_> = self
+            .with_status(Status::Waiting)
+            .filter(|(_, pod)| self.apps[&pod.app].path == path)
+            .collect();
+        pods.sort_by_cached_key(|(_, pod)| {
+            let app = &self.apps[&pod.app];
+            let fellows =
+                self.with_status(Status::Waiting).filter(|(_, other)| other.app == pod.app);
+            let priority = Reverse(fellows.map(|(_, other)| other.priority).max());
+            let used = || self.sum(Status::Running, |other| other.id == app.id);
+            let policy = (fair.then(|| self.share(path, used())), (!fair).then_some(app.submitted));
+            let of_app =
+                (priority_first.then_some(priority), policy, priority, app.submitted, app.sequence);
+            (of_app, Reverse(pod.priority), pod.created, pod.sequence)
+        });
+        pods.into_iter().map(|(id, _)| *id).collect()
+    }
+
+    fn children(&self, path: &str) -> impl Iterator<Item = &str> {
+        self.queues
+            .keys()
+            .map(String::as_str)
+            .filter(move |child| lineage(child).nth(1) == Some(path))
+    }
+
+    fn inherits(&self, path: &str, key: &str, value: &str) -> bool {
+        for queue in lineage(path).map(|path| &self.queues[path]) {
+            if queue.dynamic || queue.settings.properties.contains_key(key) {
+                return queue.settings.properties.get(key).is_some_and(|found| found == value);
+            }
+        }
+        false
+    }
+
+    fn priority(&self, path: &str) -> Option<i32> {
+        let own =
+            self.with_status(Status::Waiting).filter(|(_, pod)| self.apps[&pod.app].path == path);
+        let below = self.children(path).filter_map(|child| self.priority(child));
+        let highest = own.map(|(_, pod)| pod.priority).chain(below).max()?;
+        let properties = &self.queues[path].settings.properties;
+        let fenced = properties.get("priority.policy").is_some_and(|policy| policy == "fence");
+        let offset = properties.get("priority.offset").map_or(0, |offset| offset.parse().unwrap());
+        Some(if fenced { offset } else { highest.saturating_add(offset) })
+    }
+
+    /// In millionths.
+    fn share(&self, path: &str, used: i64) -> i64 {
+        let nearest_max = lineage(path).find_map(|path| cores(&self.queues[path].settings.max));
+        used * 1_000_000
+            / cores(&self.queues[path].settings.guaranteed).or(nearest_max).unwrap_or(self.cores)
+    }
+
+    pub(super) fn assert_books_match(&self, books: &Books, resources: &ResourceTable) {
+        let amount = |resources: &Resources| cores(resources).unwrap_or(0);
+        assert_eq!(books.queues().len(), self.queues.len());
+        for path in self.queues.keys() {
+            let view = books.queue_view(books.find_queue(path).unwrap(), resources);
+            let running = self.apps.values().filter(|app| app.counted && app.is_in(path)).count();
+            assert_eq!(
+                amount(&view.allocated),
+                self.sum(Status::Running, |app| app.is_in(path)),
+                "{path}"
+            );
+            assert_eq!(
+                amount(&view.pending),
+                self.sum(Status::Waiting, |app| app.is_in(path)),
+                "{path}"
+            );
+            assert_eq!(
+                (view.running_applications, view.priority),
+                (running as u64, self.priority(path)),
+                "{path}"
+            );
+            for (place, pod) in (1..).zip(self.own_line(path)) {
+                assert_eq!(books.place_in_line(pod), Some(place), "{path}");
+            }
+        }
+        for (id, app) in &self.apps {
+            let view = books.application_view(*id, resources);
+            assert_eq!(
+                amount(&view.allocated),
+                self.sum(Status::Running, |other| other.id == app.id)
+            );
+            assert_eq!(
+                amount(&view.pending),
+                self.sum(Status::Waiting, |other| other.id == app.id)
+            );
+            self.assert_meters_match(books, *id);
+        }
+    }
+
+    fn assert_meters_match(&self, books: &Books, id: AppId) {
+        use crate::queue::limits::Account;
+        for meter in books.app(id).meters.iter().map(|meter| books.meter(*meter)) {
+            let member = |app: &ModelApp| {
+                app.is_in(books.path(meter.queue))
+                    && match &meter.account {
+                        Account::User(user) => app.user == *user,
+                        Account::Group(group) => self.group_of(app) == Some(group),
+                    }
+            };
+            let held = self.sum(Status::Running, member) + self.sum(Status::Claiming, member);
+            let running =
+                self.apps.values().filter(|app| app.counted && member(app)).count() as u64;
+            let booked = meter.committed.iter().map(|(_, amount)| amount).sum::<i64>();
+            assert_eq!((booked, meter.running), (held, running), "{:?}", meter.account);
+        }
+    }
+}
