@@ -8,6 +8,7 @@ use std::time::Duration;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 
 use crate::berth::v1::admin_client::AdminClient;
+use crate::berth::v1::federation_client::FederationClient;
 use crate::berth::v1::inspector_client::InspectorClient;
 use crate::berth::v1::sessions_client::SessionsClient;
 use crate::si::v1::scheduler_client::SchedulerClient;
@@ -140,6 +141,10 @@ impl Connection {
 
     pub fn inspector(&self) -> InspectorClient<Channel> {
         InspectorClient::new(self.channel()).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    pub fn federation(&self) -> FederationClient<Channel> {
+        FederationClient::new(self.channel()).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
     pub fn admin(&self) -> AdminClient<Channel> {
