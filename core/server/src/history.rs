@@ -1,6 +1,7 @@
 //! The most recent events of every cluster, numbered so that a reader can resume.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use berth_engine::Event;
@@ -21,7 +22,8 @@ pub(crate) struct Run {
     /// Empty for events that concern the whole cluster.
     pub(crate) partition: Name,
     pub(crate) events: Vec<Event>,
-    first: u64,
+    /// The number of the first event.
+    pub(crate) first: u64,
 }
 
 impl Run {
@@ -37,7 +39,7 @@ pub(crate) struct History {
     end: watch::Sender<u64>,
     capacity: u64,
     /// Tells this process's cursors from an earlier one's.
-    started: i64,
+    pub(crate) started: i64,
 }
 
 /// Where a reader stands.
@@ -82,6 +84,23 @@ impl History {
         *self.end.borrow()
     }
 
+    /// The number of the oldest event kept, which is also how many have been dropped.
+    pub(crate) fn start(&self) -> u64 {
+        lock(&self.runs).front().map_or(0, |oldest| oldest.first)
+    }
+
+    /// The runs that hold any of these events, oldest first.
+    pub(crate) fn runs(&self, numbers: Range<u64>) -> Vec<Arc<Run>> {
+        let runs = lock(&self.runs);
+        let from = runs.partition_point(|run| run.end() <= numbers.start);
+        runs.range(from..).take_while(|run| run.first < numbers.end).cloned().collect()
+    }
+
+    /// Resolves once the event with this number exists.
+    pub(crate) async fn wait_for(&self, number: u64) {
+        let _ = self.end.subscribe().wait_for(|end| *end > number).await;
+    }
+
     /// The next run that starts before `until`.
     pub(crate) fn read(&self, position: &mut Position, until: u64) -> Option<Arc<Run>> {
         let runs = lock(&self.runs);
@@ -94,7 +113,7 @@ impl History {
     }
 
     pub(crate) async fn wait_beyond(&self, position: Position) {
-        let _ = self.end.subscribe().wait_for(|end| *end > position.next.unwrap_or(0)).await;
+        self.wait_for(position.next.unwrap_or(0)).await;
     }
 
     pub(crate) fn cursor(&self, position: Position) -> String {

@@ -14,6 +14,7 @@ mod history;
 mod inspect;
 mod limits;
 mod listener;
+mod meters;
 mod outbox;
 mod partition;
 pub mod queue_file;

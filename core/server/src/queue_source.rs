@@ -3,15 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use berth_engine::config::PartitionConfig;
 use tokio::sync::watch;
 
 use crate::file_watch::FileWatch;
 use crate::limits::MAX_PARTITIONS;
+use crate::queue_file::QueueFile;
 use crate::{StartError, queue_file};
 
-/// One for each partition; never empty.
-pub(crate) type Configs = Arc<[Arc<PartitionConfig>]>;
+pub(crate) type Configs = Arc<QueueFile>;
 
 pub(crate) struct Queues {
     pub(crate) configs: Configs,
@@ -27,7 +26,7 @@ pub(crate) struct CoreQueues {
 
 impl Default for CoreQueues {
     fn default() -> Self {
-        Self { last_good: Arc::new([Arc::default()]), error: None }
+        Self { last_good: Arc::default(), error: None }
     }
 }
 
@@ -40,7 +39,7 @@ pub(crate) async fn parse(text: String) -> Result<Queues, String> {
     match file.partitions.len() {
         1..=MAX_PARTITIONS => Ok(Queues {
             warnings: file.warnings.iter().map(ToString::to_string).collect(),
-            configs: file.partitions.into(),
+            configs: file.into(),
         }),
         count => Err(format!("it has {count} partitions; the limit is 1 to {MAX_PARTITIONS}")),
     }

@@ -93,6 +93,10 @@ impl ClusterState {
         }
     }
 
+    pub(crate) async fn queue_file(&self) -> Configs {
+        self.configuration.lock().await.in_force.clone()
+    }
+
     /// Notes that updates were rejected for want of this partition.
     pub(crate) async fn missed(&self, partition: &str) {
         self.configuration.lock().await.miss(partition);
@@ -120,13 +124,17 @@ impl ClusterState {
     }
 
     async fn enforce(&self, current: &mut Configuration, configs: Configs) -> Result<(), String> {
-        if configs == current.in_force || !self.is_connected() {
+        if configs.partitions == current.in_force.partitions {
+            current.in_force = configs;
+            return Ok(());
+        }
+        if !self.is_connected() {
             return Ok(());
         }
         // Starting a thread is the only step that can fail, so it comes before any change.
         let link = Link { virtual_time: current.virtual_time, ..self.link.clone() };
         let mut partitions = Vec::new();
-        for config in configs.iter() {
+        for config in &configs.partitions {
             partitions.push(match self.partition(&config.name) {
                 Ok(existing) => existing,
                 Err(_) => Partition::start(config.clone(), link.clone())
@@ -141,7 +149,7 @@ impl ClusterState {
             current.miss(&removed.name);
             removed.stop();
         }
-        for (partition, config) in partitions.iter().zip(configs.iter()) {
+        for (partition, config) in partitions.iter().zip(&configs.partitions) {
             if among(&previous, partition) {
                 partition.send(Command::apply(vec![Input::Configure(config.clone())])).await;
             } else if current.missed.remove(&partition.name.to_ascii_lowercase()) {

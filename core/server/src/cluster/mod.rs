@@ -21,6 +21,7 @@ pub(crate) use self::ending::{EndOnDrop, Ending};
 pub(crate) use self::pump::Pump;
 pub(crate) use self::taints::OperatorTaints;
 use crate::convert::{Complaint, Invalid, clipped};
+use crate::meters::Meters;
 use crate::outbox::Parcel;
 use crate::partition::{Command, Partition, SyncPoint, name_or_default};
 use crate::{Shared, clock};
@@ -63,6 +64,7 @@ pub(crate) struct Link {
     pub(crate) virtual_time: Option<Time>,
     pub(crate) taints: Arc<OperatorTaints>,
     pub(crate) ending: Arc<Ending>,
+    pub(crate) meters: Arc<Meters>,
     parcels: mpsc::Sender<Parcel>,
 }
 
@@ -96,12 +98,13 @@ impl ClusterState {
                 virtual_time: introduction.virtual_time,
                 taints,
                 ending: Arc::new(Ending::new(&shared.shutdown)),
+                meters: Arc::new(Meters::new(introduction.virtual_time.is_none())),
                 parcels,
             };
             let start = |config: &Arc<PartitionConfig>| {
                 Partition::start(config.clone(), link.clone()).map(Arc::new)
             };
-            let partitions = configs.iter().map(start).collect::<Result<_, _>>()?;
+            let partitions = configs.partitions.iter().map(start).collect::<Result<_, _>>()?;
             Ok(Self {
                 id,
                 owner: introduction.id.clone(),
@@ -138,6 +141,10 @@ impl ClusterState {
 
     pub(crate) fn ending(&self) -> &Arc<Ending> {
         &self.link.ending
+    }
+
+    pub(crate) fn meters(&self) -> &Meters {
+        &self.link.meters
     }
 
     pub(crate) fn operator_taints(&self) -> &Arc<OperatorTaints> {

@@ -31,6 +31,7 @@ impl Pump {
         let cluster = &self.cluster;
         let carry = async {
             while let Some(parcel) = self.transit.recv().await {
+                cluster.meters().count_outputs(&parcel);
                 let events = parcel.outputs.iter().filter_map(|output| match output {
                     Output::Event(event) => Some(event.clone()),
                     _ => None,

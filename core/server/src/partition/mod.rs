@@ -5,7 +5,7 @@ mod sync;
 mod worker;
 
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwapOption;
 use berth_engine::Snapshot;
@@ -17,6 +17,7 @@ use tracing::Span;
 
 pub(crate) use self::sync::SyncPoint;
 use crate::cluster::Link;
+use crate::meters::Meters;
 use crate::trace::Trace;
 
 /// How many inputs may wait for the engine before senders wait too: some tens of milliseconds of work.
@@ -61,14 +62,15 @@ impl Command {
     }
 }
 
-/// A command, and the room that it takes in the inbox until the engine is done with it.
-type Letter = (Command, Option<OwnedSemaphorePermit>);
+/// A command, when it came, and the room that it takes in the inbox until the engine is done with it.
+type Letter = (Command, Instant, Option<OwnedSemaphorePermit>);
 
 pub(crate) struct Partition {
     pub(crate) name: Name,
     inbox: mpsc::Sender<Letter>,
     room: Arc<Semaphore>,
     snapshot: Arc<ArcSwapOption<Snapshot>>,
+    meters: Arc<Meters>,
 }
 
 impl Partition {
@@ -79,6 +81,7 @@ impl Partition {
             inbox,
             room: Arc::new(Semaphore::new(INBOX_INPUTS)),
             snapshot: Arc::default(),
+            meters: link.meters.clone(),
         };
         let snapshot = partition.snapshot.clone();
         std::thread::Builder::new()
@@ -97,15 +100,24 @@ impl Partition {
 
     /// Waits while the engine is behind. A partition that has stopped drops the command.
     pub(crate) async fn send(&self, command: Command) {
+        let came = Instant::now();
+        if let Command::Apply { inputs, .. } = &command {
+            self.meters.count_inputs(inputs);
+        }
         if let Ok(room) = self.room.clone().acquire_many_owned(command.weight() as u32).await {
-            let _ = self.inbox.send((command, Some(room)));
+            let _ = self.inbox.send((command, came, Some(room)));
         }
     }
 
     /// The thread ends after the commands already sent. Its last snapshot stays.
     pub(crate) fn stop(&self) {
         self.room.close();
-        let _ = self.inbox.send((Command::Stop, None));
+        let _ = self.inbox.send((Command::Stop, Instant::now(), None));
+    }
+
+    /// About how many inputs wait for the engine.
+    pub(crate) fn backlog(&self) -> usize {
+        INBOX_INPUTS - self.room.available_permits()
     }
 
     /// `None` until the thread has started.

@@ -89,7 +89,9 @@ impl Worker<'_> {
         let mut busy = self.deadline().is_some_and(|deadline| deadline <= self.now());
         loop {
             let mut taken = 0;
-            while let Some((command, _room)) = next {
+            let mut oldest = None;
+            while let Some((command, came, _room)) = next {
+                oldest = oldest.or(matches!(command, Command::Apply { .. }).then_some(came));
                 taken += command.weight();
                 busy |= !matches!(command, Command::Publish(_));
                 self.obey(command)?;
@@ -98,6 +100,7 @@ impl Worker<'_> {
             // A virtual clock schedules only at a sync, so that timing cannot change the result.
             busy = busy && self.virtual_time.is_none() && self.schedule(taken.max(BUDGET))?;
             self.hand_over();
+            self.link.meters.count_pass(oldest);
             if self.snapshot_due.is_some_and(|due| due <= clock::now()) {
                 self.publish();
             }

@@ -34,7 +34,13 @@ pub struct QueueFile {
     pub warnings: Vec<Problem>,
     /// Upper-case hex SHA-256 of the text, less any `checksum` entry.
     pub checksum: String,
-    pub text: Arc<str>,
+}
+
+/// What an empty file gives.
+impl Default for QueueFile {
+    fn default() -> Self {
+        Self { partitions: vec![Arc::default()], warnings: Vec::new(), checksum: checksum("") }
+    }
 }
 
 /// Empty text gives the default configuration. A ConfigMap manifest stands for its `queues.yaml`.
@@ -64,7 +70,6 @@ pub fn parse(text: &str) -> Result<QueueFile, Problems> {
         warnings: report.finish()?,
         partitions: partitions.into_iter().map(Arc::new).collect(),
         checksum: checksum(&text),
-        text,
     })
 }
 
