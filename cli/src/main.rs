@@ -25,8 +25,10 @@ struct Cli {
 #[tokio::main]
 async fn main() -> ExitCode {
     let cli = Cli::parse();
-    let _telemetry = telemetry::start(&cli.telemetry, cli.command.is_service());
-    match cli.command.run().await {
+    let telemetry = telemetry::start(&cli.telemetry, cli.command.is_service());
+    let outcome = cli.command.run().await;
+    telemetry.finish().await;
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {

@@ -56,34 +56,41 @@ pub fn printable_lines(text: &str) -> String {
 }
 
 /// Columns in kubectl's manner.
+#[derive(Default)]
 pub struct Table {
     rows: Vec<Vec<String>>,
+    /// Of every row so far, drained ones too.
+    widths: Vec<usize>,
 }
 
 impl Table {
     pub fn new(header: &[&str]) -> Self {
-        let mut table = Self { rows: Vec::new() };
+        let mut table = Self::default();
         table.row(header);
         table
     }
 
     pub fn row(&mut self, cells: impl IntoIterator<Item = impl AsRef<str>>) {
-        self.rows.push(cells.into_iter().map(|cell| printable(cell.as_ref())).collect());
+        let row: Vec<String> = cells.into_iter().map(|cell| printable(cell.as_ref())).collect();
+        self.widths.resize(self.widths.len().max(row.len()), 0);
+        for (width, cell) in self.widths.iter_mut().zip(&row) {
+            *width = cell.width().max(*width);
+        }
+        self.rows.push(row);
+    }
+
+    /// Writes the rows so far and forgets them, for a table that goes on.
+    pub fn drain(&mut self, out: &mut impl Write) -> io::Result<()> {
+        self.write(out)?;
+        self.rows.clear();
+        Ok(())
     }
 
     pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
         const GAP: usize = 3;
-        let widest = |column| {
-            self.rows
-                .iter()
-                .filter_map(|row: &Vec<String>| row.get(column))
-                .map(|cell: &String| cell.width())
-                .max()
-        };
-        let widths: Vec<usize> = (0usize..).map_while(widest).collect();
         for row in &self.rows {
             let mut line = String::new();
-            for (cell, width) in row.iter().zip(&widths) {
+            for (cell, width) in row.iter().zip(&self.widths) {
                 line.push_str(cell);
                 line.extend(std::iter::repeat_n(' ', width - cell.width() + GAP));
             }

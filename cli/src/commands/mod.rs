@@ -1,5 +1,6 @@
 //! One module per subcommand.
 
+mod completions;
 mod core;
 mod crds;
 mod explain;
@@ -36,6 +37,8 @@ pub enum Command {
     Crds(Box<crds::Args>),
     /// Drive a scheduler with a workload, and measure it
     Load(Box<load::Args>),
+    /// Print a script that completes commands and flags in a shell
+    Completions(completions::Args),
 }
 
 impl Command {
@@ -57,6 +60,7 @@ impl Command {
             Self::Hub(args) => hub::run(*args).await,
             Self::Crds(args) => crds::run(*args).await,
             Self::Load(args) => load::run(*args).await,
+            Self::Completions(args) => completions::run(&args),
         }
     }
 }

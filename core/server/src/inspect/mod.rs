@@ -5,7 +5,7 @@ mod views;
 
 use std::sync::Arc;
 
-use berth_engine::{ExplainError, Snapshot};
+use berth_engine::{ApplicationView, ExplainError, Snapshot};
 use berth_proto::berth::v1 as pb;
 use berth_proto::berth::v1::inspector_server::Inspector;
 use futures::stream::{BoxStream, StreamExt};
@@ -24,6 +24,7 @@ impl Inspector for InspectorService {
     type ExplainStream = Listing<pb::Explanation>;
     type ListQueuesStream = Listing<pb::QueueInfo>;
     type ListNodesStream = Listing<pb::NodeInfo>;
+    type ListApplicationsStream = Listing<pb::ApplicationInfo>;
     type WatchEventsStream = Listing<pb::EventPage>;
 
     async fn explain(
@@ -58,6 +59,19 @@ impl Inspector for InspectorService {
         .await
     }
 
+    async fn list_applications(
+        &self,
+        request: Request<pb::ListApplicationsRequest>,
+    ) -> Result<Response<Self::ListApplicationsStream>, Status> {
+        let access = Access::of(&request);
+        let mut request = request.into_inner();
+        let scope = request.scope.take().unwrap_or_default();
+        self.list(&access, &scope, move |snapshot, sink| {
+            sink.send_all(applications(snapshot, &request).iter().map(views::application))
+        })
+        .await
+    }
+
     async fn watch_events(
         &self,
         request: Request<pb::WatchEventsRequest>,
@@ -78,6 +92,25 @@ impl InspectorService {
         let snapshot = cluster.fresh_snapshot(&scope.partition).await?;
         Ok(Response::new(self.0.readers.stream(move |sink| read(&snapshot, sink)).await?))
     }
+}
+
+fn applications(
+    snapshot: &Snapshot,
+    request: &pb::ListApplicationsRequest,
+) -> Vec<ApplicationView> {
+    let mut applications: Vec<_> = snapshot.applications().collect();
+    if request.include_past {
+        applications.extend(snapshot.finished_applications());
+        applications.extend(snapshot.rejected_applications());
+    }
+    let queue = request.queue.to_lowercase();
+    applications.retain(|application| {
+        let below = application.queue.strip_prefix(&queue);
+        (queue.is_empty() || below.is_some_and(|rest| rest.is_empty() || rest.starts_with('.')))
+            && (request.user.is_empty() || application.user == request.user)
+    });
+    applications.sort_by(|a, b| (&a.id, a.submitted).cmp(&(&b.id, b.submitted)));
+    applications
 }
 
 fn explain(
@@ -102,3 +135,19 @@ fn explain(
     let wanted = all.filter(|pod| namespace.is_empty() || pod.namespace == *namespace);
     sink.send_all(wanted.map(views::explanation))
 }
+
+// SKELETON: gives way to the engine's own methods.
+#[allow(dead_code)]
+trait Applications {
+    fn applications(&self) -> std::iter::Empty<ApplicationView> {
+        std::iter::empty()
+    }
+    fn finished_applications(&self) -> std::iter::Empty<ApplicationView> {
+        std::iter::empty()
+    }
+    fn rejected_applications(&self) -> std::iter::Empty<ApplicationView> {
+        std::iter::empty()
+    }
+}
+
+impl Applications for Snapshot {}

@@ -1,7 +1,7 @@
 //! A snapshot's views, as messages.
 
 use berth_engine::model::{Name, WaitReason};
-use berth_engine::{Explanation, NodeView, QueueView};
+use berth_engine::{ApplicationView, Explanation, NodeView, QueueView};
 use berth_proto::berth::v1 as pb;
 
 use crate::convert::{resource_message, taint_message};
@@ -44,6 +44,21 @@ pub(super) fn queue(queue: &QueueView) -> pb::QueueInfo {
         pending: Some(resource_message(&queue.pending)),
         share: queue.share,
         applications: queue.applications,
+    }
+}
+
+pub(super) fn application(application: &ApplicationView) -> pb::ApplicationInfo {
+    pb::ApplicationInfo {
+        id: application.id.to_string(),
+        queue: application.queue.to_string(),
+        user: application.user.to_string(),
+        groups: application.groups.iter().map(Name::to_string).collect(),
+        state: format!("{:?}", application.state),
+        allocated: Some(resource_message(&application.allocated)),
+        pending: Some(resource_message(&application.pending)),
+        submitted_unix_nanos: application.submitted.0,
+        finished_unix_nanos: application.finished.map_or(0, |time| time.0),
+        rejection: application.rejection.clone(),
     }
 }
 
