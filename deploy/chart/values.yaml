@@ -69,7 +69,7 @@ webhook:
     requests: {cpu: 50m, memory: 64Mi}
 
 tls:
-  # helm: the chart makes an authority and certificates, and keeps them across upgrades.
+  # helm: the chart makes an authority and keeps it; each upgrade issues certificates for five years.
   # cert-manager: it makes an authority and renews the certificates.
   # existing: you supply the Secrets.
   source: helm
@@ -86,6 +86,7 @@ httpTokenSecret: ""
 
 # For every pod of the chart.
 log: info
+env: []
 priorityClassName: system-cluster-critical
 nodeSelector: {}
 tolerations: []

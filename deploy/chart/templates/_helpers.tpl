@@ -44,3 +44,21 @@ app.kubernetes.io/component: {{ last . }}
 {{- define "berth.hasShim" -}}
 {{- if or (not (include "berth.isApart" .)) .Values.shim.enabled }}yes{{ end -}}
 {{- end }}
+
+{{- define "berth.tokenSecret" -}}
+{{- default (printf "%s-http-token" (include "berth.name" .)) .Values.httpTokenSecret -}}
+{{- end }}
+
+{{/* The authority's `cert` and `key` in base64: the installed one, or else one new for all templates. */}}
+{{- define "berth.authority" -}}
+{{- if not (hasKey .Values.tls "authority") -}}
+{{- $name := printf "%s-authority" (include "berth.name" .) -}}
+{{- $data := (lookup "v1" "Secret" .Release.Namespace $name).data -}}
+{{- if not $data -}}
+{{- $new := genCA $name 3650 -}}
+{{- $data = dict "tls.crt" (b64enc $new.Cert) "tls.key" (b64enc $new.Key) -}}
+{{- end -}}
+{{- $_ := set .Values.tls "authority" (dict "cert" (get $data "tls.crt") "key" (get $data "tls.key")) -}}
+{{- end -}}
+{{- toYaml .Values.tls.authority -}}
+{{- end }}

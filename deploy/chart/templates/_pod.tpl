@@ -1,0 +1,130 @@
+{{- /*
+A Deployment and its disruption budget. Takes a dict:
+  root, component   the chart's context, and the suffix of the objects' names
+  values            replicas, extraArgs and resources
+  args, ports       of the container; ports by name
+  probe             port and scheme, and the path of readiness if that is not /readyz
+  secrets           by the folder under /etc/berth that each is mounted in
+  account           the suffix of its service account, if it calls Kubernetes
+*/}}
+{{- define "berth.deployment" -}}
+{{- $root := .root -}}
+{{- $chart := $root.Values -}}
+{{- $selector := include "berth.selector" (list $root .component) -}}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "berth.metadata" (list $root .component) | nindent 2 }}
+spec:
+  replicas: {{ .values.replicas }}
+  # The successor is warm before the leader is told to go.
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels: {{- $selector | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- $selector | nindent 8 }}
+      annotations: {{- toYaml $chart.podAnnotations | nindent 8 }}
+    spec:
+      {{- with .account }}
+      serviceAccountName: {{ include "berth.name" $root }}-{{ . }}
+      {{- else }}
+      automountServiceAccountToken: false
+      {{- end }}
+      enableServiceLinks: false
+      priorityClassName: {{ $chart.priorityClassName | quote }}
+      imagePullSecrets: {{- toYaml $chart.image.pullSecrets | nindent 8 }}
+      nodeSelector: {{- toYaml $chart.nodeSelector | nindent 8 }}
+      tolerations: {{- toYaml $chart.tolerations | nindent 8 }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- $selector | nindent 14 }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: berth
+          image: {{ printf "%s:%s" $chart.image.repository (default $root.Chart.AppVersion $chart.image.tag) | quote }}
+          imagePullPolicy: {{ $chart.image.pullPolicy }}
+          args: {{- concat .args .values.extraArgs | toYaml | nindent 12 }}
+          env: {{- prepend $chart.env (dict "name" "BERTH_LOG" "value" $chart.log) | toYaml | nindent 12 }}
+          ports:
+            {{- range $name, $port := .ports }}
+            - {name: {{ $name }}, containerPort: {{ $port }}}
+            {{- end }}
+          livenessProbe:
+            httpGet: {path: /healthz, port: {{ .probe.port }}, scheme: {{ .probe.scheme }}}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: {{ default "/readyz" .probe.ready }}, port: {{ .probe.port }}, scheme: {{ .probe.scheme }}}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          resources: {{- toYaml .values.resources | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            {{- range $folder, $_ := .secrets }}
+            - {name: {{ $folder }}, mountPath: /etc/berth/{{ $folder }}, readOnly: true}
+            {{- end }}
+      volumes:
+        {{- range $folder, $secret := .secrets }}
+        - name: {{ $folder }}
+          secret: {secretName: {{ $secret | quote }}, defaultMode: 0440}
+        {{- end }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "berth.metadata" (list $root .component) | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- $selector | nindent 6 }}
+{{- end }}
+
+{{- /* Each of these is a YAML list of flags. */}}
+{{- define "berth.coreArgs" -}}
+- --listen=:9090
+- --http=:9080
+- --tls-cert=/etc/berth/tls/tls.crt
+- --tls-key=/etc/berth/tls/tls.key
+- --tls-client-ca=/etc/berth/tls/ca.crt
+- --http-token-file=/etc/berth/http/token
+{{- end }}
+
+{{- define "berth.clientArgs" -}}
+{{- $here := printf "https://%s-core.%s.svc:9090" (include "berth.name" .) .Release.Namespace -}}
+- {{ printf "--core=%s" (default $here .Values.core.url) | quote }}
+- --core-ca=/etc/berth/client/ca.crt
+- --core-cert=/etc/berth/client/tls.crt
+- --core-key=/etc/berth/client/tls.key
+{{- end }}
+
+{{- define "berth.shimArgs" -}}
+- --probes=:9081
+- --namespace={{ .Release.Namespace }}
+- --cluster-id={{ .Values.clusterId }}
+- {{ ternary "--shadow" "--leader-elect" .Values.shadow }}
+{{- range $key, $value := .Values.clusterLabels }}
+- {{ printf "--cluster-label=%s=%s" $key $value | quote }}
+{{- end }}
+{{- range .Values.schedulerNames }}
+- {{ printf "--scheduler-name=%s" . | quote }}
+{{- end }}
+{{- if not .Values.eviction }}
+- --disable-eviction
+{{- end }}
+{{- if not .Values.placeholders }}
+- --placeholder-image=
+{{- end }}
+{{- end }}
