@@ -303,7 +303,9 @@ impl Driver {
         self.failures = self.failures.saturating_add(1);
         self.close_session(backoff(self.failures).min(SECOND));
         match (status.code(), &self.tenure) {
-            (Code::InvalidArgument, _) if !self.shim.queues_refused() && !self.may_be_fixed => {
+            (Code::InvalidArgument, _)
+                if !self.shim.queues_refused(&error) && !self.may_be_fixed =>
+            {
                 return Err(Error::Refused(error));
             }
             // Reconnecting would fence off the newcomer in turn, and both would bind.

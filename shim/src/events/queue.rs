@@ -29,12 +29,18 @@ pub(crate) struct Posting {
     attempts: u32,
 }
 
+enum Turn {
+    Newest(Topic),
+    /// One that a newer event of its topic does not make worthless.
+    Earlier(Box<KubeEvent>),
+}
+
 pub(crate) struct EventQueue {
     /// Events that never repeat (`Scheduled`) and second attempts. They cannot be crowded out by the rest.
     direct: VecDeque<Posting>,
     direct_limit: RateLimit,
-    /// One event waits per object and reason: the newest.
-    order: VecDeque<Topic>,
+    order: VecDeque<Turn>,
+    /// The newest event of each object and reason.
     waiting: HashMap<Topic, Box<KubeEvent>>,
     limit: RateLimit,
     /// Two generations, so that forgetting the older half is one swap.
@@ -79,18 +85,18 @@ impl EventQueue {
             event.clone_from(first);
             event.series = Some(series);
         }
-        if let Some(waiting) = self.waiting.get_mut(&topic) {
-            if waiting.metadata == event.metadata || supersedes(&event) {
+        match self.waiting.get_mut(&topic) {
+            Some(waiting) if waiting.metadata == event.metadata || supersedes(&event) => {
                 *waiting = event;
-            } else {
-                let event = std::mem::replace(waiting, event);
-                self.push_direct(Posting { event, attempts: 0 });
             }
-        } else if self.order.len() < self.bound {
-            self.order.push_back(topic.clone());
-            self.waiting.insert(topic, event);
-        } else {
-            self.metrics.events_dropped.inc();
+            _ if self.order.len() >= self.bound => {
+                self.metrics.events_dropped.inc();
+            }
+            Some(waiting) => self.order.push_back(Turn::Earlier(std::mem::replace(waiting, event))),
+            None => {
+                self.order.push_back(Turn::Newest(topic.clone()));
+                self.waiting.insert(topic, event);
+            }
         }
     }
 
@@ -114,9 +120,13 @@ impl EventQueue {
             return None;
         }
         if self.limit.is_ready(now)
-            && let Some(topic) = self.order.pop_front()
+            && let Some(turn) = self.order.pop_front()
         {
             self.limit.spend(now);
+            let topic = match turn {
+                Turn::Newest(topic) => topic,
+                Turn::Earlier(event) => return Some(Posting { event, attempts: 0 }),
+            };
             let event = self.waiting.remove(&topic)?;
             if self.written[0].len() >= MAX_REMEMBERED {
                 self.written.swap(0, 1);

@@ -23,12 +23,14 @@ pub(super) struct QueueConfig {
     unanswered: VecDeque<String>,
     /// The ConfigMap that the file came from.
     pub source: Option<&'static str>,
+    /// The last fault that was announced, so that retries do not repeat it.
+    announced: String,
 }
 
 impl QueueConfig {
     pub fn new(text: String) -> Self {
-        let (offered, unanswered) = Default::default();
-        Self { wanted: Some(text), in_force: None, offered, unanswered, source: None }
+        let (offered, unanswered, announced) = Default::default();
+        Self { wanted: Some(text), in_force: None, offered, unanswered, source: None, announced }
     }
 
     /// What a new session starts with. A bad edit must not keep a restarted core from scheduling.
@@ -46,12 +48,31 @@ impl QueueConfig {
 impl Shim {
     pub fn set_queues(&mut self, text: String) {
         self.config.wanted = Some(text);
+        self.config.announced.clear();
         self.offer_queues();
     }
 
     /// The core refused the file that a session was opened with. Returns whether one ever worked.
-    pub fn queues_refused(&mut self) -> bool {
+    pub fn queues_refused(&mut self, error: &str) -> bool {
+        self.announce_refusal(format!("Nothing is scheduled until this is put right: {error}"));
         self.config.in_force.take().is_some()
+    }
+
+    /// For a file that no session carries, and so no event of the core's can regard.
+    fn announce_refusal(&mut self, note: String) {
+        if std::mem::replace(&mut self.config.announced, note.clone()) == note {
+            return;
+        }
+        let kind = pb::object_ref::Kind::Configuration.into();
+        self.publish(pb::Event {
+            regarding: Some(pb::ObjectRef { kind, ..Default::default() }),
+            reason: "ConfigurationRefused".into(),
+            action: "Configuring".into(),
+            severity: pb::event::Severity::Warning.into(),
+            note,
+            unix_nanos: self.now,
+            related: None,
+        });
     }
 
     pub(super) fn offer_queues(&mut self) {
@@ -102,6 +123,7 @@ impl Shim {
             Some((config_map, Err(error))) => {
                 tracing::error!(config_map, error, "the queue file cannot be read");
                 self.config.wanted = None;
+                self.announce_refusal(format!("The queue file cannot be read: {error}"));
             }
         }
     }

@@ -15,6 +15,7 @@ use crate::translate;
 
 /// After this many, an eviction is reported as refused, so that the core can plan another way.
 const MAX_FAILURES: u32 = 4;
+const EVICTION_IS_OFF: &str = "eviction is turned off";
 
 pub(super) struct Evictions {
     queue: VecDeque<Removal>,
@@ -70,6 +71,9 @@ impl Shim {
                 let why = Why { reason: "ResourceReservationTimeout", message: release.message };
                 self.mark_failed(&uid, why);
             }
+            TerminationType::Timeout if !is_placeholder && self.options.disable_eviction => {
+                self.refuse(&uid, EVICTION_IS_OFF.to_owned());
+            }
             TerminationType::Timeout | TerminationType::PlaceholderReplaced => self.delete(uid),
             _ => {
                 let Self { evictions, pods, .. } = self;
@@ -108,7 +112,7 @@ impl Shim {
             let removal = self.evictions.queue.pop_front()?;
             let had_askers = removal.askers.as_ref().is_some_and(|askers| !askers.is_empty());
             let obstacle = if self.options.disable_eviction {
-                "eviction is turned off"
+                EVICTION_IS_OFF
             } else if self.askers(&removal).any(|asker| asker.status.nomination_refused) {
                 "the preempting pod's nomination could not be written"
             } else if had_askers && !self.askers(&removal).any(is_asking) {

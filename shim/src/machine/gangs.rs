@@ -37,6 +37,8 @@ pub(super) struct Gang {
     /// By order of arrival.
     pub active: BTreeMap<u64, Uid>,
     pub placeholders: BTreeMap<u64, Uid>,
+    /// Placeholders that arrived before this are being deleted.
+    pub dismissed_before: u64,
     pub groups: BTreeMap<SmolStr, Group>,
 }
 

@@ -111,6 +111,7 @@ impl Shim {
     fn object_changed(&mut self, object: &Object) {
         match object.kind() {
             Kind::ConfigMap => self.config_maps_changed(),
+            Kind::Namespace => self.admit_early_pods(&object.metadata().name),
             Kind::PersistentVolume | Kind::PersistentVolumeClaim => {
                 self.storage_changed(&key(object))
             }

@@ -64,6 +64,7 @@ enum Timer {
     /// A predecessor's binds can no longer land.
     Outwaited,
     Audit,
+    Namespace(SmolStr),
     RetryBind(Uid),
     RetryVolumes(Uid),
     VolumeTimeout(Uid, u64),
@@ -112,6 +113,7 @@ impl Shim {
             match entry.remove() {
                 Timer::Outwaited => self.outwaited(),
                 Timer::Audit => self.start_audit(),
+                Timer::Namespace(name) => self.admit_early_pods(&name),
                 Timer::RetryBind(uid) => self.advance_flight(&uid),
                 Timer::RetryVolumes(uid) => self.check_volumes(&uid),
                 Timer::VolumeTimeout(uid, decision) => self.volumes_timed_out(&uid, decision),

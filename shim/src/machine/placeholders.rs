@@ -75,10 +75,9 @@ impl Shim {
     pub(super) fn tend_placeholders(&mut self, id: &str) {
         let Some(gang) = self.gangs.get_mut(id) else { return };
         if gang.active.is_empty() {
-            for uid in gang.placeholders.values().cloned().collect::<Vec<_>>() {
-                self.delete(uid);
-            }
-            return;
+            let since = std::mem::replace(&mut gang.dismissed_before, self.serial + 1);
+            let orphans: Vec<_> = gang.placeholders.range(since..).map(|it| it.1.clone()).collect();
+            return orphans.into_iter().for_each(|uid| self.delete(uid));
         }
         for declared in gang.declaration.iter().flat_map(|declaration| &declaration.groups) {
             let Some(group) = gang.groups.get_mut(&declared.name) else { continue };

@@ -13,16 +13,22 @@ use smol_str::SmolStr;
 use super::binding::Flight;
 use super::gangs::Membership;
 use super::status::StatusWrites;
-use super::{Mode, Shim, Uid, is_newer, mirror};
-use crate::backend::{Target, Why};
+use super::{Mode, Shim, Timer, Uid, is_newer, mirror};
+use crate::backend::{Target, Time, Why};
 use crate::objects::{Kind, Object, Pod};
+use crate::rate::SECOND;
 use crate::translate;
+
+/// How far the watch of namespaces may trail that of pods.
+const NAMESPACE_LAG: Time = 2 * SECOND;
 
 #[derive(Default)]
 pub(super) struct Pods {
     pub records: HashMap<Uid, Record>,
     /// Those that the core knows.
     applications: HashMap<SmolStr, Application>,
+    /// By namespace, pods seen before it. It may set their queue's quota, so they wait for it.
+    early: HashMap<SmolStr, Vec<Uid>>,
     hasher: foldhash::quality::RandomState,
 }
 
@@ -70,6 +76,7 @@ impl Record {
 impl Pods {
     pub fn forget_session(&mut self) {
         self.applications.clear();
+        self.early.clear();
         for record in self.records.values_mut() {
             (record.told, record.membership) = (None, None);
             record.status.forget_session();
@@ -122,9 +129,39 @@ impl Shim {
         if holds_back {
             self.shadow_pod_changed(&uid);
         }
-        self.sync_pod(&uid);
+        if !self.hold_if_early(&uid) {
+            self.sync_pod(&uid);
+        }
         self.advance_flight(&uid);
         self.queue_status(&uid);
+    }
+
+    fn hold_if_early(&mut self, uid: &Uid) -> bool {
+        let is_known = |namespace: &str| self.mirror.get(Kind::Namespace, "", namespace).is_some();
+        let record = self.pods.records.get(uid).filter(|it| it.told.is_none() && it.is_pending());
+        let Some(namespace) = record.map(|it| it.pod.metadata.namespace.clone()) else {
+            return false;
+        };
+        // Manifests need not declare their namespaces.
+        if !self.is_live()
+            || self.mode != Mode::Schedule
+            || is_known(&namespace)
+            || !is_known("kube-system")
+        {
+            return false;
+        }
+        let early = self.pods.early.entry(namespace.clone()).or_default();
+        early.push(uid.clone());
+        if early.len() == 1 {
+            self.after(NAMESPACE_LAG, Timer::Namespace(namespace));
+        }
+        true
+    }
+
+    pub(super) fn admit_early_pods(&mut self, namespace: &str) {
+        for uid in self.pods.early.remove(namespace).into_iter().flatten() {
+            self.sync_pod(&uid);
+        }
     }
 
     pub(super) fn pod_deleted(&mut self, uid: &Uid) {

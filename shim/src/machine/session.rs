@@ -219,7 +219,7 @@ impl Shim {
         }
     }
 
-    fn publish(&mut self, mut event: pb::Event) {
+    pub(super) fn publish(&mut self, mut event: pb::Event) {
         let is_warning = event.severity() == pb::event::Severity::Warning;
         let related = event.related.take().and_then(|object| self.reference(object, is_warning));
         if let Some(regarding) =

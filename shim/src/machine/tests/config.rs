@@ -1,0 +1,74 @@
+//! Where the queue file comes from.
+
+use std::io::Write as _;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::bench::*;
+
+fn config_map(name: &str, text: &str) -> Value {
+    object(Kind::ConfigMap, name, json!({"data": {"queues.yaml": text}}))
+}
+
+fn bench() -> Bench {
+    Bench::with(|options| options.queues_from_config_maps = true)
+}
+
+fn answer(error: &str) -> Reply {
+    Reply::Configured(pb::Configured { error: error.into(), warnings: Vec::new() })
+}
+
+#[test]
+fn berths_config_map_outranks_yunikorns_two() {
+    let mut bench = bench();
+    for name in ["yunikorn-defaults", "berth-configs", "yunikorn-configs", "unrelated"] {
+        bench.apply(config_map(name, name));
+    }
+    bench.delete("berth-configs");
+    let order = ["yunikorn-defaults", "berth-configs", "yunikorn-configs"];
+    assert_eq!(bench.told(), order.map(|name| format!("configure {name}")));
+}
+
+#[test]
+fn a_gzipped_file_outranks_a_plain_one_under_the_policy_groups_name() {
+    let mut zipped = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    zipped.write_all(b"zipped").unwrap();
+    let rest = json!({
+        "data": {"service.policyGroup": "teams", "teams.yaml": "plain"},
+        "binaryData": {"teams.yaml.gz": BASE64_STANDARD.encode(zipped.finish().unwrap())},
+    });
+    let mut bench = bench();
+    bench.apply(merged(config_map("yunikorn-configs", "unused"), rest));
+    assert_eq!(bench.told(), ["configure zipped"]);
+}
+
+#[test]
+fn a_new_core_starts_from_the_last_good_file() {
+    let mut bench = bench();
+    bench.given(["good", "bad"].map(|text| config_map("berth-configs", text)));
+    bench.reply(answer(""));
+    bench.reply(answer("line 1"));
+    assert_eq!(bench.connect().queues, "good");
+    assert_eq!(bench.told()[0], "configure bad");
+}
+
+#[test]
+fn a_file_that_never_reaches_an_engine_is_still_refused_with_an_event() {
+    let mut bench = bench();
+    let corrupt = json!({"binaryData": {"queues.yaml.gz": "AAAA"}});
+    bench.apply(merged(config_map("berth-configs", ""), corrupt));
+    assert_eq!(bench.told(), NOTHING);
+    assert_eq!(bench.writes(), ["event ConfigurationRefused berth-configs"]);
+
+    let mut bench = Bench::unlisted(Mode::Schedule, |it| it.queues_from_config_maps = true);
+    bench.apply(config_map("berth-configs", "bad"));
+    bench.listed();
+    for _ in 0..3 {
+        bench.shim.hello(0).unwrap();
+        bench.shim.close_session();
+        assert!(!bench.shim.queues_refused("line 1: no partitions"));
+    }
+    assert_eq!(bench.writes(), ["event ConfigurationRefused berth-configs"]);
+    let Write::Event(event) = &bench.accept()[0] else { panic!("not an event") };
+    assert!(event.note.ends_with("line 1: no partitions") && event.series.is_none());
+}

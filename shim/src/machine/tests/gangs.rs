@@ -1,0 +1,166 @@
+//! Gang declarations, cohorts of binds, and placeholders.
+
+use super::bench::*;
+
+const SPARK: &str = "default/application/app";
+
+fn kueue(name: &str, count: &str) -> Value {
+    let pod = labelled(pod(name), json!({"kueue.x-k8s.io/pod-group-name": "g"}));
+    annotated(pod, json!({"kueue.x-k8s.io/pod-group-total-count": count}))
+}
+
+fn in_group(name: &str, group: &str) -> Value {
+    annotated(pod(name), json!({"yunikorn.apache.org/task-group-name": group}))
+}
+
+fn driver() -> Value {
+    let groups = json!([
+        {"name": "driver", "minMember": 1, "minResource": {"cpu": "1"}},
+        {"name": "executor", "minMember": 2, "minResource": {"cpu": "2"}},
+    ]);
+    let declaration = json!({"yunikorn.apache.org/task-groups": groups.to_string()});
+    annotated(in_group("driver", "driver"), declaration)
+}
+
+fn pod_groups() -> [(Kind, &'static str, Value); 2] {
+    let coscheduled = labelled(pod("a"), json!({"scheduling.x-k8s.io/pod-group": "g"}));
+    let volcanic = annotated(pod("a"), json!({"scheduling.k8s.io/group-name": "g"}));
+    [
+        (Kind::CoschedulingPodGroup, "default/podgroup/g", coscheduled),
+        (Kind::VolcanoPodGroup, "default/volcano/g", volcanic),
+    ]
+}
+
+fn executors_absent(bench: &mut Bench, count: u32) {
+    let absent = pb::AbsentMembers { gang: SPARK.into(), group: "executor".into(), count };
+    bench.reply(Reply::AbsentMembers(absent));
+}
+
+fn created(bench: &mut Bench, time: Time) -> Vec<Value> {
+    let pod = |(_, write)| if let Write::CreatePod { pod, .. } = write { Some(pod) } else { None };
+    bench.run_for(time).into_iter().filter_map(pod).collect()
+}
+
+#[test]
+fn a_gang_is_declared_before_its_first_member_and_removed_after_its_last() {
+    let mut bench = Bench::new();
+    bench.apply(kueue("a", "2"));
+    bench.apply(kueue("b", "2"));
+    assert_eq!(bench.told(), ["add app", "gang default/kueue/g =2", "ask a in g", "ask b in g"]);
+    bench.delete("a");
+    bench.delete("b");
+    assert_eq!(
+        bench.told(),
+        ["release a", "release b", "remove app", "remove gang default/kueue/g"]
+    );
+    assert!(bench.shim.gangs.is_empty());
+}
+
+#[test]
+fn a_finished_member_is_counted_before_its_release_and_again_after_a_restart() {
+    let mut bench = Bench::new();
+    bench.given([on("n1", kueue("a", "2")), on("n1", kueue("b", "2"))]);
+    bench.patch("a", json!({"status": {"phase": "Succeeded"}}));
+    assert_eq!(bench.told(), ["gang default/kueue/g =2-1", "release a"]);
+    bench.connect();
+    let state = ["add app", "gang default/kueue/g =2-1", "ask b on n1 in g", "complete"];
+    assert_eq!(bench.told()[2..], state);
+}
+
+#[test]
+fn a_pod_group_may_come_after_its_pods_and_change() {
+    for (kind, id, member) in pod_groups() {
+        let mut bench = Bench::new();
+        bench.apply(member);
+        assert_eq!(bench.told(), ["add app", "ask a in g"]);
+        for count in [3, 3, 2] {
+            bench.apply(object(kind, "g", json!({"spec": {"minMember": count}})));
+        }
+        assert_eq!(bench.told(), [format!("gang {id} =3"), format!("gang {id} =2")]);
+    }
+}
+
+#[test]
+fn a_malformed_pod_group_is_a_warning_until_it_is_put_right() {
+    for (kind, id, member) in pod_groups() {
+        let mut bench = Bench::new();
+        bench.given([object(kind, "g", json!({"spec": {"minMember": -1}}))]);
+        bench.apply(member);
+        let ask = bench.told().remove(1);
+        assert!(ask.starts_with("ask a warning: spec.minMember of PodGroup g"), "{ask}");
+        bench.patch("g", json!({"spec": {"minMember": 2}}));
+        assert_eq!(bench.told(), [format!("gang {id} =2"), "ask a in g".into()]);
+    }
+}
+
+#[test]
+fn a_pod_groups_topology_outranks_its_pods() {
+    let (kind, _, member) = pod_groups().into_iter().next().unwrap();
+    let mut bench = Bench::new();
+    bench.given([object(kind, "g", json!({"spec": {"minMember": 2}}))]);
+    bench.apply(annotated(member, json!({"berth.dev/gang-topology-preferred": "zone"})));
+    bench.patch("g", annotated(json!({}), json!({"berth.dev/gang-topology-required": "rack"})));
+    let topology = |update| match update {
+        Update::Gang(gang) => Some((gang.topology_key, gang.topology_preferred)),
+        _ => None,
+    };
+    let topologies: Vec<_> = bench.updates().into_iter().filter_map(topology).collect();
+    assert_eq!(topologies, [("zone".into(), true), ("rack".into(), false)]);
+}
+
+#[test]
+fn members_that_came_before_the_task_groups_join_them_and_strangers_are_warned() {
+    let mut bench = Bench::new();
+    bench.apply(in_group("early", "executor"));
+    assert_eq!(bench.told(), ["add app", "ask early"]);
+    bench.apply(driver());
+    let gang = format!("gang {SPARK} driver=1 executor=2");
+    assert_eq!(bench.told(), [&gang, "ask driver in app", "ask early in app"]);
+    bench.apply(in_group("stray", "reducer"));
+    assert_eq!(bench.told(), [r#"ask stray warning: The application has no task group "reducer""#]);
+}
+
+#[test]
+fn no_member_is_bound_if_one_has_gone_before_the_decision_arrives() {
+    for gone in ["a", "b", "c"] {
+        let mut bench = Bench::new();
+        bench.given(["a", "b", "c"].map(|name| kueue(name, "3")));
+        bench.delete(gone);
+        for member in ["a", "b", "c"] {
+            bench.decide_with(member, "n1", |decision| decision.gang_decisions = 3);
+        }
+        assert_eq!(bench.writes(), NOTHING);
+        assert_eq!(bench.told().iter().filter(|it| it.ends_with("Withdrawn")).count(), 3);
+    }
+}
+
+#[test]
+fn placeholders_stand_in_only_for_members_still_absent_after_the_grace() {
+    let mut bench = Bench::new();
+    bench.given([driver()]);
+    executors_absent(&mut bench, 2);
+    assert!(created(&mut bench, SECOND).is_empty());
+    bench.apply(in_group("prompt", "executor"));
+    let [placeholder] = &created(&mut bench, 60 * SECOND)[..] else { panic!("not exactly one") };
+    assert_eq!(placeholder["metadata"]["ownerReferences"][0]["uid"], "driver");
+    assert_eq!(placeholder["spec"]["containers"][0]["resources"]["requests"]["cpu"], "2");
+
+    bench.apply(placeholder.clone());
+    let name = placeholder["metadata"]["name"].as_str().unwrap();
+    assert_eq!(bench.told().pop().unwrap(), format!("ask {name} in app"));
+    bench.delete("driver");
+    bench.delete("prompt");
+    bench.pass(2 * SECOND);
+    assert_eq!(bench.writes(), [format!("delete {name}")]);
+}
+
+#[test]
+fn a_refused_placeholder_is_tried_again_later() {
+    let mut bench = Bench::new();
+    bench.given([driver()]);
+    executors_absent(&mut bench, 1);
+    bench.pass(2 * SECOND);
+    assert_eq!(bench.writes(), ["create"]);
+    bench.answer(refused(403, "exceeded quota"));
+    assert_eq!([29, 1, 600].map(|time| created(&mut bench, time * SECOND).len()), [0, 1, 0]);
+}

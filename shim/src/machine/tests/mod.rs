@@ -1,0 +1,15 @@
+//! The shim on a virtual clock. Each test plays both the core and the API server.
+
+mod applications;
+mod audit;
+mod bench;
+mod binding;
+mod config;
+mod events;
+mod evictions;
+mod gangs;
+mod races;
+mod recovery;
+mod shadow;
+mod status;
+mod volumes;

@@ -1,0 +1,93 @@
+//! Readying volumes before a bind.
+
+use super::bench::*;
+use crate::objects::SELECTED_NODE;
+
+/// `a` has been given `n1`, and its claim `data` this volume, or else a new one.
+fn decided(volume: &str, gang_decisions: u32) -> Bench {
+    let mut bench = Bench::new();
+    let claim = object(Kind::PersistentVolumeClaim, "data", json!({}));
+    bench.given([pod("a"), pod("b"), claim, object(Kind::PersistentVolume, "disk", json!({}))]);
+    bench.decide_with("a", "n1", |decision| {
+        decision.volumes = vec![pb::VolumeChoice { claim: "data".into(), volume: volume.into() }];
+        decision.gang_decisions = gang_decisions;
+    });
+    bench
+}
+
+fn bind_claim(bench: &mut Bench, volume: &str) {
+    let completed = json!({"pv.kubernetes.io/bind-completed": "yes"});
+    bench.patch("data", annotated(json!({"spec": {"volumeName": volume}}), completed));
+}
+
+fn select(bench: &mut Bench, node: Option<&str>) {
+    bench.patch("data", json!({"metadata": {"annotations": {SELECTED_NODE: node}}}));
+}
+
+#[test]
+fn a_pod_is_bound_after_its_claim_and_delays_nobody() {
+    let mut bench = decided("disk", 0);
+    bench.decide("b", "n1");
+    assert_eq!(bench.writes(), ["bind b@1 to n1", "reserve disk for data"]);
+    bench.accept();
+    assert!(bench.run_for(60 * SECOND).is_empty());
+    bind_claim(&mut bench, "disk");
+    assert_eq!(bench.writes(), ["bind a@1 to n1"]);
+}
+
+#[test]
+fn a_provisioned_volume_is_awaited_even_if_its_claim_is_seen_first() {
+    let mut bench = decided("", 0);
+    assert_eq!(bench.writes(), ["select n1 for data"]);
+    bench.accept();
+    select(&mut bench, Some("n1"));
+    bind_claim(&mut bench, "new");
+    assert_eq!(bench.writes(), NOTHING);
+    bench.apply(object(Kind::PersistentVolume, "new", json!({})));
+    assert_eq!(bench.writes(), ["bind a@1 to n1"]);
+}
+
+#[test]
+fn a_provisioner_that_gives_up_or_stays_silent_frees_the_node() {
+    let mut bench = decided("", 0);
+    bench.run_for(0);
+    select(&mut bench, Some("n1"));
+    select(&mut bench, None);
+    let refusal = "a Refused: the request for a volume for claim data was turned down";
+    assert_eq!(bench.told().pop().unwrap(), refusal);
+
+    let mut bench = decided("", 0);
+    bench.run_for(599 * SECOND);
+    assert_eq!(bench.told(), NOTHING);
+    bench.run_for(SECOND);
+    assert_eq!(bench.told(), ["a Refused: claims data were not all bound within 600s"]);
+}
+
+#[test]
+fn a_volume_that_another_claim_took_withdraws_the_decision() {
+    let mut bench = decided("disk", 0);
+    bench.writes();
+    bench.answer(refused(409, "the object has been modified"));
+    bench.patch("disk", json!({"spec": {"claimRef": {"namespace": "default", "name": "other"}}}));
+    assert_eq!(bench.told(), ["object disk", "a Withdrawn"]);
+    assert!(bench.run_for(60 * SECOND).is_empty());
+}
+
+#[test]
+fn a_gang_binds_once_every_members_volumes_are_ready_or_not_at_all() {
+    let gang = || {
+        let mut bench = decided("disk", 2);
+        bench.decide_with("b", "n2", |decision| decision.gang_decisions = 2);
+        assert_eq!(bench.writes(), ["reserve disk for data"]);
+        bench
+    };
+    let mut bench = gang();
+    bench.accept();
+    bind_claim(&mut bench, "disk");
+    assert_eq!(bench.writes(), ["bind a@1 to n1", "bind b@1 to n2"]);
+
+    let mut bench = gang();
+    bench.answer(refused(403, "forbidden"));
+    assert_eq!(bench.told(), ["a Refused: claim data: forbidden", "b Withdrawn"]);
+    assert_eq!(bench.writes(), NOTHING);
+}
