@@ -4,6 +4,10 @@
 //! [`Engine::schedule`], drain [`Engine::take_outputs`], then sleep until more input or
 //! [`Engine::next_deadline`]. Other threads read a [`Snapshot`].
 
+// The tests of `cluster` share the naive scheduler, which names this crate.
+#[cfg(test)]
+extern crate self as berth_engine;
+
 mod cluster;
 mod cow;
 mod event;

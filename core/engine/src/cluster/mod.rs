@@ -25,6 +25,8 @@ mod rank;
 mod sleep;
 mod state;
 mod storage;
+#[cfg(test)]
+mod tests;
 pub(crate) mod view;
 
 use crate::ids::NodeId;

@@ -69,7 +69,7 @@ impl Cluster {
         generator.add_nodes();
         generator.add_storage();
         let nodes = generator.node_names.len() as u32;
-        for index in 0..generator.dice.number(nodes..=nodes * 4) {
+        for index in 0..generator.dice.number(nodes..=nodes * 5) {
             generator.add_bound_pod(&format!("bound{index:03}"));
         }
         for index in 0..pending_pods {
@@ -109,7 +109,10 @@ impl Generator {
 
     fn add_bound_pod(&mut self, name: &str) {
         let pod = self.pod(name, true);
-        let mut pod = pod.spec(json!({"nodeName": self.dice.pick(&self.node_names)}));
+        // A pod can outlive its node.
+        let node =
+            if self.dice.chance(3) { "gone".into() } else { self.dice.pick(&self.node_names) };
+        let mut pod = pod.spec(json!({"nodeName": node}));
         if self.uses(Family::Resources) && self.dice.chance(35) {
             pod["status"] = self.resizing_status(&pod);
         } else if self.dice.chance(5) {
@@ -142,7 +145,7 @@ impl Generator {
             self.add_node_selection(&mut pod);
         }
         // A running pod's anti-affinity bars whole domains, so a few such pods are plenty.
-        if self.uses(Family::Affinity) && (!bound || self.dice.chance(25)) {
+        if self.uses(Family::Affinity) && (!bound || self.dice.chance(45)) {
             self.add_pod_affinity(&mut pod);
         }
         if self.uses(Family::Spread) {

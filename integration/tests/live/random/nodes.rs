@@ -37,6 +37,9 @@ impl Generator {
             if dice.chance(4) {
                 node = node.label(HOST, &dice.pick(&self.node_names));
             }
+            if dice.chance(4) {
+                node["metadata"]["labels"].as_object_mut().expect("labels").remove(HOST);
+            }
             if self.uses(Family::Resources) {
                 node = self.with_scarce_resources(node);
             }

@@ -17,6 +17,8 @@ const TRACKED_DRIVER: &str = "tracked.csi.example.com";
 const EBS_DRIVER: &str = "ebs.csi.aws.com";
 const DRIVERS: [&str; 3] = [PLAIN_DRIVER, TRACKED_DRIVER, EBS_DRIVER];
 const LATE_CLASSES: [&str; 5] = ["local", "local", "dynamic", "tracked", "tracked"];
+/// Overrides `storageClassName`.
+const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 const DISKS: (&str, &[&str]) = ("disk", &["ssd", "hdd"]);
 
 impl Generator {
@@ -131,9 +133,21 @@ impl Generator {
             volume["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"] =
                 dice.several(1..=2, term).into();
         }
+        if dice.chance(5) {
+            let named = [dice.pick(&self.node_names)];
+            let field = json!({"key": "metadata.name", "operator": "In", "values": named});
+            volume["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"] =
+                json!([{"matchFields": [field]}]);
+        }
+        if volume["spec"]["nodeAffinity"].is_object() && dice.chance(30) {
+            let disk = json!({"path": "/disk"});
+            volume = volume.spec(
+                json!({"local": disk, "csi": null, "nfs": null, "awsElasticBlockStore": null}),
+            );
+        }
         if dice.chance(30) {
             let (key, value) = dice.pick(&[
-                (ZONE, dice.pick(&["a", "b", "a__c"])),
+                (ZONE, dice.pick(&["a", "b", "a__c", "a____b"])),
                 ("failure-domain.beta.kubernetes.io/zone", dice.pick(&ZONES)),
                 ("topology.kubernetes.io/region", "east"),
             ]);
@@ -191,7 +205,9 @@ impl Generator {
                 let selector = json!({"matchExpressions": [self.requirement(DISKS)]});
                 (claim.spec(json!({"selector": selector})), None)
             }
-            22..=32 => (claim, None),
+            22..=23 => (claim.annotation(BETA_CLASS, dice.pick(&LATE_CLASSES)), None),
+            24..=25 => (claim.spec(json!({"volumeAttributesClassName": "gold"})), None),
+            26..=32 => (claim, None),
             33..=55 if self.family != Family::Attachments => (claim, None),
             _ => (bound.with(json!({"status": {"phase": "Bound"}})), Some(volume)),
         };
@@ -224,7 +240,8 @@ impl Generator {
             1..=2 => sources[0] = json!({"persistentVolumeClaim": {"claimName": "absent"}}),
             3..=14 => sources[0] = self.ephemeral_volume(pod),
             15..=30 => sources = vec![self.inline_disk()],
-            31..=60 if bound => sources.push(self.inline_disk()),
+            31..=35 => sources.push(json!({"csi": {"driver": PLAIN_DRIVER}})),
+            36..=85 if bound => sources.push(self.inline_disk()),
             _ => {}
         }
         let named = sources.into_iter().enumerate();

@@ -2,6 +2,7 @@
 
 mod order;
 mod search;
+mod stranding;
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use super::{Cluster, NodeSet};
 use crate::config::NodeOrder;
 use crate::ids::{NodeId, PodId, ShapeId};
 pub(super) use order::Ranking;
+use stranding::Stranding;
 
 /// Narrows `within`, where `None` is every node.
 fn narrow(within: &mut Option<NodeSet>, bound: NodeSet) {
@@ -53,8 +55,9 @@ impl Cluster {
         }
         let judge = Judge::new(state, index, peers, volume_plan, id, holds);
         judge.peers.bounds(state).for_each(|bound| narrow(&mut within, bound));
-        if !judge.peers.prefer_nothing() {
-            return most_preferred(ranking, class, &judge, within);
+        let stranding = Stranding::of(state, &shape.size);
+        if !judge.peers.prefer_nothing() || stranding.matters() {
+            return most_preferred(ranking, class, &judge, &stranding, within);
         }
         let plain = judge.is_plain();
         let accepts = |node| plain || judge.passes_the_rest(node);
@@ -68,11 +71,12 @@ fn tiers(class: &Class) -> impl Iterator<Item = (i64, &Mask)> {
     class.tiers.iter().map(|(points, tier)| (*points, tier)).chain(only)
 }
 
-/// For a pod whose points depend on where other pods are.
+/// For a pod whose ranking of the nodes depends on what it would strand, or on where other pods are.
 fn most_preferred(
     ranking: &mut Ranking,
     class: &Class,
     judge: &Judge,
+    stranding: &Stranding,
     within: Option<NodeSet>,
 ) -> Option<NodeId> {
     let size = &judge.shape.size;
@@ -80,7 +84,9 @@ fn most_preferred(
     let (ideal, bounds) = judge.peers.ideal(judge.state);
     let mut promising = within.clone();
     bounds.into_iter().for_each(|bound| narrow(&mut promising, bound));
-    let is_ideal = |node| judge.peers.points(node) == ideal && judge.passes_the_rest(node);
+    let is_ideal = |node| {
+        judge.peers.points(node) == ideal && stranding.on(node) == 0 && judge.passes_the_rest(node)
+    };
     let (_, top) = tiers(class).next()?;
     if let Some(node) = ranking.first(size, top, promising.as_ref(), &is_ideal) {
         return Some(node);
@@ -88,8 +94,8 @@ fn most_preferred(
     let mut best = None;
     for (points, tier) in tiers(class) {
         for node in ranking.with_room(size, &tier.nodes, within.as_ref()) {
-            let rank =
-                (Reverse(points.saturating_add(judge.peers.points(node))), ranking.key(node));
+            let points = points.saturating_add(judge.peers.points(node));
+            let rank = (Reverse(points), stranding.on(node), ranking.key(node));
             if best.is_none_or(|(best, _)| rank < best) && judge.passes_the_rest(node) {
                 best = Some((rank, node));
             }

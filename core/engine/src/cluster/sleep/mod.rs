@@ -56,6 +56,11 @@ impl Sleepers {
         self.sleepers.get(shape.index())?.as_deref()
     }
 
+    #[cfg(test)]
+    pub(super) fn has(&self, shape: ShapeId) -> bool {
+        self.get(shape).is_some()
+    }
+
     fn all(&self) -> Vec<ShapeId> {
         (0..self.sleepers.len() as u32)
             .map(ShapeId)

@@ -1,0 +1,152 @@
+//! The cluster against the naive scheduler, with what the engine's own inputs cannot steer:
+//! holds, trials, overlays, and exactly which shapes wake.
+
+#[allow(dead_code, reason = "the engine's integration tests use the rest")]
+#[path = "../../tests/engine/naive/mod.rs"]
+mod naive;
+
+use std::collections::BTreeSet;
+
+use naive::World;
+use naive::random::{Random, Step, seeds};
+
+use super::Cluster;
+use crate::ids::{PodId, ShapeId};
+use crate::model::Time;
+
+struct Pair {
+    seed: u64,
+    cluster: Cluster,
+    world: World,
+    asleep: BTreeSet<ShapeId>,
+    woken: usize,
+}
+
+impl Pair {
+    fn apply(&mut self, step: Step) {
+        self.world.apply(&step);
+        let cluster = &mut self.cluster;
+        match step {
+            Step::SetNode(node) => {
+                cluster.update_node(node.update(), Time(0), &mut Vec::new()).unwrap();
+            }
+            Step::RemoveNode(name) => cluster.remove_node(cluster.find_node(&name).unwrap()),
+            Step::AddPod(id, pod) => {
+                cluster.add_pod(PodId(id), &pod.profile, pod.priority).unwrap();
+                if let Some(name) = pod.node {
+                    let node = cluster.node_slot(&name);
+                    cluster.restore(PodId(id), node, Vec::new());
+                }
+            }
+            Step::RemovePod(id) => cluster.remove_pod(PodId(id)),
+            Step::Terminate(id) => cluster.set_terminating(PodId(id)),
+            Step::SetObject(object) => cluster.update_object(object),
+        }
+        for pod in self.cluster.take_reshaped() {
+            self.asleep.remove(&self.cluster.shape_of(pod));
+        }
+        let shapes: BTreeSet<_> = self.cluster.live_shapes().map(|(id, _)| id).collect();
+        self.asleep.retain(|shape| shapes.contains(shape) && self.cluster.sleepers.has(*shape));
+    }
+
+    /// Places the pod on the node that both schedulers choose. Returns whether there is one.
+    fn place(&mut self, id: u32) -> bool {
+        let chosen = self.cluster.choose(PodId(id), None);
+        let name = chosen.map(|node| self.cluster.node_name(node).clone());
+        let (seed, pod) = (self.seed, &self.world.pods[&id]);
+        assert_eq!(name, self.world.best(id), "seed {seed}: the node for {pod:?}");
+        let (Some(node), Some(name)) = (chosen, name) else { return false };
+        self.cluster.place(PodId(id), node);
+        let volumes = self.world.place(id, &name);
+        assert_eq!(self.cluster.volumes_of(PodId(id)), volumes, "seed {seed}: the volumes");
+        true
+    }
+
+    /// Tries the pods of waking shapes until none is left.
+    fn settle(&mut self) {
+        loop {
+            for shape in self.cluster.take_woken() {
+                self.woken += usize::from(self.asleep.remove(&shape));
+            }
+            let awake = |id: &u32| !self.asleep.contains(&self.cluster.shape_of(PodId(*id)));
+            let Some(first) = self.world.pending().into_iter().find(awake) else { break };
+            let shape = self.cluster.shape_of(PodId(first));
+            let mut alike = self.world.pending();
+            alike.retain(|id| self.cluster.shape_of(PodId(*id)) == shape);
+            if !alike.into_iter().any(|id| self.place(id)) {
+                self.cluster.sleep(shape);
+                self.asleep.insert(shape);
+            }
+        }
+        for id in self.world.pending() {
+            let (open, pod) = (self.world.open(id), &self.world.pods[&id]);
+            assert!(
+                open.is_empty(),
+                "seed {}: {open:?} would take the sleeping {pod:?}",
+                self.seed
+            );
+        }
+    }
+
+    fn move_a_hold(&mut self, random: &mut Random) {
+        let Some(id) = random.any(self.world.pending()) else { return };
+        let node = random.any(self.cluster.nodes()).filter(|_| random.chance(70));
+        let against = random.pick(&[0, 5]);
+        match node {
+            Some(node) => self.cluster.hold(PodId(id), node, against),
+            None => self.cluster.unhold(PodId(id)),
+        }
+        let hold = node.map(|node| (self.cluster.node_name(node).clone(), against));
+        self.world.pods.get_mut(&id).unwrap().hold = hold;
+    }
+
+    /// Evicts some pods and places others, then takes it all back.
+    fn try_and_roll_back(&mut self, random: &mut Random) {
+        let (before, waiting) = (self.world.clone(), self.world.pending());
+        self.cluster.begin();
+        for (id, pod) in &mut self.world.pods {
+            if pod.node.is_some() && random.chance(30) {
+                self.cluster.unplace(PodId(*id));
+                (pod.node, pod.volumes) = (None, Vec::new());
+            }
+        }
+        waiting.into_iter().take(4).for_each(|id| _ = self.place(id));
+        self.cluster.rollback();
+        self.world = before;
+    }
+
+    fn compare_an_overlay(&mut self, random: &mut Random) {
+        let Some(id) = random.any(self.world.pending()) else { return };
+        let mut overlay = Cluster::from_state(self.cluster.freeze());
+        let feasible = self.world.feasible(id);
+        assert_eq!(overlay.report(PodId(id)).feasible_nodes, feasible, "seed {}", self.seed);
+        let candidates = overlay.candidates(PodId(id));
+        let is_candidate = |name| candidates.contains(overlay.find_node(name).unwrap().index());
+        assert!(feasible.iter().all(|name| is_candidate(name)), "seed {}", self.seed);
+    }
+}
+
+#[test]
+fn holds_trials_and_waking_agree_with_the_naive_scheduler() {
+    let mut woken = 0;
+    for seed in seeds(48) {
+        let mut random = Random::new(seed);
+        let world = World { order: random.order(), ..World::default() };
+        let mut pair =
+            Pair { seed, cluster: Cluster::default(), world, asleep: BTreeSet::new(), woken: 0 };
+        pair.cluster.set_node_order(&pair.world.order);
+        random.start().into_iter().for_each(|step| pair.apply(step));
+        for _ in 0..200 {
+            pair.apply(random.step(&pair.world));
+            match random.pick(&[1, 2, 3, 4, 4, 4, 4, 0, 0, 0, 0, 0]) {
+                1 => pair.move_a_hold(&mut random),
+                2 => pair.try_and_roll_back(&mut random),
+                3 => pair.compare_an_overlay(&mut random),
+                4 => pair.settle(),
+                _ => {}
+            }
+        }
+        woken += pair.woken;
+    }
+    assert!(woken > 0, "no shape ever slept and woke");
+}
