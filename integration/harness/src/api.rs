@@ -1,6 +1,7 @@
 //! A thin client for the API server, in JSON values and URL paths.
 
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use futures::stream::BoxStream;
 use futures::{AsyncBufReadExt, StreamExt};
@@ -8,7 +9,7 @@ use http::{Method, Request, header};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
 
-use crate::eventually;
+use crate::{PATIENCE, eventually};
 
 /// Enough requests at once to keep a small API server busy.
 const CONCURRENCY: usize = 32;
@@ -33,6 +34,15 @@ impl Api {
         let mut config = config.expect("a valid kubeconfig");
         config.default_retry = false;
         config.proxy_url = None;
+        Self { client: config.try_into().expect("a client") }
+    }
+
+    /// A client of another server that a test has started. Like a kubelet's probe, it has no
+    /// credentials and checks no certificate.
+    pub fn at(url: &str) -> Self {
+        let mut config = kube::Config::new(url.parse().expect("a URL"));
+        config.default_retry = false;
+        config.accept_invalid_certs = true;
         Self { client: config.try_into().expect("a client") }
     }
 
@@ -68,6 +78,18 @@ impl Api {
         answer.unwrap_or_else(|error| panic!("{verb} {path}: {}: {}", error.code, error.message))
     }
 
+    /// [`Self::try_send`], repeated while the control plane is down or starting.
+    pub async fn insist(&self, verb: &str, path: &str, body: &Value) -> Result<Value, ApiError> {
+        let start = Instant::now();
+        loop {
+            match self.try_send(verb, path, body).await {
+                Err(ApiError { code: 0 | 429 | 500.., .. }) if start.elapsed() < PATIENCE => {}
+                answer => return answer,
+            }
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+    }
+
     pub async fn try_get(&self, path: &str) -> Result<Value, ApiError> {
         self.try_send("GET", path, &Value::Null).await
     }
@@ -96,9 +118,18 @@ impl Api {
 
     /// [`Self::watch`], unparsed.
     pub async fn watch_lines(&self, path: &str) -> Result<BoxStream<'static, String>, kube::Error> {
-        let joint = if path.contains('?') { '&' } else { '?' };
         // Asked for the very latest version, a watch cache over an old etcd can time out.
-        let url = format!("{path}{joint}watch=true&resourceVersion=0");
+        self.watch_lines_after(path, "0").await
+    }
+
+    /// The unparsed changes that follow a resourceVersion.
+    pub async fn watch_lines_after(
+        &self,
+        path: &str,
+        version: &str,
+    ) -> Result<BoxStream<'static, String>, kube::Error> {
+        let joint = if path.contains('?') { '&' } else { '?' };
+        let url = format!("{path}{joint}watch=true&resourceVersion={version}");
         let request = Request::get(url).body(Vec::new());
         let body = self.client.request_stream(request.expect("a valid request")).await?;
         let lines = futures::stream::unfold(Box::pin(body).lines(), async |mut lines| {

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rcgen::KeyPair;
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 pub const ADMIN_KUBECONFIG: &str = "admin-kubeconfig";
@@ -48,15 +48,7 @@ impl Credentials {
     /// Writes a kubeconfig and gives its path.
     pub fn kubeconfig(&self, name: &str, token: &str) -> String {
         let cluster = json!({"server": self.server, "certificate-authority": self.certificate});
-        let config = json!({
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": "test",
-            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
-            "clusters": [{"name": "test", "cluster": cluster}],
-            "users": [{"name": "test", "user": {"token": token}}],
-        });
-        self.write(name, &config.to_string())
+        self.write(name, &kubeconfig_of(&cluster, &json!({"token": token})))
     }
 
     /// Writes a new file whose name ends in `name`, and gives its path.
@@ -69,6 +61,18 @@ impl Credentials {
     pub fn path(&self, name: &str) -> String {
         self.folder.path().join(name).to_str().expect("a UTF-8 path").to_owned()
     }
+}
+
+pub fn kubeconfig_of(cluster: &Value, user: &Value) -> String {
+    let config = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "test",
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+        "clusters": [{"name": "test", "cluster": cluster}],
+        "users": [{"name": "test", "user": user}],
+    });
+    config.to_string()
 }
 
 /// The tail of a fresh key, which saves a dependency on a source of randomness.

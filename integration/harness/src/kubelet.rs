@@ -38,12 +38,12 @@ impl Drop for Kubelet {
     }
 }
 
-/// A request that fails has met a pod that changed meanwhile, and the watch brings that one again.
+/// A request that is refused has met a pod that changed meanwhile, and the watch brings that one again.
 async fn tend(api: &Api, pod: &Value) {
     let metadata = &pod["metadata"];
     if !metadata["deletionTimestamp"].is_null() {
         let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}});
-        let _ = api.try_send("DELETE", &path_of(pod), &options).await;
+        let _ = api.insist("DELETE", &path_of(pod), &options).await;
     } else if pod["status"]["phase"] == "Pending" {
         let mut conditions = pod["status"]["conditions"].as_array().cloned().unwrap_or_default();
         conditions.push(json!({"type": "Ready", "status": "True"}));
@@ -51,6 +51,6 @@ async fn tend(api: &Api, pod: &Value) {
             "metadata": {"resourceVersion": metadata["resourceVersion"]},
             "status": {"phase": "Running", "conditions": conditions},
         });
-        let _ = api.try_send("PATCH", &format!("{}/status", path_of(pod)), &patch).await;
+        let _ = api.insist("PATCH", &format!("{}/status", path_of(pod)), &patch).await;
     }
 }

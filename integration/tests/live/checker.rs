@@ -18,9 +18,9 @@ pub async fn assert_sound(api: &Api) {
 /// A pod with its node.
 type Placed<'a> = (&'a Value, &'a Value);
 
-fn violations(nodes: &[Value], pods: &[Value]) -> Vec<String> {
+pub fn violations(nodes: &[Value], pods: &[Value]) -> Vec<String> {
     let node_of = |pod: &Value| nodes.iter().find(|node| name(node) == pod["spec"]["nodeName"]);
-    let placed: Vec<Placed> = (pods.iter().filter(|pod| is_bound(pod)))
+    let placed: Vec<Placed> = (pods.iter().filter(|pod| is_bound(pod) && !is_finished(pod)))
         .map(|pod| (pod, node_of(pod).expect("a bound pod's node exists")))
         .collect();
     let mut found: Vec<_> = nodes.iter().flat_map(|node| overcommitted(node, &placed)).collect();
@@ -29,6 +29,10 @@ fn violations(nodes: &[Value], pods: &[Value]) -> Vec<String> {
         found.extend(broken_spread(own.0, nodes, &placed));
     }
     found
+}
+
+pub fn is_finished(pod: &Value) -> bool {
+    matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed")
 }
 
 fn overcommitted(node: &Value, placed: &[Placed]) -> Vec<String> {
@@ -50,7 +54,7 @@ fn overcommitted(node: &Value, placed: &[Placed]) -> Vec<String> {
         .collect()
 }
 
-fn thousandths(quantity: &str) -> u128 {
+pub fn thousandths(quantity: &str) -> u128 {
     let digits = quantity.trim_end_matches(char::is_alphabetic);
     let unit = match &quantity[digits.len()..] {
         "m" => 1,

@@ -1,10 +1,13 @@
 //! Berth against a real etcd and kube-apiserver. See docs/testing.md.
 
 mod binding;
+mod chaos;
+mod chart;
 mod checker;
 mod differential;
 mod founding;
 mod gangs;
+mod ha;
 mod placement;
 mod queues;
 mod random;

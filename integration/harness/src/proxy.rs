@@ -1,0 +1,224 @@
+//! A stand-in between Berth and the API server that misbehaves on request.
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::StreamExt;
+use http::{Method, Request, Response, header};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::body::{Frame, Incoming};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use kube::client::Body;
+use serde_json::json;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::sleep;
+
+use crate::credentials::kubeconfig_of;
+use crate::{Api, ControlPlane};
+
+/// An error closes the connection without a reply.
+type Reply = io::Result<Response<UnsyncBoxBody<Bytes, kube::Error>>>;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Mischief {
+    /// Answers with this status, and tells the API server nothing.
+    Refuse(u16),
+    /// Passes the request on, and answers with this status whatever came of it.
+    Misreport(u16),
+    /// Passes the request on, and closes the connection.
+    LoseReply,
+    DelayReply(Duration),
+    /// Passes the request on late, even if its sender has gone by then.
+    DelayRequest(Duration),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Victims {
+    Binds,
+    /// Binds, evictions, statuses, events and Leases.
+    Writes,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Watches {
+    /// Watches that began under a lower count have expired.
+    expiries: u32,
+    stalled: bool,
+}
+
+#[derive(Default)]
+struct Books {
+    /// With how many more requests it is for.
+    planned: Option<(Mischief, Victims, u32)>,
+    binds: u64,
+}
+
+struct Shared {
+    upstream: kube::Client,
+    books: Mutex<Books>,
+    watches: watch::Sender<Watches>,
+}
+
+/// Serves plain HTTP on loopback until dropped, and calls the API server as the chart's shim.
+pub struct ApiProxy {
+    shared: Arc<Shared>,
+    kubeconfig: String,
+    server: JoinHandle<()>,
+}
+
+impl ApiProxy {
+    pub async fn start(plane: &ControlPlane) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.expect("a loopback port");
+        let url = format!("http://{}", listener.local_addr().expect("an address"));
+        let shared = Arc::new(Shared {
+            upstream: Api::connect(plane.shim_kubeconfig()).await.client(),
+            books: Mutex::default(),
+            watches: watch::Sender::default(),
+        });
+        let config = kubeconfig_of(&json!({"server": url}), &json!({}));
+        let server = tokio::spawn(serve(listener, shared.clone()));
+        Self { shared, kubeconfig: plane.write_file("kubeconfig", &config), server }
+    }
+
+    /// The path of a kubeconfig that leads here.
+    pub fn kubeconfig(&self) -> &str {
+        &self.kubeconfig
+    }
+
+    /// Applies to the next `count` victims, in place of any earlier plan.
+    pub fn plan(&self, mischief: Mischief, victims: Victims, count: u32) {
+        self.shared.books().planned = Some((mischief, victims, count));
+    }
+
+    /// Whether every victim of the plan has come.
+    pub fn has_struck(&self) -> bool {
+        self.shared.books().planned.is_none_or(|(_, _, left)| left == 0)
+    }
+
+    /// How many binds have been asked for.
+    pub fn binds(&self) -> u64 {
+        self.shared.books().binds
+    }
+
+    /// Ends every open watch with `410 Gone`.
+    pub fn expire_watches(&self) {
+        self.shared.watches.send_modify(|watches| watches.expiries += 1);
+    }
+
+    /// While stalled, watches stay open and deliver nothing.
+    pub fn stall_watches(&self, stalled: bool) {
+        self.shared.watches.send_modify(|watches| watches.stalled = stalled);
+    }
+}
+
+impl Drop for ApiProxy {
+    fn drop(&mut self) {
+        self.server.abort();
+    }
+}
+
+async fn serve(listener: TcpListener, shared: Arc<Shared>) {
+    let mut connections = JoinSet::new();
+    loop {
+        let (stream, _) = listener.accept().await.expect("a connection");
+        let _ = stream.set_nodelay(true);
+        let shared = shared.clone();
+        // A task of its own, because hyper drops the handler of a client that has gone.
+        let service = service_fn(move |request| {
+            let answer = tokio::spawn(shared.clone().answer(request));
+            async { answer.await? }
+        });
+        connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+        while connections.try_join_next().is_some() {}
+    }
+}
+
+impl Shared {
+    fn books(&self) -> MutexGuard<'_, Books> {
+        self.books.lock().expect("no holder panics")
+    }
+
+    fn mischief_for(&self, request: &Request<Body>) -> Option<Mischief> {
+        let is_bind = request.uri().path().ends_with("/binding");
+        let mut books = self.books();
+        books.binds += u64::from(is_bind);
+        let (mischief, victims, left) = books.planned.as_mut()?;
+        let is_victim = match victims {
+            Victims::Binds => is_bind,
+            Victims::Writes => request.method() != Method::GET,
+        };
+        *left = left.checked_sub(1).filter(|_| is_victim)?;
+        Some(*mischief)
+    }
+
+    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Reply {
+        let (mut head, body) = request.into_parts();
+        head.headers.remove(header::HOST);
+        let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
+        let request = Request::from_parts(head, Body::from(body));
+        let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
+
+        let mischief = self.mischief_for(&request);
+        match mischief {
+            Some(Mischief::Refuse(code)) => return refusal(code),
+            Some(Mischief::DelayRequest(delay)) => sleep(delay).await,
+            _ => {}
+        }
+        let reply = self.upstream.send(request).await.map_err(io::Error::other)?;
+        match mischief {
+            Some(Mischief::Misreport(code)) => return refusal(code),
+            Some(Mischief::LoseReply) => return Err(io::ErrorKind::ConnectionReset.into()),
+            Some(Mischief::DelayReply(delay)) => sleep(delay).await,
+            _ => {}
+        }
+        if is_watch && reply.status().is_success() {
+            return Ok(reply.map(|body| relay_watch(body, self.watches.subscribe())));
+        }
+        Ok(reply.map(BodyExt::boxed_unsync))
+    }
+}
+
+fn status(code: u16) -> serde_json::Value {
+    json!({"kind": "Status", "status": "Failure", "code": code, "message": "injected by a test"})
+}
+
+fn refusal(code: u16) -> Reply {
+    let body = Full::from(status(code).to_string()).map_err(|never: Infallible| match never {});
+    Response::builder().status(code).body(body.boxed_unsync()).map_err(io::Error::other)
+}
+
+/// Passes on whole lines only, so that an expiry never lands inside an event.
+fn relay_watch(body: Body, orders: watch::Receiver<Watches>) -> UnsyncBoxBody<Bytes, kube::Error> {
+    let born = orders.borrow().expiries;
+    let start = Some((body.into_data_stream(), orders, Vec::new()));
+    let frames = futures::stream::unfold(start, move |state| async move {
+        let (mut chunks, mut orders, mut unsent) = state?;
+        loop {
+            let now = *orders.borrow_and_update();
+            if now.expiries != born {
+                let gone = format!("{}\n", json!({"type": "ERROR", "object": status(410)}));
+                return Some((Ok(Frame::data(gone.into())), None));
+            }
+            tokio::select! {
+                changed = orders.changed() => changed.ok()?,
+                chunk = chunks.next(), if !now.stalled => match chunk? {
+                    Ok(chunk) => unsent.extend_from_slice(&chunk),
+                    Err(error) => return Some((Err(error), None)),
+                },
+            }
+            if let Some(end) = unsent.iter().rposition(|&byte| byte == b'\n') {
+                let lines = Bytes::from_iter(unsent.drain(..=end));
+                return Some((Ok(Frame::data(lines)), Some((chunks, orders, unsent))));
+            }
+        }
+    });
+    StreamBody::new(frames).boxed_unsync()
+}

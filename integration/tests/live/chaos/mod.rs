@@ -1,0 +1,86 @@
+//! Seeded faults under churn, judged from the API server alone. See docs/testing.md.
+
+mod faults;
+mod observer;
+mod state;
+mod workload;
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use berth_harness::{ControlPlane, Kubelet};
+use fastrand::Rng;
+
+use faults::{Fault, System};
+use observer::Observer;
+use workload::Workload;
+
+/// Faults overlap within a round. The cluster must settle after each, because a later restart
+/// would hide what an earlier fault had broken.
+const MOST_FAULTS_IN_A_ROUND: usize = 3;
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().expect(name))
+}
+
+/// Every kind once, in a random order, then every kind again.
+fn schedule(dice: &mut Rng, count: usize) -> Vec<Fault> {
+    let decks = std::iter::repeat_with(|| {
+        let mut deck = Fault::ALL;
+        dice.shuffle(&mut deck);
+        deck
+    });
+    decks.flatten().take(count).collect()
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn no_fault_overcommits_a_node_breaks_a_quota_splits_a_gang_or_strands_a_pod() {
+    let seed = setting("BERTH_CHAOS_SEED", 1);
+    let mut dice = Rng::with_seed(seed);
+    let faults =
+        schedule(&mut dice, setting("BERTH_CHAOS_FAULTS", Fault::ALL.len() as u64) as usize);
+
+    let plane = ControlPlane::start().await;
+    let api = plane.api.clone();
+    let _kubelet = Kubelet::start(&api);
+    let mut workload = Workload::install(&api, dice.fork()).await;
+    let observer = Observer::start(&api).await;
+    let mut system = System::start(plane).await;
+
+    let start = Instant::now();
+    let rounds = async {
+        let mut left = faults.as_slice();
+        while !left.is_empty() {
+            let round;
+            (round, left) = left.split_at(dice.usize(1..=MOST_FAULTS_IN_A_ROUND).min(left.len()));
+            println!("{:>5.0?} seed {seed}: {round:?}", start.elapsed());
+            let is_over = Cell::new(false);
+            let inject = async {
+                for &fault in round {
+                    system.inject(fault, &mut dice).await;
+                }
+                is_over.set(true);
+            };
+            tokio::join!(inject, workload.churn(&observer, &is_over));
+            workload.settle(&observer).await;
+            system.assert_healthy().await;
+        }
+    };
+    tokio::select! {
+        () = rounds => {}
+        never = observer.follow() => match never {},
+    }
+
+    let mut kinds = BTreeMap::<_, u32>::new();
+    faults.iter().for_each(|fault| *kinds.entry(fault).or_default() += 1);
+    let seen = observer.seen();
+    println!(
+        "{} faults in {:.0?}, no violation: {kinds:?}\n{seen:?}",
+        faults.len(),
+        start.elapsed()
+    );
+    if faults.len() >= Fault::ALL.len() {
+        assert!(seen.gang_binds > 0 && seen.evictions > 0 && seen.held_by_quota > 0, "{seen:?}");
+    }
+}

@@ -1,0 +1,192 @@
+//! The cluster's users: they submit more than fits, and end their jobs at random.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use berth_harness::{Api, Build, PATIENCE, node, object, pod};
+use fastrand::Rng;
+use futures::future::join_all;
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::observer::Observer;
+use super::state::{Standing, State, gang_size, is_terminating, request};
+use crate::checker::is_finished;
+use crate::support::{HOST, is_bound, name};
+
+pub const GANG_SIZE: &str = "kueue.x-k8s.io/pod-group-total-count";
+pub const URGENT: &str = "urgent";
+pub const OPEN_QUEUE: &str = "root.open";
+const PODS: &str = "/api/v1/namespaces/default/pods";
+const NODES: u32 = 6;
+const CORES: u32 = 8;
+const DEMAND: u32 = NODES * CORES * 3 / 2;
+const STEP: Duration = Duration::from_millis(100);
+
+pub struct Job {
+    pub name: String,
+    pub queue: String,
+    pub cores: u32,
+    /// More than one makes it a gang.
+    pub size: u32,
+    pub urgent: bool,
+    /// No two members share a node.
+    pub apart: bool,
+}
+
+impl Job {
+    pub fn single(name: &str, queue: &str, cores: u32) -> Self {
+        Self { name: name.into(), queue: queue.into(), cores, size: 1, urgent: false, apart: false }
+    }
+
+    pub fn pods(&self) -> Vec<Value> {
+        let member = |index| {
+            let mut pod = pod(&format!("{}-{index}", self.name), &self.cores.to_string())
+                .label("job", &self.name)
+                .label("applicationId", &self.name)
+                .label("queue", &self.queue)
+                .spec(json!({"priorityClassName": self.urgent.then_some(URGENT)}));
+            if self.size > 1 {
+                pod = pod.label("kueue.x-k8s.io/pod-group-name", &self.name);
+                pod = pod.annotation(GANG_SIZE, &self.size.to_string());
+            }
+            if self.apart { pod.apart(&self.name, HOST) } else { pod }
+        };
+        (0..self.size).map(member).collect()
+    }
+}
+
+pub struct Workload {
+    api: Api,
+    dice: Rng,
+    serial: u32,
+}
+
+impl Workload {
+    pub async fn install(api: &Api, dice: Rng) -> Self {
+        let limited = |name, cores| json!({"name": name, "resources": {"max": {"vcore": cores}}});
+        let file = json!({"partitions": [{"name": "default", "queues": [{
+            "name": "root",
+            "submitacl": "*",
+            "properties": {"preemption.priority": "enabled"},
+            "queues": [limited("small", 8), limited("large", 20), {"name": "open"}],
+        }]}]});
+        let queues = object("v1", "ConfigMap", "berth-configs").in_namespace("default");
+        api.create(queues.with(json!({"data": {"queues.yaml": file.to_string()}}))).await;
+        let class = object("scheduling.k8s.io/v1", "PriorityClass", URGENT);
+        api.create(class.with(json!({"value": 100}))).await;
+        api.create_all((0..NODES).map(|index| node(&format!("n{index}"), &CORES.to_string())))
+            .await;
+        Self { api: api.clone(), dice, serial: 0 }
+    }
+
+    pub async fn churn(&mut self, observer: &Observer, is_over: &Cell<bool>) {
+        while !is_over.get() {
+            let state = observer.state().clone();
+            let active = state.pods.iter().filter(|pod| !is_finished(pod) && !is_terminating(pod));
+            if active.map(request).sum::<u32>() < DEMAND {
+                let job = self.random_job();
+                self.submit(job.pods()).await;
+            } else if let Some((job, pods)) = self.dice.choice(state.jobs()) {
+                let finishes = gang_size(pods[0]) == 1 && pods[0]["status"]["phase"] == "Running";
+                if finishes && self.dice.bool() {
+                    let path = format!("{PODS}/{}/status", name(pods[0]));
+                    self.write("PATCH", &path, json!({"status": {"phase": "Succeeded"}})).await;
+                } else {
+                    self.end(job).await;
+                }
+            }
+            sleep(STEP).await;
+        }
+    }
+
+    fn random_job(&mut self) -> Job {
+        let name = self.next_name("job");
+        let dice = &mut self.dice;
+        let urgent = dice.u32(..5) == 0;
+        let queue = dice.choice(["root.small", "root.large", OPEN_QUEUE]).filter(|_| !urgent);
+        let size = if dice.u32(..3) == 0 { dice.u32(2..=4) } else { 1 };
+        let cores = dice.u32(1..=if size > 1 { 2 } else { 4 });
+        let single = Job::single(&name, queue.unwrap_or(OPEN_QUEUE), cores);
+        Job { size, urgent, apart: size > 1 && dice.bool(), ..single }
+    }
+
+    /// Requires that every job that can start does, whole, and that no room or quota has leaked.
+    pub async fn settle(&mut self, observer: &Observer) {
+        let state = self.drain(observer).await;
+        let probes = self.probes(&state);
+        self.submit(probes.iter().map(|(_, pod)| pod.clone()).collect()).await;
+        self.drain(observer).await;
+        for (job, _) in probes {
+            self.end(&job).await;
+        }
+    }
+
+    /// Waits until nothing waits. Blocked jobs are withdrawn, since room may rightly be held for them.
+    async fn drain(&self, observer: &Observer) -> State {
+        let start = Instant::now();
+        loop {
+            let state = observer.fresh_state().await;
+            let is_still = !state.pods.iter().any(is_terminating);
+            let mut unserved = Vec::new();
+            for (job, pods) in state.jobs() {
+                match state.standing(&pods) {
+                    Standing::Served => continue,
+                    standing => unserved.push((job.to_owned(), standing)),
+                }
+            }
+            if unserved.is_empty() && is_still {
+                assert!(state.pods.iter().all(is_bound));
+                return state;
+            }
+            assert!(start.elapsed() < PATIENCE, "left waiting: {unserved:?}\n{state}");
+            for (job, standing) in unserved {
+                if standing == Standing::Incomplete || (standing == Standing::Blocked && is_still) {
+                    self.end(&job).await;
+                }
+            }
+            sleep(STEP.max(start.elapsed() / 10)).await;
+        }
+    }
+
+    /// Pods that take every free core of every node, from the queues with a quota first.
+    fn probes(&mut self, state: &State) -> Vec<(String, Value)> {
+        let queues = state.quotas.keys().map(String::as_str).chain([OPEN_QUEUE]);
+        let mut queues: Vec<_> = queues.map(|queue| (queue, state.headroom(queue))).collect();
+        let mut probes = Vec::new();
+        for node in &state.nodes {
+            let mut room = state.room(node);
+            for (queue, headroom) in &mut queues {
+                let cores = room.min(*headroom);
+                (room, *headroom) = (room - cores, *headroom - cores);
+                if cores > 0 {
+                    let job = Job::single(&self.next_name("probe"), queue, cores);
+                    let pod =
+                        job.pods().remove(0).spec(json!({"nodeSelector": {HOST: name(node)}}));
+                    probes.push((job.name, pod));
+                }
+            }
+        }
+        probes
+    }
+
+    fn next_name(&mut self, prefix: &str) -> String {
+        self.serial += 1;
+        format!("{prefix}-{}", self.serial)
+    }
+
+    async fn submit(&self, pods: Vec<Value>) {
+        join_all(pods.into_iter().map(|pod| self.write("POST", PODS, pod))).await;
+    }
+
+    async fn end(&self, job: &str) {
+        self.write("DELETE", &format!("{PODS}?labelSelector=job={job}"), Value::Null).await;
+    }
+
+    /// A repeated request may find its work done, and a restarted API server its caches still empty.
+    async fn write(&self, verb: &str, path: &str, body: Value) {
+        if let Err(error) = self.api.insist(verb, path, &body).await {
+            assert!(matches!(error.code, 403 | 404 | 409), "{verb} {path}: {}", error.message);
+        }
+    }
+}

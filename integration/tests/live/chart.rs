@@ -1,0 +1,174 @@
+//! The Helm chart, installed on the real API server, with the test standing in for the kubelet.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use berth_harness::{
+    Api, Build, ControlPlane, Process, Signal, berth_command, berth_json, eventually, free_port,
+    namespace, node, pod, render_chart,
+};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::support::{assert_mentions, text};
+
+const NAMESPACE: &str = "scheduling";
+const SECRETS: &str = "/api/v1/namespaces/scheduling/secrets";
+const QUEUES: &str = "partitions:
+  - name: default
+    queues:
+      - name: root
+        submitacl: '*'
+        queues: [{name: small, resources: {max: {vcore: 1}}}]
+";
+
+/// The release's pods as processes: Secrets become folders, and ports move to loopback.
+struct Host<'a> {
+    plane: &'a ControlPlane,
+    files: TempDir,
+    ports: BTreeMap<u64, u16>,
+}
+
+impl Host<'_> {
+    async fn mount(&self, secret: &str) -> String {
+        let folder = self.files.path().join(secret);
+        fs::create_dir_all(&folder).unwrap();
+        let secret = self.plane.api.get(&format!("{SECRETS}/{secret}")).await;
+        for (file, content) in secret["data"].as_object().unwrap() {
+            fs::write(folder.join(file), BASE64_STANDARD.decode(text(content)).unwrap()).unwrap();
+        }
+        folder.to_str().unwrap().to_owned()
+    }
+
+    fn core_url(&self) -> String {
+        format!("https://localhost:{}", self.ports[&9090])
+    }
+
+    /// Returns once its probes pass.
+    async fn run(&mut self, component: &str) -> Process {
+        let path = format!("/apis/apps/v1/namespaces/{NAMESPACE}/deployments/berth-{component}");
+        let template = self.plane.api.get(&path).await["spec"]["template"].take();
+        // The namespace admits only pods that meet the `restricted` standard.
+        let admitted = pod(component, "0").with(template).in_namespace(NAMESPACE);
+        let spec = self.plane.api.create(admitted).await["spec"].take();
+        let container = &spec["containers"][0];
+        assert_eq!(container["securityContext"]["readOnlyRootFilesystem"], true);
+
+        let args = self.local_args(&spec).await;
+        let mut command = berth_command(&args.iter().map(String::as_str).collect::<Vec<_>>());
+        let account = spec["serviceAccountName"].as_str().unwrap_or("default");
+        command.env("KUBECONFIG", self.plane.service_account_kubeconfig(NAMESPACE, account).await);
+        let mut process = Process::start(command);
+        for probe in ["livenessProbe", "readinessProbe"] {
+            let request = &container[probe]["httpGet"];
+            let port = &named(&container["ports"], &request["port"])["containerPort"];
+            let scheme = text(&request["scheme"]).to_lowercase();
+            let url = format!("{scheme}://127.0.0.1:{}", self.ports[&port.as_u64().unwrap()]);
+            let prober = Api::at(&url);
+            eventually(&format!("the {probe} of {component}"), async || {
+                process.assert_running();
+                prober.try_get(text(&request["path"])).await.ok()
+            })
+            .await;
+        }
+        process
+    }
+
+    async fn local_args(&mut self, spec: &Value) -> Vec<String> {
+        let container = &spec["containers"][0];
+        let mut swaps = Vec::new();
+        for port in container["ports"].as_array().unwrap() {
+            let (port, local) = (port["containerPort"].as_u64().unwrap(), free_port());
+            self.ports.insert(port, local);
+            swaps.push((format!("=:{port}"), format!("=127.0.0.1:{local}")));
+        }
+        swaps.push((format!("https://berth-core.{NAMESPACE}.svc:9090"), self.core_url()));
+        for mount in container["volumeMounts"].as_array().unwrap() {
+            let secret = &named(&spec["volumes"], &mount["name"])["secret"]["secretName"];
+            swaps.push((text(&mount["mountPath"]).to_owned(), self.mount(text(secret)).await));
+        }
+        let localise = |arg: &Value| {
+            let arg =
+                swaps.iter().fold(text(arg).to_owned(), |arg, (old, new)| arg.replace(old, new));
+            assert!(!arg.contains("=:") && !arg.contains(".svc"), "{arg} is not on loopback");
+            arg
+        };
+        container["args"].as_array().unwrap().iter().map(localise).collect()
+    }
+}
+
+fn named<'a>(list: &'a Value, name: &Value) -> &'a Value {
+    list.as_array().unwrap().iter().find(|item| item["name"] == *name).unwrap()
+}
+
+#[tokio::test]
+async fn each_layout_installs_and_its_containers_schedule() {
+    let plane = ControlPlane::start().await;
+    let api = &plane.api;
+    let mut host = Host { plane: &plane, files: TempDir::new().unwrap(), ports: BTreeMap::new() };
+    let strict = namespace(NAMESPACE).label("pod-security.kubernetes.io/enforce", "restricted");
+    api.create_all([strict, node("n1", "8")]).await;
+    let job = |name: &str| pod(name, "1").label("applicationId", name).label("queue", "root.small");
+    let kept = async || {
+        let authority = api.get(&format!("{SECRETS}/berth-authority")).await;
+        let token = api.get(&format!("{SECRETS}/berth-http-token")).await;
+        [authority["data"].clone(), token["data"].clone()]
+    };
+
+    let values = json!({"queues": QUEUES, "clusterId": "east", "clusterLabels": {"env": "dev"}});
+    plane.install_chart("berth", NAMESPACE, &values);
+    let mut all_in_one = host.run("scheduler").await;
+    let first = api.create(job("first")).await;
+    api.bound(&first).await;
+    let second = api.create(job("second")).await;
+    api.waiting(&second, "QuotaExceeded").await;
+    let (before, reader) = (kept().await, host.mount("berth-reader-tls").await);
+    all_in_one.signal(Signal::TERM);
+    assert!(all_in_one.exited().await.success());
+
+    let apart = json!({
+        "layout": "apart", "eviction": false, "placeholders": false,
+    });
+    plane.install_chart("berth", NAMESPACE, &values.with(apart));
+    assert_eq!(kept().await, before);
+    let _running = [host.run("core").await, host.run("shim").await];
+    api.delete(&first).await;
+    api.bound(&second).await;
+
+    // A certificate from before the upgrade still works.
+    let [ca, cert, key] = ["ca.crt", "tls.crt", "tls.key"].map(|file| format!("{reader}/{file}"));
+    let tls = ["--core-ca", &ca, "--core-cert", &cert, "--core-key", &key];
+    let core = host.core_url();
+    let clusters = berth_json(&[&["get", "clusters", "--core", &core], &tls[..]].concat()).await;
+    assert_mentions(&clusters.to_string(), &["east", "dev"]);
+}
+
+#[test]
+fn values_that_cannot_work_are_refused() {
+    for (values, complaint) in [
+        (json!({"layuot": "apart"}), "layuot"),
+        (json!({"clusterId": "Not DNS"}), "clusterId"),
+        (json!({"core": {"url": "https://core.example:9090"}}), "layout=apart"),
+        (json!({"shadow": true, "webhook": {"enabled": true}}), "shadow mode"),
+    ] {
+        assert_mentions(&render_chart("berth", NAMESPACE, &values).unwrap_err(), &[complaint]);
+    }
+}
+
+#[test]
+fn cert_manager_is_asked_for_every_certificate_that_a_pod_mounts() {
+    let values = json!({
+        "layout": "apart", "hub": {"enabled": true}, "webhook": {"enabled": true},
+        "tls": {"source": "cert-manager"}, "httpTokenSecret": "ours",
+    });
+    let objects = render_chart("berth", NAMESPACE, &values).unwrap();
+    let of_kind = |kind: &'static str| objects.iter().filter(move |it| it["kind"] == kind);
+    let issued: Vec<_> = of_kind("Certificate").map(|it| text(&it["spec"]["secretName"])).collect();
+    let missing: Vec<_> = of_kind("Deployment")
+        .flat_map(|it| it["spec"]["template"]["spec"]["volumes"].as_array().unwrap())
+        .map(|volume| text(&volume["secret"]["secretName"]))
+        .filter(|secret| !issued.contains(secret))
+        .collect();
+    assert_eq!((missing, of_kind("Secret").count()), (vec!["ours"], 0));
+}
