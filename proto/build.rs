@@ -19,6 +19,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     // Boxing the rare, large variants keeps the per-pod ones cheap to move.
     tonic_prost_build::configure()
         .btree_map(".")
+        .codec_path("crate::codec::BoundedCodec")
         .boxed(".berth.v1.Update.update.object")
         .type_attribute(".berth.v1.Update.update", "#[allow(clippy::large_enum_variant)]")
         .type_attribute(".berth.v1.Reply.reply", "#[allow(clippy::large_enum_variant)]")

@@ -79,6 +79,11 @@ impl CoreAddress {
         let has_tls = self.tls != ClientTls::default();
         let default_scheme = if has_tls { "https" } else { "http" };
         let (scheme, authority) = self.url.split_once("://").unwrap_or((default_scheme, &self.url));
+        if authority.contains('@') {
+            return Err(
+                self.failed("a user or password in the URL is not used: give a certificate")
+            );
+        }
         let endpoint = Endpoint::from_shared(format!("{scheme}://{authority}"))
             .map_err(|error| self.failed(format!("it is not a URL: {}", root_cause(&error))))?
             .connect_timeout(CONNECT_TIMEOUT)
@@ -118,13 +123,14 @@ impl CoreAddress {
     }
 
     fn failed(&self, cause: impl Into<String>) -> ConnectError {
-        ConnectError { url: self.url.clone(), cause: cause.into() }
+        ConnectError { url: self.to_string(), cause: cause.into() }
     }
 }
 
 impl fmt::Display for CoreAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.url)
+        // What stands before an `@` may be a password.
+        f.write_str(self.url.rsplit_once('@').map_or(&self.url, |(_, host)| host))
     }
 }
 

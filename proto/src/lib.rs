@@ -1,6 +1,7 @@
 //! The si.v1 and berth.v1 gRPC protocols.
 
 pub mod client;
+mod codec;
 
 /// Apache YuniKorn's scheduler interface.
 pub mod si {
@@ -21,6 +22,8 @@ pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors"
 
 /// The largest message either end accepts. Senders split their batches well below it.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
+/// The most nodes, asks, updates and the like in one message.
+pub const MAX_MESSAGE_ITEMS: usize = 1_000_000;
 
 /// HTTP/2 flow control at both ends. A stream's window holds several batches, so a sender seldom
 /// waits for a round trip, and a connection's holds several streams', so one that is not read

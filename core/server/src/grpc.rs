@@ -21,12 +21,13 @@ use tokio::sync::Semaphore;
 use tonic::service::Routes;
 use tonic::transport::Server;
 use tonic_health::ServingStatus;
+use tonic_health::pb::health_server;
 use tower::ServiceBuilder;
-use tower_http::trace::TraceLayer;
 
 use crate::admin::AdminService;
 use crate::inspect::InspectorService;
 use crate::listener::Listener;
+use crate::security::Access;
 use crate::session::SessionService;
 use crate::si::SiService;
 use crate::{Shared, limits};
@@ -84,14 +85,29 @@ async fn routes(shared: &Arc<Shared>) -> Routes {
         .add_service(AdminServer::new(AdminService(shared.clone())))
 }
 
-/// Outermost first. The listener has already authenticated the connection; a handler authorizes,
-/// because the cluster that a call concerns is inside its messages.
+/// Outermost first. The cluster that a call concerns is inside its messages, so its handler has the
+/// last word on access.
 fn layered(routes: Routes, shared: &Shared) -> Routes {
     let layers = ServiceBuilder::new()
-        // Outside the limit, so that refusals are traced too.
-        .layer(TraceLayer::new_for_grpc().on_failure(()))
+        .layer(middleware::from_fn(authorize))
         .layer(middleware::from_fn_with_state(StreamLimit::new(shared), StreamLimit::enforce));
     routes.into_axum_router().layer(layers).into()
+}
+
+/// Turns a caller away from a service that it has no use of, before any message is read.
+async fn authorize(request: Request, next: Next) -> Response {
+    let access = request.extensions().get::<Access>().cloned().unwrap_or_default();
+    let verdict = match request.uri().path().split('/').nth(1).unwrap_or_default() {
+        health_server::SERVICE_NAME => Ok(()),
+        scheduler_server::SERVICE_NAME
+        | sessions_server::SERVICE_NAME
+        | admin_server::SERVICE_NAME => access.may_write_some(),
+        _ => access.may_read_some(),
+    };
+    match verdict {
+        Ok(()) => next.run(request).await,
+        Err(refusal) => refusal.into_http(),
+    }
 }
 
 /// Counts a call until its response ends. tower's own limit stops counting at the headers.

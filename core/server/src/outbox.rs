@@ -15,6 +15,8 @@ use crate::{limits, lock};
 /// one reaches the client while the next is being written.
 const MESSAGE_BYTES: usize = 1 << 20;
 const MESSAGE_REPLIES: usize = 1_024;
+/// About what an output takes in memory.
+const BYTES_PER_REPLY: usize = 256;
 
 /// Replies that travel together. They stay typed, and so small, until the client is ready for them.
 #[derive(Default)]
@@ -39,6 +41,12 @@ impl Parcel {
 
     pub(crate) fn len(&self) -> usize {
         self.outputs.len() + self.answers.len()
+    }
+
+    /// In replies. An answer, unlike an output, can be large, and then counts as several.
+    fn weight(&self) -> usize {
+        let bytes: usize = self.answers.iter().map(Reply::encoded_len).sum();
+        self.len() + bytes / BYTES_PER_REPLY
     }
 }
 
@@ -73,7 +81,8 @@ pub(crate) struct Outbox {
 
 #[derive(Default)]
 struct Backlog {
-    parcels: VecDeque<Parcel>,
+    /// Each with what it still adds to `replies`.
+    parcels: VecDeque<(Parcel, usize)>,
     replies: usize,
 }
 
@@ -84,12 +93,13 @@ impl Outbox {
 
     /// Fails when the client has fallen too far behind, which must end its session.
     pub(crate) fn push(&self, parcel: Parcel) -> Result<(), Status> {
+        let weight = parcel.weight();
         let mut backlog = lock(&self.backlog);
-        if backlog.replies + parcel.len() > self.limit {
+        if backlog.replies + weight > self.limit {
             return Err(limits::exceeded("unread replies", self.limit));
         }
-        backlog.replies += parcel.len();
-        backlog.parcels.push_back(parcel);
+        backlog.replies += weight;
+        backlog.parcels.push_back((parcel, weight));
         drop(backlog);
         self.filled.notify_waiters();
         Ok(())
@@ -108,10 +118,12 @@ impl Outbox {
 
     fn take<M>(&self, write: impl Fn(&mut Parcel) -> M) -> Option<M> {
         let backlog = &mut *lock(&self.backlog);
-        let parcel = backlog.parcels.front_mut()?;
-        backlog.replies -= parcel.len();
+        let (parcel, weight) = backlog.parcels.front_mut()?;
+        let before = parcel.len();
         let message = write(parcel);
-        backlog.replies += parcel.len();
+        let freed = if parcel.len() == 0 { *weight } else { before - parcel.len() };
+        *weight -= freed;
+        backlog.replies -= freed;
         if parcel.len() == 0 {
             backlog.parcels.pop_front();
         }

@@ -1,6 +1,6 @@
 //! Each write as a request to the API server.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -8,6 +8,8 @@ use http::{HeaderName, HeaderValue, Method};
 use kube::Client;
 use serde::Serialize;
 use serde_json::{Value, json};
+use tracing::{Instrument, Span};
+use tracing_opentelemetry::OpenTelemetrySpanExt;
 
 use super::client::{self, Failure, JSON};
 use super::collection;
@@ -25,6 +27,7 @@ pub(super) async fn perform(
     deadline: Duration,
 ) -> Result<Outcome, Failure> {
     let mut api = Api { client, deadline, trace: BTreeMap::new() };
+    let mut span = Span::none();
     let (method, path, content_type, body) = match write {
         Write::Bind { pod, node, trace } => {
             let binding = json!({
@@ -32,7 +35,7 @@ pub(super) async fn perform(
                 "metadata": {"name": pod.name, "uid": pod.uid, "resourceVersion": pod.version},
                 "target": {"kind": "Node", "name": node},
             });
-            api.trace = trace;
+            (api.trace, span) = bind_span(trace, &pod, &node);
             (Method::POST, path(Kind::Pod, &pod, "/binding"), JSON, binding)
         }
         Write::Evict { pod } => {
@@ -77,12 +80,32 @@ pub(super) async fn perform(
         Write::Refresh => return Ok(done()),
     };
     let is_patch = method == Method::PATCH;
-    let reply = api.send(method, &path, content_type, &body).await?;
+    let reply = api.send(method, &path, content_type, &body).instrument(span).await?;
     Ok(if is_patch {
         Outcome::Done { version: Header::of(&reply).resource_version }
     } else {
         done()
     })
+}
+
+/// Continues a decision's trace, and gives the context for the API server to continue in turn.
+fn bind_span(
+    trace: BTreeMap<String, String>,
+    pod: &Target,
+    node: &str,
+) -> (BTreeMap<String, String>, Span) {
+    if trace.is_empty() {
+        return (trace, Span::none());
+    }
+    let (namespace, pod) = (pod.namespace.as_str(), pod.name.as_str());
+    let span = tracing::info_span!(parent: None, "shim.bind", namespace, pod, node);
+    let mut carrier: HashMap<_, _> = trace.into_iter().collect();
+    opentelemetry::global::get_text_map_propagator(|propagator| {
+        if span.set_parent(propagator.extract(&carrier)).is_ok() {
+            propagator.inject_context(&span.context(), &mut carrier);
+        }
+    });
+    (carrier.into_iter().collect(), span)
 }
 
 fn done() -> Outcome {

@@ -69,7 +69,7 @@ impl Reader {
                     return Ok(Some(self.page(cluster, events)));
                 }
                 tokio::task::coop::consume_budget().await;
-            } else if self.backlog_end.take().is_some() {
+            } else if self.position.gap || self.backlog_end.take().is_some() {
                 return Ok(Some(self.page("", Vec::new())));
             } else {
                 let shutdown = &self.shared.shutdown;

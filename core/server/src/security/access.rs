@@ -59,6 +59,16 @@ impl Access {
         self.require(self.reads_all || self.owns(cluster), "read", cluster)
     }
 
+    pub(crate) fn may_write_some(&self) -> Result<(), Status> {
+        let allowed = self.writes_all || !self.clusters.is_empty();
+        if allowed { Ok(()) } else { Err(self.refusal("act for", "any cluster")) }
+    }
+
+    pub(crate) fn may_read_some(&self) -> Result<(), Status> {
+        let allowed = self.reads_all || !self.clusters.is_empty();
+        if allowed { Ok(()) } else { Err(self.refusal("read", "any cluster")) }
+    }
+
     /// The one cluster that the caller can see, if that is all it can.
     pub(crate) fn only_cluster(&self) -> Option<&str> {
         match &*self.clusters {
@@ -72,20 +82,21 @@ impl Access {
     }
 
     fn require(&self, allowed: bool, verb: &str, cluster: &str) -> Result<(), Status> {
-        if allowed {
-            return Ok(());
+        match cluster {
+            _ if allowed => Ok(()),
+            "" => Err(self.refusal(verb, "every cluster")),
+            id => Err(self.refusal(verb, &format!("cluster {}", clipped(id)))),
         }
-        let object = match cluster {
-            "" => "every cluster".to_owned(),
-            id => format!("cluster {}", clipped(id)),
-        };
+    }
+
+    fn refusal(&self, verb: &str, object: &str) -> Status {
         let granted = match &*self.clusters {
             [] if self.reads_all => "is for reading only".to_owned(),
             [] => format!("names none of {ADMIN_NAME}, {READER_NAME} and ID{CLUSTER_SUFFIX}"),
             own => format!("is for cluster {}", own.join(", ")),
         };
-        Err(Status::permission_denied(format!(
-            "the caller may not {verb} {object}: its certificate {granted}"
-        )))
+        let message = format!("the caller may not {verb} {object}: its certificate {granted}");
+        tracing::warn!(why = ?message, "refused a call");
+        Status::permission_denied(message)
     }
 }

@@ -39,8 +39,21 @@ impl Security {
         grpc: SocketAddr,
         http: Option<SocketAddr>,
     ) -> Result<(), StartError> {
-        let exposed =
-            |address: SocketAddr| !self.insecure && !address.ip().to_canonical().is_loopback();
+        match self.require_authentication(grpc, http) {
+            Err(StartError::Exposed { address, needs }) if self.insecure => {
+                tracing::warn!(%address, "listening without {needs}: anyone who can reach it is let in");
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn require_authentication(
+        &self,
+        grpc: SocketAddr,
+        http: Option<SocketAddr>,
+    ) -> Result<(), StartError> {
+        let exposed = |address: SocketAddr| !address.ip().to_canonical().is_loopback();
         if exposed(grpc) && self.tls.as_ref().is_none_or(|tls| tls.client_ca.is_none()) {
             let needs = "mutual TLS (--tls-cert, --tls-key and --tls-client-ca)";
             return Err(StartError::Exposed { address: grpc, needs });

@@ -21,7 +21,8 @@ pub(super) async fn dispatch(shared: &Shared, cluster: &ClusterState, batch: pb:
     let mut trace = Trace::from_message(&batch.trace);
     let mut span = Span::none();
     if !trace.is_empty() {
-        span = tracing::info_span!("batch", cluster = ?cluster.id, updates = batch.updates.len());
+        span =
+            tracing::info_span!("core.batch", cluster = ?cluster.id, updates = batch.updates.len());
         trace.continue_in(&span);
     }
     let mut dispatcher = Dispatcher {

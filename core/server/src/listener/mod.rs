@@ -1,21 +1,23 @@
 //! Accepts a bounded number of connections, and learns who is on each.
 
+mod connection;
+
+use std::collections::VecDeque;
 use std::io;
+use std::io::ErrorKind::{ConnectionReset, TimedOut, UnexpectedEof};
 use std::net::SocketAddr;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use berth_proto::MAX_FRAME_BYTES;
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, ReadBuf};
+use tokio::io::DuplexStream;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
-use tokio::task::JoinSet;
-use tonic::transport::server::Connected;
+use tokio::task::{AbortHandle, JoinSet};
 use tonic::transport::{Channel, Uri};
 
+use self::connection::Connection;
 use crate::StartError;
 use crate::security::{Access, Tls};
 
@@ -31,6 +33,8 @@ pub(crate) struct Listener {
     slots: Arc<Semaphore>,
     /// They run side by side, so a slow one delays no other.
     handshakes: JoinSet<Option<Connection>>,
+    /// The same handshakes, oldest first. Some may have finished.
+    greeting: VecDeque<AbortHandle>,
     in_process: (mpsc::Sender<DuplexStream>, mpsc::Receiver<DuplexStream>),
 }
 
@@ -49,6 +53,7 @@ impl Listener {
             limit,
             slots: Arc::new(Semaphore::new(limit.min(Semaphore::MAX_PERMITS))),
             handshakes: JoinSet::new(),
+            greeting: VecDeque::new(),
             in_process: mpsc::channel(1),
         })
     }
@@ -76,7 +81,7 @@ impl Listener {
                     }
                 }
                 Some(stream) = self.in_process.1.recv() => {
-                    return Connection { io: Box::pin(stream), access: Access::unlimited(), _slot: None };
+                    return Connection::new(stream, Access::unlimited(), None);
                 }
                 accepted = self.socket.accept() => match accepted {
                     Ok((stream, peer)) => self.admit(stream, peer),
@@ -89,23 +94,38 @@ impl Listener {
         }
     }
 
+    /// When full, the connection that has been silent longest gives way, so that peers who prove
+    /// nothing cannot keep out those who do.
     fn admit(&mut self, stream: TcpStream, peer: SocketAddr) {
-        let Ok(slot) = self.slots.clone().try_acquire_owned() else {
+        let slot = self.slots.clone().try_acquire_owned().ok();
+        while self.greeting.pop_front_if(|oldest| oldest.is_finished()).is_some() {}
+        if slot.is_none() {
             tracing::warn!(%peer, "the limit of {} connections is reached", self.limit);
-            return;
+            let Some(oldest) = self.greeting.pop_front() else { return };
+            oldest.abort();
+        }
+        let (tls, slots) = (self.tls.clone(), self.slots.clone());
+        let greet = async move {
+            let slot = match slot {
+                Some(slot) => slot,
+                None => slots.acquire_owned().await.map_err(io::Error::other)?,
+            };
+            handshake(stream, tls, slot).await
         };
-        let tls = self.tls.clone();
-        self.handshakes.spawn(async move {
-            let greeted =
-                tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake(stream, tls, slot)).await;
+        self.greeting.push_back(self.handshakes.spawn(async move {
+            let greeted = tokio::time::timeout(HANDSHAKE_TIMEOUT, greet).await;
             match greeted.unwrap_or_else(|elapsed| Err(elapsed.into())) {
                 Ok(connection) => return Some(connection),
-                // A TCP probe connects and leaves.
-                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
+                // A TCP probe connects and leaves, and a browser connects ahead of need.
+                Err(error)
+                    if matches!(error.kind(), UnexpectedEof | ConnectionReset | TimedOut) =>
+                {
+                    tracing::debug!(%peer, %error, "a connection said nothing");
+                }
                 Err(error) => tracing::warn!(%peer, %error, "refused a connection"),
             }
             None
-        });
+        }));
     }
 }
 
@@ -116,74 +136,13 @@ async fn handshake(
 ) -> io::Result<Connection> {
     stream.set_nodelay(true)?;
     let Some(tls) = tls else {
-        return Ok(Connection {
-            io: Box::pin(stream),
-            access: Access::unlimited(),
-            _slot: Some(slot),
-        });
+        // In both protocols the client speaks first.
+        stream.peek(&mut [0]).await?;
+        return Ok(Connection::new(stream, Access::unlimited(), Some(slot)));
     };
     let stream = tls.acceptor().accept(stream).await?;
     // Where a certificate is required, the handshake has failed without one.
     let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
     let access = certificate.map_or_else(Access::unlimited, Access::of_certificate);
-    Ok(Connection { io: Box::pin(stream), access, _slot: Some(slot) })
-}
-
-trait Io: AsyncRead + AsyncWrite + Send {}
-
-impl<T: AsyncRead + AsyncWrite + Send> Io for T {}
-
-pub(crate) struct Connection {
-    io: Pin<Box<dyn Io>>,
-    access: Access,
-    _slot: Option<OwnedSemaphorePermit>,
-}
-
-/// Puts the caller's access among the extensions of each of its requests.
-impl Connected for Connection {
-    type ConnectInfo = Access;
-
-    fn connect_info(&self) -> Access {
-        self.access.clone()
-    }
-}
-
-impl AsyncRead for Connection {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        self.io.as_mut().poll_read(context, buffer)
-    }
-}
-
-impl AsyncWrite for Connection {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        self.io.as_mut().poll_write(context, bytes)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        slices: &[io::IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        self.io.as_mut().poll_write_vectored(context, slices)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.io.is_write_vectored()
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.io.as_mut().poll_flush(context)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.io.as_mut().poll_shutdown(context)
-    }
+    Ok(Connection::new(stream, access, Some(slot)))
 }

@@ -1,0 +1,67 @@
+//! Protobuf with a bound on a message's items. An empty item takes two bytes on the wire and
+//! hundreds in memory, so the bound on bytes is not enough.
+
+use prost::Message;
+use prost::bytes::Buf;
+use prost::encoding::{DecodeContext, decode_key, skip_field};
+use tonic::Status;
+use tonic::codec::{Codec, DecodeBuf, Decoder};
+use tonic_prost::{ProstCodec, ProstDecoder, ProstEncoder};
+
+use crate::MAX_MESSAGE_ITEMS;
+
+pub(crate) struct BoundedCodec<T, U>(ProstCodec<T, U>);
+
+impl<T, U> Default for BoundedCodec<T, U> {
+    fn default() -> Self {
+        Self(ProstCodec::new())
+    }
+}
+
+impl<T, U> Codec for BoundedCodec<T, U>
+where
+    T: Message + Send + 'static,
+    U: Message + Default + Send + 'static,
+{
+    type Encode = T;
+    type Decode = U;
+    type Encoder = ProstEncoder<T>;
+    type Decoder = BoundedDecoder<U>;
+
+    fn encoder(&mut self) -> Self::Encoder {
+        self.0.encoder()
+    }
+
+    fn decoder(&mut self) -> Self::Decoder {
+        BoundedDecoder(self.0.decoder())
+    }
+}
+
+pub(crate) struct BoundedDecoder<U>(ProstDecoder<U>);
+
+impl<U: Message + Default> Decoder for BoundedDecoder<U> {
+    type Item = U;
+    type Error = Status;
+
+    fn decode(&mut self, bytes: &mut DecodeBuf<'_>) -> Result<Option<U>, Status> {
+        if has_too_many_items(bytes.chunk()) {
+            return Err(Status::resource_exhausted(format!(
+                "the message exceeds the limit of {MAX_MESSAGE_ITEMS} items; send several"
+            )));
+        }
+        self.0.decode(bytes)
+    }
+}
+
+/// Counting stops at a malformed field, which the decoder then reports.
+fn has_too_many_items(mut bytes: &[u8]) -> bool {
+    const SMALLEST_ITEM_BYTES: usize = 2;
+    if bytes.len() <= SMALLEST_ITEM_BYTES * MAX_MESSAGE_ITEMS {
+        return false;
+    }
+    let skip = || {
+        let (tag, wire_type) = decode_key(&mut bytes).ok()?;
+        skip_field(wire_type, tag, &mut bytes, DecodeContext::default()).ok()
+    };
+    std::iter::from_fn(skip).nth(MAX_MESSAGE_ITEMS).is_some()
+}
