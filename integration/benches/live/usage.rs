@@ -10,6 +10,7 @@ const TICKS_PER_SECOND: f64 = 100.0;
 #[derive(Clone, Copy)]
 pub struct Usage {
     pub cpu_seconds: f64,
+    pub mebibytes: f64,
     pub peak_mebibytes: f64,
 }
 
@@ -21,8 +22,14 @@ impl Usage {
         // User and system time are the 12th and 13th fields after the program's name.
         let times = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
         let ticks: Option<f64> = times.map(|ticks| ticks.parse::<f64>().ok()).sum();
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
-        let kibibytes: f64 = peak.split_whitespace().next()?.parse().ok()?;
-        Some(Self { cpu_seconds: ticks? / TICKS_PER_SECOND, peak_mebibytes: kibibytes / 1024.0 })
+        let memory = |key: &str| {
+            let amount = status.lines().find_map(|line| line.strip_prefix(key))?;
+            Some(amount.split_whitespace().next()?.parse::<f64>().ok()? / 1024.0)
+        };
+        Some(Self {
+            cpu_seconds: ticks? / TICKS_PER_SECOND,
+            mebibytes: memory("VmRSS:")?,
+            peak_mebibytes: memory("VmHWM:")?,
+        })
     }
 }

@@ -2,20 +2,33 @@
 
 use std::time::{Duration, Instant};
 
-use berth_harness::{Api, Build, ControlPlane, PATIENCE};
+use berth_harness::{Api, Build, PATIENCE};
 
+use crate::backlog::{self, Workload};
 use crate::usage::Usage;
-use crate::{Args, Contender, Workload, backlog};
 
 /// With no write for this long, Berth has said all that it has to say.
 const SETTLING: Duration = Duration::from_secs(5);
 
-pub async fn run(args: &Args, plane: &ControlPlane, seconds: u64) {
-    let api = &plane.api;
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(long, default_value_t = 1_000)]
+    nodes: u32,
+    #[arg(long, default_value_t = 10_000)]
+    pods: u32,
+    /// How long to watch, once Berth has explained every pod
+    #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u64).range(1..))]
+    seconds: u64,
+}
+
+pub async fn run(args: &Args) {
+    let plane = backlog::cluster(args.nodes).await;
+    let (api, seconds) = (&plane.api, args.seconds);
     eprintln!("creating {} pods that fit nowhere", args.pods);
     let too_large = backlog::pods(args.pods, Workload::Plain).map(|pod| pod.request("cpu", "1000"));
     api.create_all(too_large).await;
-    let berth = args.start(Contender::Berth, plane).expect("a process");
+    // The limits would only put off the quiet spell, and hide writes within it.
+    let berth = plane.berth_run(&["--statuses-per-second=0", "--events-per-second=0"]);
 
     let (mut progress, mut so_far) = (Instant::now(), Writes::count(api).await);
     while so_far.statuses < u64::from(args.pods) || progress.elapsed() < SETTLING {

@@ -1,0 +1,182 @@
+//! Each contender in turn binds the same backlog, on the same control plane.
+
+use std::time::{Duration, Instant};
+
+use berth_harness::{Api, ControlPlane, PATIENCE, Process};
+use clap::value_parser;
+use futures::StreamExt;
+use serde_json::json;
+use tokio::task::JoinHandle;
+
+use crate::backlog::{self, Workload};
+use crate::median;
+use crate::usage::Usage;
+
+const CEILING_CONNECTIONS: usize = 64;
+const BOUND_PODS: &str = "/api/v1/pods?fieldSelector=spec.nodeName!=";
+const SCHEDULED_EVENTS: &str = "/apis/events.k8s.io/v1/events?fieldSelector=reason=Scheduled";
+/// A scheduler that has written no event for this long has dropped the rest.
+const EVENT_SILENCE: Duration = Duration::from_secs(10);
+
+#[derive(clap::Parser)]
+pub struct Args {
+    #[arg(long, default_value_t = 1_000, value_parser = value_parser!(u32).range(1..))]
+    nodes: u32,
+    /// The backlog, which exists before a scheduler starts
+    #[arg(long, default_value_t = 5_000, value_parser = value_parser!(u32).range(2..))]
+    pods: u32,
+    #[arg(long, value_delimiter = ',', default_value = "plain")]
+    workloads: Vec<Workload>,
+    #[arg(long, value_delimiter = ',', default_value = "ceiling,kube-scheduler,berth")]
+    contenders: Vec<Contender>,
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
+    runs: u32,
+    /// Stop kube-scheduler this long after its first bind, except on `plain`
+    #[arg(long, value_name = "SECONDS", value_parser = value_parser!(u64).range(1..))]
+    cap: Option<u64>,
+    /// One more argument for `berth run`
+    #[arg(long, allow_hyphen_values = true, value_name = "ARG")]
+    berth_arg: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+enum Contender {
+    /// Bindings posted blindly, with no events: what the API server can take. Only on `plain`.
+    Ceiling,
+    /// The default profile, with the client's rate limit lifted.
+    KubeScheduler,
+    Berth,
+}
+
+struct Lap {
+    contender: Contender,
+    bound: usize,
+    pods_per_second: f64,
+    /// Read once the events are written, or at the cap.
+    usage: Option<Usage>,
+    /// How many there were, and how long after the first bind the last one came.
+    events: Option<(usize, Duration)>,
+}
+
+pub async fn run(args: &Args) {
+    let plane = backlog::cluster(args.nodes).await;
+    println!("{} nodes, {} pods\n", args.nodes, args.pods);
+    println!("| Workload | Contender | Bound | Pods/s | CPU | Peak memory | Scheduled events |");
+    println!("|---|---|---|---|---|---|---|");
+    let mut verdicts = String::new();
+    for &workload in &args.workloads {
+        let mut laps = Vec::new();
+        for &contender in (0..args.runs).flat_map(|_| &args.contenders) {
+            if contender != Contender::Ceiling || workload == Workload::Plain {
+                laps.push(lap(args, &plane, workload, contender).await);
+                print_row(workload, &laps[laps.len() - 1]);
+            }
+        }
+        verdicts += &comparison(workload, &laps);
+    }
+    println!("{verdicts}");
+}
+
+/// Every scheduler answers to one name, so that all get the same pods.
+fn start(args: &Args, plane: &ControlPlane, contender: Contender) -> Option<Process> {
+    let profiles = json!({"profiles": [{"schedulerName": "berth"}]});
+    let flags: Vec<_> = args.berth_arg.iter().map(String::as_str).collect();
+    match contender {
+        Contender::Ceiling => None,
+        Contender::KubeScheduler => Some(plane.kube_scheduler(profiles, &[])),
+        Contender::Berth => Some(plane.berth_run(&flags)),
+    }
+}
+
+async fn lap(args: &Args, plane: &ControlPlane, workload: Workload, contender: Contender) -> Lap {
+    let api = &plane.api;
+    plane.wipe("pods").await;
+    plane.wipe("events").await;
+    eprintln!("creating {} pods for {contender:?}", args.pods);
+    let pods = api.create_all(backlog::pods(args.pods, workload)).await;
+    let is_slow = contender == Contender::KubeScheduler && workload != Workload::Plain;
+    let cap = args.cap.filter(|_| is_slow).map_or(Duration::MAX, Duration::from_secs);
+    let binds = arrivals(api, BOUND_PODS, pods.len(), PATIENCE, cap).await;
+    let scheduler = start(args, plane, contender);
+    if scheduler.is_none() {
+        futures::stream::iter(pods.iter().zip(0..))
+            .for_each_concurrent(CEILING_CONNECTIONS, async |(pod, index)| {
+                api.bind(pod, &backlog::node_name(index % args.nodes)).await;
+            })
+            .await;
+    }
+    let binds = binds.await.expect("the watch's task");
+    let span = binds.last().map_or(Duration::ZERO, |last| *last - binds[0]);
+    let is_whole = binds.len() == pods.len();
+    assert!(is_whole || span >= cap, "{contender:?} stopped binding; does the backlog fit?");
+
+    // Watched only from now on, so that the watch costs the race nothing.
+    let mut events = None;
+    if scheduler.is_some() && is_whole {
+        let seen = arrivals(api, SCHEDULED_EVENTS, pods.len(), EVENT_SILENCE, Duration::MAX).await;
+        let seen = seen.await.expect("the watch's task");
+        events = seen.last().map(|last| (seen.len(), *last - binds[0]));
+    }
+    let usage = scheduler.as_ref().and_then(Usage::of);
+    let pods_per_second = (binds.len() - 1) as f64 / span.as_secs_f64();
+    Lap { contender, bound: binds.len(), pods_per_second, usage, events }
+}
+
+/// When each object entered a collection, until there are `count`, none has come for `silence`,
+/// or `cap` has passed since the first.
+async fn arrivals(
+    api: &Api,
+    path: &str,
+    count: usize,
+    silence: Duration,
+    cap: Duration,
+) -> JoinHandle<Vec<Instant>> {
+    let mut lines = api.watch_lines(path).await.expect("a watch");
+    tokio::spawn(async move {
+        let mut times = Vec::<Instant>::new();
+        while times.len() < count && times.last().is_none_or(|last| *last - times[0] < cap) {
+            let Ok(line) = tokio::time::timeout(silence, lines.next()).await else { break };
+            // Not parsed: the cycles would come out of the contender's.
+            if line.expect("the watch stays open").starts_with(r#"{"type":"ADDED""#) {
+                times.push(Instant::now());
+            }
+        }
+        times
+    })
+}
+
+fn comparison(workload: Workload, laps: &[Lap]) -> String {
+    let ratio = |peer: Contender, figure: fn(&Lap) -> Option<f64>| {
+        let of = |who| median(laps.iter().filter(|lap| lap.contender == who).filter_map(figure));
+        Some(of(Contender::Berth)? / of(peer)?)
+    };
+    let rate = |lap: &Lap| Some(lap.pods_per_second);
+    // A capped run has not done the same work.
+    let cpu = |lap: &Lap| lap.events.and(lap.usage).map(|usage| usage.cpu_seconds);
+    let memory = |lap: &Lap| lap.usage.map(|usage| usage.peak_mebibytes);
+    let percent = |ratio: Option<f64>, of: &str| Some(format!("{:.0}% of {of}", ratio? * 100.0));
+    let parts = [
+        ratio(Contender::KubeScheduler, rate).map(|it| format!("{it:.1}x kube-scheduler's rate")),
+        percent(ratio(Contender::KubeScheduler, cpu), "its CPU"),
+        percent(ratio(Contender::KubeScheduler, memory), "its memory"),
+        percent(ratio(Contender::Ceiling, rate), "the ceiling"),
+    ];
+    let parts: Vec<_> = parts.into_iter().flatten().collect();
+    if parts.is_empty() {
+        return String::new();
+    }
+    format!("\n{workload:?}, by medians: Berth has {}", parts.join(", "))
+}
+
+fn print_row(workload: Workload, lap: &Lap) {
+    let usage = lap.usage.map_or(" | ".to_owned(), |usage| {
+        format!("{:.1} s | {:.0} MiB", usage.cpu_seconds, usage.peak_mebibytes)
+    });
+    let events = lap.events.map_or(String::new(), |(count, last)| {
+        format!("{count}, the last {:.1} s after the first bind", last.as_secs_f64())
+    });
+    let Lap { contender, bound, pods_per_second, .. } = lap;
+    println!(
+        "| {workload:?} | {contender:?} | {bound} | {pods_per_second:.0} | {usage} | {events} |"
+    );
+}
