@@ -2,7 +2,9 @@
 
 mod commands;
 mod connect;
+mod offline;
 mod output;
+mod prose;
 mod telemetry;
 
 use std::process::ExitCode;

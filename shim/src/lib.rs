@@ -10,6 +10,7 @@ pub mod events;
 pub mod lease;
 mod live;
 mod machine;
+pub mod manifest;
 mod metrics;
 mod options;
 mod probes;

@@ -9,6 +9,7 @@ use anyhow::{Context, anyhow};
 use berth_proto::berth::v1 as pb;
 use berth_proto::client::CoreAddress;
 use berth_server::{FileWatch, queue_file};
+use berth_shim::manifest::{Purpose, WhatIf};
 use berth_shim::{Cluster, Disagreement, DisagreementKind, Duty, Limits, Options, Service};
 use clap::builder::NonEmptyStringValueParser;
 use clap::value_parser;
@@ -17,6 +18,7 @@ use tokio::sync::watch;
 
 use super::core::{address, stop_signal};
 use crate::connect::{CoreArgs, require_core};
+use crate::offline;
 use crate::output::{self, Format, OutputArgs};
 
 #[derive(clap::Args)]
@@ -36,6 +38,9 @@ pub struct ShimFlags {
     /// The cluster's kubeconfig [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
+    /// Schedule a cluster read from manifests, in memory, in place of a real one; may be repeated
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["kubeconfig", "leader_elect", "shadow", "scheduler_name"])]
+    manifests: Vec<PathBuf>,
     /// The cluster's name in the core
     #[arg(long, value_name = "ID", default_value = "mycluster", value_parser = NonEmptyStringValueParser::new())]
     cluster_id: String,
@@ -112,18 +117,27 @@ pub struct Shim {
 
 impl ShimFlags {
     pub async fn prepare(self) -> anyhow::Result<Shim> {
-        let client = berth_shim::connect(self.kubeconfig.as_deref()).await?;
-        let mut options = Options::default();
-        options.namespace = self.namespace.unwrap_or_else(|| client.default_namespace().to_owned());
+        let (cluster, mut options) = if self.manifests.is_empty() {
+            let client = berth_shim::connect(self.kubeconfig.as_deref()).await?;
+            let mut options = Options::default();
+            options.namespace = client.default_namespace().to_owned();
+            options.scheduler_names = self.scheduler_name;
+            options.placeholder_image =
+                Some(self.placeholder_image).filter(|image| !image.is_empty());
+            (Cluster::Live(client), options)
+        } else {
+            let cluster = offline::load(&self.manifests, &WhatIf::default(), Purpose::Schedule)?;
+            let options = cluster.options();
+            (Cluster::Private(Box::new(cluster)), options)
+        };
+        options.namespace = self.namespace.unwrap_or(options.namespace);
         options.cluster_id = self.cluster_id;
         options.cluster_labels = self.cluster_label.into_iter().collect();
         options.cluster_taints = self.cluster_taint;
-        options.scheduler_names = self.scheduler_name;
         options.instance = host_name().unwrap_or(options.instance);
         options.queues_from_config_maps = self.queues.is_none();
         options.disable_eviction = self.disable_eviction;
         options.hide_node_details = self.hide_node_details;
-        options.placeholder_image = Some(self.placeholder_image).filter(|image| !image.is_empty());
         self.pace.apply(&mut options.limits);
 
         let duty = if self.shadow {
@@ -144,7 +158,7 @@ impl ShimFlags {
             tracing::info!(address = %listener.local_addr()?, "serving the shim's probes");
             tokio::spawn(berth_shim::serve_probes(listener, service.metrics.clone()));
         }
-        Ok(Shim { service, cluster: Cluster::Live(client) })
+        Ok(Shim { service, cluster })
     }
 }
 

@@ -10,7 +10,8 @@ use super::Shim;
 use crate::objects::{ConfigMap, Kind, Object};
 
 /// Highest precedence first.
-const CONFIG_MAPS: [&str; 3] = ["berth-configs", "yunikorn-configs", "yunikorn-defaults"];
+pub(crate) const CONFIG_MAPS: [&str; 3] =
+    ["berth-configs", "yunikorn-configs", "yunikorn-defaults"];
 const MAX_UNZIPPED_BYTES: u64 = 32 << 20;
 
 pub(super) struct QueueConfig {

@@ -5,8 +5,8 @@ mod gang;
 mod profile;
 mod selector;
 mod shared;
-mod size;
-mod storage;
+pub(crate) mod size;
+pub(crate) mod storage;
 mod task_groups;
 
 pub use application::{application, application_id, ask, names_application};

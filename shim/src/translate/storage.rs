@@ -148,7 +148,7 @@ pub(super) fn claim(claim: &PersistentVolumeClaim) -> pb::Claim {
     }
 }
 
-pub(super) fn class(class: &StorageClass) -> pb::StorageClass {
+pub(crate) fn class(class: &StorageClass) -> pb::StorageClass {
     let migrated = MIGRATED.iter().find(|plugin| plugin.provisioner == class.provisioner);
     let terms: Vec<_> = class.allowed_topologies.iter().map(topology_term).collect();
     pb::StorageClass {

@@ -4,7 +4,7 @@ mod apps;
 mod cells;
 mod events;
 mod nodes;
-mod queues;
+pub(super) mod queues;
 
 use std::collections::BTreeSet;
 
@@ -128,7 +128,9 @@ fn failed(status: Status) -> anyhow::Error {
     anyhow!(describe(&status))
 }
 
-async fn collect<T>(call: Result<Response<Streaming<T>>, Status>) -> anyhow::Result<Vec<T>> {
+pub(super) async fn collect<T>(
+    call: Result<Response<Streaming<T>>, Status>,
+) -> anyhow::Result<Vec<T>> {
     let mut stream = call.map_err(failed)?.into_inner();
     let mut items = Vec::new();
     while let Some(item) = stream.message().await.map_err(failed)? {

@@ -13,18 +13,23 @@ pub(super) struct Args {
     paths: Vec<String>,
 }
 
-const HEADER: [&str; 8] =
+pub const HEADER: [&str; 8] =
     ["NAME", "TYPE", "APPS", "SHARE", "ALLOCATED", "PENDING", "GUARANTEED", "MAX"];
 
 pub(super) async fn run(args: Args, query: &Query) -> anyhow::Result<()> {
     let mut queues = collect(query.core.inspector().list_queues(query.scope.clone()).await).await?;
-    queues.sort_by(|a, b| a.path.split('.').cmp(b.path.split('.')));
+    sort(&mut queues);
     let paths: Vec<String> = args.paths.iter().map(|path| path.to_lowercase()).collect();
     keep_named(&mut queues, &paths, "queue", |queue| &queue.path)?;
     query.print("queues", &queues, to_json, &HEADER, row)
 }
 
-fn row(queue: &pb::QueueInfo) -> Vec<String> {
+/// Each queue comes just before those below it.
+pub fn sort(queues: &mut [pb::QueueInfo]) {
+    queues.sort_by(|a, b| a.path.split('.').cmp(b.path.split('.')));
+}
+
+pub fn row(queue: &pb::QueueInfo) -> Vec<String> {
     let traits = [
         Some(if queue.leaf { "Leaf" } else { "Parent" }),
         queue.dynamic.then_some("Dynamic"),
@@ -42,7 +47,7 @@ fn row(queue: &pb::QueueInfo) -> Vec<String> {
     ]
 }
 
-fn to_json(queue: &pb::QueueInfo) -> Value {
+pub fn to_json(queue: &pb::QueueInfo) -> Value {
     json!({
         "path": queue.path,
         "leaf": queue.leaf,

@@ -1,0 +1,171 @@
+//! `berth explain`.
+
+mod text;
+
+use std::path::{Path, PathBuf};
+
+use berth_proto::berth::v1 as pb;
+use berth_proto::client::Connection;
+use berth_server::Core;
+use berth_shim::manifest::Purpose;
+use clap::ArgGroup;
+use serde::Serialize;
+
+use super::get::collect;
+use crate::connect::CoreArgs;
+use crate::offline::OfflineFlags;
+use crate::output::{self, Format, OutputArgs};
+
+#[derive(clap::Args)]
+#[group(id = "explain-command")]
+#[command(group = ArgGroup::new("source").args(["files", "core"]).required(true))]
+#[command(mut_arg("core", |core| core.conflicts_with("offline")))]
+pub struct Args {
+    /// The pod [default: every pending pod, each on its own]
+    #[arg(value_name = "NAMESPACE/POD")]
+    pod: Option<String>,
+    /// Manifests or `kubectl get -o yaml|json` dumps: files, folders, or - for standard input
+    #[arg(short = 'f', long = "filename", value_name = "PATH", num_args = 1..)]
+    files: Vec<PathBuf>,
+    /// Only pods of this namespace; also that of a POD given without one [default: default]
+    #[arg(short = 'n', long, value_name = "NS")]
+    namespace: Option<String>,
+    /// Also give every reason for this node
+    #[arg(long, value_name = "NAME")]
+    node: Option<String>,
+    #[command(flatten)]
+    core: CoreArgs,
+    /// Which cluster, if the core has several
+    #[arg(long, visible_alias = "cluster", value_name = "ID", conflicts_with = "files")]
+    cluster_id: Option<String>,
+    /// Which partition [default: default]
+    #[arg(long, value_name = "NAME", conflicts_with = "files")]
+    partition: Option<String>,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    offline: OfflineFlags,
+}
+
+pub async fn run(mut args: Args) -> anyhow::Result<()> {
+    let pod = args.pod.or_else(|| take_pod_name(&mut args.files));
+    let (namespace, name) = match pod.as_deref().map(|pod| pod.split_once('/').ok_or(pod)) {
+        None => (args.namespace.as_deref().unwrap_or(""), ""),
+        Some(Ok(both)) => both,
+        Some(Err(name)) => (args.namespace.as_deref().unwrap_or("default"), name),
+    };
+    let ask = async |core: &Connection, cluster_id| {
+        let request = pb::ExplainRequest {
+            scope: Some(pb::Scope {
+                cluster_id,
+                partition: args.partition.clone().unwrap_or_default(),
+            }),
+            namespace: namespace.to_owned(),
+            name: name.to_owned(),
+            node: args.node.clone().unwrap_or_default(),
+        };
+        collect(core.inspector().explain(request).await).await
+    };
+    let pods = match args.core.address() {
+        Some(address) => {
+            ask(&address.connect().await?, args.cluster_id.unwrap_or_default()).await?
+        }
+        None => {
+            let (mut cluster, options) = args.offline.load(&args.files, Purpose::Observe)?;
+            let core = Core::start(berth_server::Options::default()).await?;
+            let connection = core.address().connect().await?;
+            let session = berth_shim::observe(&connection, &mut cluster, options).await?;
+            ask(&connection, session.cluster_id.clone()).await?
+        }
+    };
+    let node = args.node.as_deref();
+    match args.output.format {
+        Format::Json => {
+            let pods = pods.iter().map(|pod| PodJson::new(pod, node)).collect();
+            output::print_json(&Json { pods })?;
+        }
+        Format::Text => text::write(&mut output::stdout(), &pods, node)?,
+    }
+    Ok(())
+}
+
+/// `-f` takes several paths, so in `-f dump.yaml team/pod` it takes the pod as well.
+fn take_pod_name(files: &mut Vec<PathBuf>) -> Option<String> {
+    let is_pod = |path: &Path| {
+        let text = path.to_string_lossy().to_lowercase();
+        !(text == "-"
+            || path.exists()
+            || path.components().count() > 2
+            || text.starts_with(['.', '/']))
+            && ![".yaml", ".yml", ".json"].iter().any(|extension| text.ends_with(extension))
+    };
+    let position = files.iter().rposition(|path| is_pod(path)).filter(|position| *position > 0)?;
+    Some(files.remove(position).to_string_lossy().into_owned())
+}
+
+#[derive(Serialize)]
+struct Json<'a> {
+    pods: Vec<PodJson<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct PodJson<'a> {
+    namespace: &'a str,
+    name: &'a str,
+    feasible_nodes: &'a [String],
+    summary: &'a str,
+    diagnosis: &'a str,
+    remedies: Vec<RemedyJson<'a>>,
+    total_nodes: u32,
+    funnel: Vec<StepJson<'a>>,
+    queue: &'a str,
+    reason: &'a str,
+    place_in_line: Option<u32>,
+    notes: &'a [String],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    node: Option<NodeJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct RemedyJson<'a> {
+    change: &'a str,
+    nodes: &'a [String],
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct StepJson<'a> {
+    rule: &'a str,
+    nodes_left: u32,
+}
+
+#[derive(Serialize)]
+struct NodeJson<'a> {
+    name: &'a str,
+    reasons: &'a [String],
+}
+
+impl<'a> PodJson<'a> {
+    fn new(pod: &'a pb::Explanation, node: Option<&'a str>) -> Self {
+        let remedies =
+            pod.remedies.iter().map(|it| RemedyJson { change: &it.change, nodes: &it.nodes });
+        let funnel =
+            pod.funnel.iter().map(|it| StepJson { rule: &it.rule, nodes_left: it.nodes_left });
+        Self {
+            namespace: &pod.namespace,
+            name: &pod.name,
+            feasible_nodes: &pod.feasible_nodes,
+            summary: &pod.summary,
+            diagnosis: &pod.diagnosis,
+            remedies: remedies.collect(),
+            total_nodes: pod.total_nodes,
+            funnel: funnel.collect(),
+            queue: &pod.queue,
+            reason: &pod.reason,
+            place_in_line: Some(pod.place_in_line).filter(|place| *place > 0),
+            notes: &pod.notes,
+            node: node.map(|name| NodeJson { name, reasons: &pod.node_reasons }),
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! `berth simulate`.
+
+mod outcome;
+mod text;
+
+use std::path::PathBuf;
+
+use berth_proto::berth::v1 as pb;
+use berth_server::Core;
+use berth_shim::manifest::Purpose;
+
+use super::get::{collect, queues};
+use crate::offline::OfflineFlags;
+use crate::output::{self, Format, OutputArgs};
+use outcome::Outcome;
+
+#[derive(clap::Args)]
+#[group(id = "simulate-command")]
+pub struct Args {
+    /// Manifests or `kubectl get -o yaml|json` dumps: files, folders, or - for standard input
+    #[arg(value_name = "PATH", required = true)]
+    paths: Vec<PathBuf>,
+    /// Never evict a pod
+    #[arg(long)]
+    disable_eviction: bool,
+    /// Keep node names and taint keys out of the text that pods' owners can read
+    #[arg(long)]
+    hide_node_details: bool,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    offline: OfflineFlags,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let (mut cluster, mut options) = args.offline.load(&args.paths, Purpose::Schedule)?;
+    options.disable_eviction = args.disable_eviction;
+    options.hide_node_details = args.hide_node_details;
+    let has_queue_file = options.queues_from_config_maps || !options.queues.is_empty();
+    cluster.keep_record();
+
+    let core = Core::start(berth_server::Options::default()).await?;
+    let connection = core.address().connect().await?;
+    // The core can be asked about the cluster for as long as this is kept.
+    let simulation = berth_shim::simulate(&connection, &mut cluster, options).await?;
+    let scope = pb::Scope { cluster_id: simulation.cluster_id.clone(), ..Default::default() };
+    let mut queues = collect(connection.inspector().list_queues(scope).await).await?;
+    queues::sort(&mut queues);
+
+    let record = cluster.take_record();
+    let outcome = Outcome::new(&simulation, &record, &queues);
+    match args.output.format {
+        Format::Json => output::print_json(&outcome)?,
+        Format::Text => text::write(&mut output::stdout(), &outcome, has_queue_file)?,
+    }
+    Ok(())
+}

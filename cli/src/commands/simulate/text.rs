@@ -1,0 +1,72 @@
+//! The result of a simulation, for a terminal.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+
+use super::outcome::{Outcome, PodOutcome};
+use crate::commands::get::queues;
+use crate::output::Table;
+use crate::prose::{count, paragraph, some_of};
+
+const NONE: &str = "<none>";
+
+pub(super) fn write(out: &mut impl Write, outcome: &Outcome, with_queues: bool) -> io::Result<()> {
+    let Outcome { pods, evicted, .. } = outcome;
+    if !pods.is_empty() {
+        let mut table = Table::new(&["NAMESPACE", "POD", "QUEUE", "NODE", "STATUS"]);
+        for pod in pods {
+            let queue = if pod.queue.is_empty() { NONE } else { pod.queue };
+            let status = if pod.node.is_some() { "Bound" } else { pod.reason };
+            table.row([pod.namespace, pod.name, queue, pod.node.unwrap_or(NONE), status]);
+        }
+        table.write(out)?;
+        writeln!(out)?;
+    }
+    write_causes(out, pods)?;
+    if !evicted.is_empty() {
+        let mut table = Table::new(&["NAMESPACE", "EVICTED POD", "FROM NODE"]);
+        evicted
+            .iter()
+            .for_each(|pod| table.row([pod.namespace, pod.name, pod.node.unwrap_or(NONE)]));
+        table.write(out)?;
+        writeln!(out)?;
+    }
+    if with_queues {
+        let mut table = Table::new(&queues::HEADER);
+        outcome.queues.iter().for_each(|queue| table.row(queues::row(queue)));
+        table.write(out)?;
+        writeln!(out)?;
+    }
+    let bound = pods.iter().filter(|pod| pod.node.is_some()).count();
+    match (pods.len(), evicted.len()) {
+        (0, _) => writeln!(out, "No pod is pending.")?,
+        (total, 0) => writeln!(out, "{bound} of {} bound.", count(total, "pending pod"))?,
+        (total, gone) => {
+            writeln!(
+                out,
+                "{bound} of {} bound; {} evicted.",
+                count(total, "pending pod"),
+                count(gone, "pod")
+            )?;
+        }
+    }
+    out.flush()
+}
+
+/// Each cause once, with the pods that share it.
+fn write_causes(out: &mut impl Write, pods: &[PodOutcome]) -> io::Result<()> {
+    let (mut causes, mut positions) = (Vec::new(), HashMap::new());
+    for pod in pods.iter().filter(|pod| pod.node.is_none()) {
+        let position = *positions.entry((pod.reason, &pod.message)).or_insert_with(|| {
+            causes.push((pod, Vec::new()));
+            causes.len() - 1
+        });
+        causes[position].1.push(format!("{}/{}", pod.namespace, pod.name));
+    }
+    for (first, names) in causes {
+        paragraph(out, "", &format!("{}: {}", first.reason, some_of(&names)))?;
+        paragraph(out, "  ", &first.message)?;
+        writeln!(out)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,4 @@
+//! The `berth` binary, run as a user runs it, with no cluster.
+
+mod bad_input;
+mod support;

@@ -1,0 +1,204 @@
+//! What the API server and its default admission plugins add to new objects.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use smol_str::SmolStr;
+
+use super::input::{Input, is_stored};
+use crate::objects::{
+    Kind, Map, Namespace, Object, ObjectMeta, Pod, PodSpec, PriorityClass, Quantity, ResourceList,
+    Resources, Toleration, objects,
+};
+use crate::translate::size::{container_totals, is_pod_level};
+
+/// The kubelet's default.
+const PODS_PER_NODE: i64 = 110;
+const SYSTEM_CLASSES: [(&str, i32); 2] =
+    [("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000)];
+pub(super) const NOT_READY: &str = "node.kubernetes.io/not-ready";
+pub(super) const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
+
+objects! {
+    pub(super) struct LimitRange {
+        "metadata" => metadata: ObjectMeta,
+        "spec" => spec: LimitRangeSpec,
+    }
+
+    pub(super) struct LimitRangeSpec {
+        "limits" => limits: Vec<Limit>,
+    }
+
+    pub(super) struct Limit {
+        "type" => subject: SmolStr,
+        "min" => min: ResourceList,
+        "max" => max: ResourceList,
+        "default" => default_limit: ResourceList,
+        "defaultRequest" => default_request: ResourceList,
+    }
+
+    pub(super) struct RuntimeClass {
+        "metadata" => metadata: ObjectMeta,
+        "overhead" => overhead: Overhead,
+        "scheduling" => scheduling: RuntimeScheduling,
+    }
+
+    pub(super) struct Overhead {
+        "podFixed" => pod_fixed: ResourceList,
+    }
+
+    pub(super) struct RuntimeScheduling {
+        "nodeSelector" => node_selector: Map,
+        "tolerations" => tolerations: Vec<Toleration>,
+    }
+}
+
+pub(super) fn complete_nodes(input: &mut Input) {
+    let mut without_pods = Vec::new();
+    for node in input.objects.nodes_mut() {
+        if node.status.allocatable.is_empty() {
+            node.status.allocatable = node.status.capacity.clone();
+        }
+        if !is_stored(&node.metadata) && !node.status.allocatable.contains_key("pods") {
+            node.status.allocatable.insert("pods", Quantity::from_units(PODS_PER_NODE));
+            without_pods.push(node.metadata.name.clone());
+        }
+    }
+    for name in without_pods {
+        input.note("nodes with no allocatable `pods` take 110", name);
+    }
+}
+
+/// Adds those that objects refer to, and `kube-system`, whose UID is the cluster's identity.
+pub(super) fn complete_namespaces(input: &mut Input) {
+    let of_pods = input.pods.iter().map(|entry| &entry.pod.metadata.namespace);
+    let mut names: BTreeSet<SmolStr> = of_pods.cloned().collect();
+    names.extend(input.objects.all(Kind::Namespace).map(|it| it.metadata().name.clone()));
+    names.insert("kube-system".into());
+    for name in names {
+        let key = (Kind::Namespace, SmolStr::default(), name.clone());
+        let namespace = input.objects.0.entry(key);
+        let metadata =
+            namespace.or_insert(Object::Namespace(Arc::<Namespace>::default())).metadata_mut();
+        metadata.labels.insert("kubernetes.io/metadata.name", name.clone());
+        metadata.name = name;
+    }
+}
+
+pub(super) fn admit_pods(input: &mut Input) {
+    let classes = input.objects.all(Kind::PriorityClass).filter_map(|object| match object {
+        Object::PriorityClass(class) if class.global_default => Some(class.clone()),
+        _ => None,
+    });
+    let default_class = classes.min_by_key(|class| class.value);
+    let mut missing = BTreeSet::new();
+    let mut pods = std::mem::take(&mut input.pods);
+    for entry in &mut pods {
+        let pod = Arc::make_mut(&mut entry.pod);
+        if !set_priority(&mut pod.spec, input, default_class.as_deref()) {
+            let topic = "PriorityClasses not in the input count as priority 0";
+            missing.insert((topic, pod.spec.priority_class_name.clone()));
+        }
+        if entry.is_stored {
+            continue;
+        }
+        default_requests(pod, input);
+        tolerate_outages(&mut pod.spec);
+        if !apply_runtime_class(&mut pod.spec, input) {
+            let topic = "RuntimeClasses not in the input add no overhead";
+            missing.insert((topic, pod.spec.runtime_class_name.clone()));
+        }
+    }
+    input.pods = pods;
+    missing.into_iter().for_each(|(topic, name)| input.note(topic, name));
+}
+
+/// The defaults of a new pod that do not depend on the cluster.
+pub fn default_pod(pod: &mut Pod) {
+    default_requests(pod, &Input::default());
+    tolerate_outages(&mut pod.spec);
+}
+
+/// False if the pod's class is unknown.
+fn set_priority(spec: &mut PodSpec, input: &Input, default: Option<&PriorityClass>) -> bool {
+    if spec.priority.is_some() {
+        return true;
+    }
+    let name = spec.priority_class_name.as_str();
+    let class = match input.objects.get(Kind::PriorityClass, "", name) {
+        Some(Object::PriorityClass(class)) => Some(&**class),
+        _ => default.filter(|_| name.is_empty()),
+    };
+    let Some(class) = class else {
+        let system = SYSTEM_CLASSES.iter().find(|(known, _)| *known == name);
+        spec.priority = Some(system.map_or(0, |(_, value)| *value));
+        return name.is_empty() || system.is_some();
+    };
+    spec.priority = Some(class.value);
+    spec.priority_class_name = class.metadata.name.clone();
+    if spec.preemption_policy.is_empty() {
+        spec.preemption_policy = class.preemption_policy.clone();
+    }
+    true
+}
+
+fn default_requests(pod: &mut Pod, input: &Input) {
+    let Pod { metadata, spec, .. } = pod;
+    let ranges = input.limit_ranges.range((metadata.namespace.clone(), SmolStr::default())..);
+    let limits = (ranges.take_while(|((namespace, _), _)| *namespace == metadata.namespace))
+        .flat_map(|(_, range)| &range.spec.limits)
+        .filter(|limit| limit.subject == "Container");
+    for container in spec.containers.iter_mut().chain(&mut spec.init_containers) {
+        let Resources { requests, limits: own_limits } = &mut container.resources;
+        fill(requests, own_limits);
+        for Limit { default_request, default_limit, max, min, .. } in limits.clone() {
+            [default_request, default_limit, max, min]
+                .into_iter()
+                .for_each(|it| fill(requests, it));
+        }
+    }
+    // With limits for the whole pod, its requests are its containers', or else those limits.
+    if !spec.resources.limits.is_empty() {
+        let mut totals = container_totals(spec, |container| container.resources.requests.clone());
+        totals.retain(|name| matches!(name, "cpu" | "memory"));
+        fill(&mut totals, &spec.resources.limits);
+        totals.retain(is_pod_level);
+        fill(&mut spec.resources.requests, &totals);
+    }
+}
+
+fn fill<V: Clone>(map: &mut Map<V>, defaults: &Map<V>) {
+    defaults.iter().for_each(|(key, value)| map.insert_default(key, value.clone()));
+}
+
+pub(super) fn toleration_of(key: &str, effect: &str) -> Toleration {
+    Toleration {
+        key: key.into(),
+        operator: "Exists".into(),
+        effect: effect.into(),
+        ..Default::default()
+    }
+}
+
+fn tolerate_outages(spec: &mut PodSpec) {
+    for key in [NOT_READY, UNREACHABLE] {
+        let covers = |it: &Toleration| {
+            (it.key == key || it.key.is_empty())
+                && (it.effect == "NoExecute" || it.effect.is_empty())
+        };
+        if !spec.tolerations.iter().any(covers) {
+            spec.tolerations.push(toleration_of(key, "NoExecute"));
+        }
+    }
+}
+
+/// False if the pod's class is unknown.
+fn apply_runtime_class(spec: &mut PodSpec, input: &Input) -> bool {
+    let Some(class) = input.runtime_classes.get(&spec.runtime_class_name) else {
+        return spec.runtime_class_name.is_empty() || !spec.overhead.is_empty();
+    };
+    fill(&mut spec.overhead, &class.overhead.pod_fixed);
+    fill(&mut spec.node_selector, &class.scheduling.node_selector);
+    spec.tolerations.extend(class.scheduling.tolerations.iter().cloned());
+    true
+}

@@ -1,0 +1,284 @@
+//! The loaded cluster, which takes writes as an API server would.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use foldhash::HashMap;
+use smol_str::{SmolStr, ToSmolStr};
+
+use super::budgets::Budgets;
+use super::input::{Input, Objects, PodEntry, uid};
+use super::workloads::is_active;
+use super::{CONFIG_MAPS, volumes};
+use crate::Options;
+use crate::backend::{Backend, Outcome, Report, StatusPatch, Target, Time, Write, WriteId};
+use crate::events::{KubeEvent, timestamp};
+use crate::objects::{
+    Condition, Kind, Object, ObjectMeta, PersistentVolumeClaim, Pod, SELECTED_NODE, unix_nanos,
+};
+use crate::rate::SECOND;
+
+/// 2025-01-01. The clock starts after this and after every time in the input, so that a run does
+/// not depend on the day.
+const EARLIEST_START: Time = 1_735_689_600 * SECOND;
+/// 2200-01-01, which leaves the clock decades to run in 64 bits.
+const LATEST_START: Time = 7_258_118_400 * SECOND;
+
+pub struct ManifestCluster {
+    objects: Objects,
+    /// By UID.
+    pods: HashMap<SmolStr, Arc<Pod>>,
+    budgets: Budgets,
+    reports: VecDeque<Report>,
+    version: u64,
+    start: Time,
+    notes: Vec<String>,
+    record: Option<Record>,
+}
+
+/// What a run did to the cluster.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct Record {
+    /// By UID: the last state of each pod that was pending at the start.
+    pub pending: HashMap<SmolStr, Arc<Pod>>,
+    /// Evicted, or deleted as members of a gang that gave up.
+    pub evicted: Vec<Arc<Pod>>,
+    /// By namespace and name. A repeat replaces the event that it repeats.
+    pub events: BTreeMap<(SmolStr, String), KubeEvent>,
+}
+
+/// An HTTP status and a message.
+type Refusal = (u16, &'static str);
+
+const NOT_FOUND: Refusal = (404, "the object was not found");
+
+impl ManifestCluster {
+    pub(super) fn new(mut input: Input) -> Self {
+        let budgets = Budgets::new(&mut input);
+        let notes = input.notes();
+        let Input { mut objects, mut pods, .. } = input;
+        let times = pods
+            .iter()
+            .flat_map(|it| [it.pod.metadata.creation_timestamp, it.pod.status.start_time]);
+        let latest =
+            times.flatten().map(unix_nanos).max().unwrap_or(0).clamp(EARLIEST_START, LATEST_START);
+
+        let mut reports: VecDeque<_> =
+            Kind::ALL.iter().map(|&kind| Report::Listing(kind)).collect();
+        for object in objects.0.values_mut() {
+            let kind = object.kind().name();
+            stamp(kind, object.metadata_mut(), latest);
+            reports.push_back(Report::Applied(object.clone()));
+        }
+        // A nanosecond apart, so that the order of the input is the order of age.
+        pods.sort_by_key(|entry| entry.order);
+        for (created, PodEntry { pod, .. }) in (latest + 1..).zip(&mut pods) {
+            stamp("Pod", &mut Arc::make_mut(pod).metadata, created);
+            reports.push_back(Report::Applied(Object::Pod(pod.clone())));
+        }
+        reports.extend(Kind::ALL.iter().map(|&kind| Report::Listed(kind)));
+        let pods = pods.into_iter().map(|it| (it.pod.metadata.uid.clone(), it.pod)).collect();
+        Self {
+            objects,
+            pods,
+            budgets,
+            reports,
+            version: 1,
+            start: latest + SECOND,
+            notes,
+            record: None,
+        }
+    }
+
+    /// What was skipped or assumed, a line each.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    /// The options under which every pod is scheduled, with the queue file of the input's
+    /// ConfigMaps if it has any.
+    pub fn options(&self) -> Options {
+        let mut options = Options { start: self.start, ..Options::offline() };
+        let rank = |it: &&ObjectMeta| CONFIG_MAPS.iter().position(|name| *name == it.name);
+        if let Some(map) = self.objects.all(Kind::ConfigMap).map(Object::metadata).min_by_key(rank)
+        {
+            options.namespace = map.namespace.to_string();
+            options.queues_from_config_maps = true;
+        }
+        options
+    }
+
+    /// Starts a [`Record`], which grows with the run.
+    pub fn keep_record(&mut self) {
+        let pending = self.pods.iter().filter(|(_, pod)| pod.node().is_none() && is_active(pod));
+        let pending = pending.map(|(uid, pod)| (uid.clone(), pod.clone())).collect();
+        self.record = Some(Record { pending, ..Record::default() });
+    }
+
+    pub fn take_record(&mut self) -> Record {
+        self.record.take().unwrap_or_default()
+    }
+
+    /// Returns the new version of the object that was written.
+    fn apply(&mut self, write: Write, now: Time) -> Result<SmolStr, Refusal> {
+        match write {
+            Write::Bind { pod, node, .. } => self.bind(&pod, node, now),
+            Write::Evict { pod } => self.remove(&pod, true),
+            Write::Delete { pod } => self.remove(&pod, false),
+            Write::Status { pod, patch } => {
+                let mut pod = self.current(&pod)?;
+                patch_status(&mut pod, patch);
+                Ok(self.store(Object::Pod(Arc::new(pod))))
+            }
+            Write::SelectNode { claim, node } => {
+                let mut claim = self.claim(&claim)?;
+                claim.metadata.annotations.insert(SELECTED_NODE, node.clone());
+                let volume = volumes::provision(&claim, Some(&node), &self.objects);
+                let volume = volume.ok_or((422, "its class provisions no volumes"))?;
+                let [_, claim] = volumes::bind(volume, &claim).map(|object| self.store(object));
+                Ok(claim)
+            }
+            Write::ReserveVolume { volume, claim } => {
+                let claim = self.claim(&claim)?;
+                let volume = volumes::volume(&self.objects, &volume.name).ok_or(NOT_FOUND)?;
+                if volume.spec.claim_ref.is_some() {
+                    return Err((409, "the volume has another claim"));
+                }
+                let [volume, _] =
+                    volumes::bind(volume.clone(), &claim).map(|object| self.store(object));
+                Ok(volume)
+            }
+            Write::CreatePod { .. } => Err((403, "a cluster of manifests takes no new pods")),
+            Write::Event(event) => {
+                if let Some(record) = &mut self.record {
+                    let name = (event.metadata.namespace.clone(), event.metadata.name.clone());
+                    record.events.insert(name, *event);
+                }
+                Ok(SmolStr::default())
+            }
+            Write::Refresh => Ok(SmolStr::default()),
+        }
+    }
+
+    fn bind(&mut self, pod: &Target, node: SmolStr, now: Time) -> Result<SmolStr, Refusal> {
+        let mut pod = self.current(pod)?;
+        if pod.node().is_some() {
+            return Err((409, "the pod is already bound"));
+        }
+        pod.spec.node_name = node;
+        pod.status.nominated_node_name = SmolStr::default();
+        let since = Some(timestamp(now));
+        set_scheduled(
+            &mut pod,
+            Condition { status: "True".into(), last_transition_time: since, ..Default::default() },
+        );
+        self.count_in_budgets(&pod, 1);
+        Ok(self.store(Object::Pod(Arc::new(pod))))
+    }
+
+    fn remove(&mut self, target: &Target, is_eviction: bool) -> Result<SmolStr, Refusal> {
+        let pod = self.pods.get(&target.uid).ok_or(NOT_FOUND)?.clone();
+        if pod.node().is_some() && is_active(&pod) {
+            if let Some(objection) = self.budgets.objection(&pod).filter(|_| is_eviction) {
+                return Err(objection);
+            }
+            self.count_in_budgets(&pod, -1);
+        }
+        self.pods.remove(&target.uid);
+        if let Some(record) = &mut self.record {
+            record.evicted.push(pod.clone());
+        }
+        self.reports.push_back(Report::Deleted(Object::Pod(pod)));
+        Ok(SmolStr::default())
+    }
+
+    fn count_in_budgets(&mut self, pod: &Pod, change: i64) {
+        for budget in self.budgets.count(pod, change) {
+            self.store(budget);
+        }
+    }
+
+    fn current(&self, target: &Target) -> Result<Pod, Refusal> {
+        let pod = self.pods.get(&target.uid).ok_or(NOT_FOUND)?;
+        match pod.metadata.resource_version == target.version {
+            true => Ok(Pod::clone(pod)),
+            false => Err((409, "the object has been modified")),
+        }
+    }
+
+    fn claim(&self, target: &Target) -> Result<PersistentVolumeClaim, Refusal> {
+        match self.objects.get(Kind::PersistentVolumeClaim, &target.namespace, &target.name) {
+            Some(Object::PersistentVolumeClaim(claim)) if claim.is_bound() => {
+                Err((409, "the claim is already bound"))
+            }
+            Some(Object::PersistentVolumeClaim(claim)) => Ok(PersistentVolumeClaim::clone(claim)),
+            _ => Err(NOT_FOUND),
+        }
+    }
+
+    fn store(&mut self, mut object: Object) -> SmolStr {
+        self.version += 1;
+        let version = self.version.to_smolstr();
+        object.metadata_mut().resource_version = version.clone();
+        if let Object::Pod(pod) = &object {
+            self.pods.insert(pod.metadata.uid.clone(), pod.clone());
+            let kept = self.record.as_mut().and_then(|it| it.pending.get_mut(&pod.metadata.uid));
+            kept.into_iter().for_each(|kept| *kept = pod.clone());
+        } else {
+            self.objects.insert(object.clone());
+        }
+        self.reports.push_back(Report::Applied(object));
+        version
+    }
+}
+
+impl Backend for ManifestCluster {
+    fn submit(&mut self, id: WriteId, write: Write, now: Time) {
+        let outcome = match self.apply(write, now) {
+            Ok(version) => Outcome::Done { version },
+            Err((code, message)) => Outcome::Refused { code, message: message.to_owned() },
+        };
+        self.reports.push_back(Report::Written(id, outcome));
+    }
+
+    /// Only a write causes a report, and whoever writes polls next, so no waker is kept.
+    fn poll_report(&mut self, _context: &mut Context<'_>) -> Poll<Report> {
+        self.reports.pop_front().map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+fn stamp(kind: &str, metadata: &mut ObjectMeta, created: Time) {
+    if metadata.uid.is_empty() {
+        metadata.uid = uid(kind, metadata);
+    }
+    metadata.creation_timestamp.get_or_insert_with(|| timestamp(created));
+    metadata.resource_version = SmolStr::new_static("1");
+}
+
+fn patch_status(pod: &mut Pod, patch: StatusPatch) {
+    if let Some(node) = patch.nominated_node {
+        pod.status.nominated_node_name = node;
+    }
+    if patch.failed.is_some() {
+        pod.status.phase = "Failed".into();
+    }
+    if let Some(why) = patch.failed.or(patch.waiting) {
+        let before = pod.scheduled_condition().and_then(|it| it.last_transition_time);
+        let condition = Condition {
+            status: "False".into(),
+            reason: why.reason.into(),
+            message: why.message.into(),
+            last_transition_time: patch.waiting_since.map(timestamp).or(before),
+            ..Default::default()
+        };
+        set_scheduled(pod, condition);
+    }
+}
+
+fn set_scheduled(pod: &mut Pod, condition: Condition) {
+    let condition = Condition { kind: "PodScheduled".into(), ..condition };
+    pod.status.conditions.retain(|other| other.kind != condition.kind);
+    pod.status.conditions.push(condition);
+}

@@ -1,0 +1,74 @@
+//! A cluster made of manifests or of a `kubectl get` dump.
+//!
+//! Loading stands in for the API server and the controllers: it reads the objects, changes the
+//! nodes as asked, makes the workloads' pods, and applies defaults.
+
+mod admission;
+mod budgets;
+mod cluster;
+mod daemons;
+mod input;
+mod read;
+mod volumes;
+mod what_if;
+mod workloads;
+
+use std::path::PathBuf;
+
+pub use admission::default_pod;
+pub use cluster::{ManifestCluster, Record};
+pub use read::{Manifest, read_kind};
+pub use what_if::{NodeCopies, NodeSet, TaintPattern, WhatIf};
+
+use crate::machine::CONFIG_MAPS;
+
+/// Of the pods that workloads and added nodes make. Kubernetes supports 150,000 in a cluster.
+const MAX_PODS: usize = 1_000_000;
+
+/// A problem on each line, with its file, line and cause.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct LoadError(String);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// To be scheduled, so claims get their volumes.
+    Schedule,
+    /// To be judged as it stands.
+    Observe,
+}
+
+impl ManifestCluster {
+    /// Each path is a file, a folder, or `-` for stdin.
+    pub fn load(paths: &[PathBuf], what_if: &WhatIf, purpose: Purpose) -> Result<Self, LoadError> {
+        Self::build(read::read(paths)?, what_if, purpose)
+    }
+
+    /// As [`load`](Self::load), from the content of one file. Errors call it `name`.
+    pub fn from_bytes(
+        name: &str,
+        bytes: &[u8],
+        what_if: &WhatIf,
+        purpose: Purpose,
+    ) -> Result<Self, LoadError> {
+        Self::build(read::read_bytes(name, bytes)?, what_if, purpose)
+    }
+
+    fn build(
+        mut input: input::Input,
+        what_if: &WhatIf,
+        purpose: Purpose,
+    ) -> Result<Self, LoadError> {
+        admission::complete_nodes(&mut input);
+        what_if.apply(&mut input)?;
+        input.assign_pod_uids();
+        workloads::expand(&mut input)?;
+        admission::admit_pods(&mut input);
+        volumes::prepare(&mut input, purpose);
+        admission::complete_namespaces(&mut input);
+        Ok(Self::new(input))
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,272 @@
+//! Reading manifests and dumps as people save them.
+
+mod document;
+mod source;
+mod typed;
+mod validate;
+mod yaml;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use smol_str::SmolStr;
+
+use super::admission::{LimitRange, RuntimeClass};
+use super::input::{Input, Item};
+use super::workloads::{Workload, WorkloadKind};
+use super::{CONFIG_MAPS, LoadError};
+use crate::objects::{Kind, Named, Present, objects};
+use document::Document;
+
+/// More would bury the first, and one mistake is often repeated.
+const MAX_PROBLEMS: usize = 20;
+const MAX_LIST_DEPTH: usize = 8;
+
+/// What is wrong in a file.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}")]
+struct Fault {
+    line: Option<usize>,
+    /// Such as `spec.containers[0].name`.
+    field: String,
+    cause: String,
+}
+
+impl Fault {
+    fn unplaced(cause: impl Into<String>) -> Self {
+        Self { line: None, field: String::new(), cause: cause.into() }
+    }
+
+    fn at(line: usize, cause: impl Into<String>) -> Self {
+        Self { line: Some(line), ..Self::unplaced(cause) }
+    }
+
+    fn in_field(field: impl fmt::Display, cause: impl Into<String>) -> Self {
+        Self { field: field.to_string(), ..Self::unplaced(cause) }
+    }
+}
+
+objects! {
+    struct Head {
+        "apiVersion" => api_version: SmolStr,
+        "kind" => kind: SmolStr,
+        "metadata" => metadata: Option<Named>,
+        "items" => items: Option<Present>,
+    }
+}
+
+/// The kinds that bear on scheduling.
+#[derive(Clone, Copy)]
+enum Known {
+    Object(Kind),
+    Workload(WorkloadKind),
+    LimitRange,
+    RuntimeClass,
+}
+
+impl Known {
+    /// `None` for a kind that is skipped. Any version of the right group will do.
+    fn find(head: &Head) -> Result<Option<Self>, Fault> {
+        let objects = Kind::ALL.iter().map(|&it| (it.api_version(), it.name(), Self::Object(it)));
+        let workloads =
+            WorkloadKind::ALL.map(|it| (it.api_version(), it.name(), Self::Workload(it)));
+        let policies = [
+            ("v1", "LimitRange", Self::LimitRange),
+            ("node.k8s.io/v1", "RuntimeClass", Self::RuntimeClass),
+        ];
+        fn group(api_version: &str) -> &str {
+            api_version.rsplit_once('/').map_or("", |(group, _)| group)
+        }
+        let mut meant = None;
+        for (api_version, name, known) in objects.chain(workloads).chain(policies) {
+            if name == head.kind && group(api_version) == group(&head.api_version) {
+                return Ok(Some(known));
+            } else if name.eq_ignore_ascii_case(&head.kind) {
+                meant.get_or_insert((api_version, name));
+            }
+        }
+        // A custom resource may share a name with one of these, but its group has a dot.
+        match meant.filter(|_| !group(&head.api_version).contains('.')) {
+            Some((api_version, name)) => Err(Fault::unplaced(format!(
+                "write `apiVersion: {api_version}` and `kind: {name}`"
+            ))),
+            None => Ok(None),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Reader {
+    input: Input,
+    problems: Vec<String>,
+    unlisted_problems: usize,
+    file: String,
+    /// A folder may hold other YAML, such as a queue file. A file named by the user may not.
+    in_folder: bool,
+    /// With this, objects go to `manifests` and not to `input`.
+    only_kind: Option<&'static str>,
+    manifests: Vec<Manifest>,
+}
+
+/// An object of the kind that [`read_kind`] was asked for.
+#[non_exhaustive]
+pub struct Manifest {
+    /// `FILE:LINE`.
+    pub place: String,
+    pub json: serde_json::Value,
+}
+
+pub(super) fn read(paths: &[PathBuf]) -> Result<Input, LoadError> {
+    let mut reader = Reader::default();
+    paths.iter().for_each(|path| reader.read_path(path));
+    Ok(reader.finish()?.input)
+}
+
+pub(super) fn read_bytes(name: &str, bytes: &[u8]) -> Result<Input, LoadError> {
+    let mut reader = Reader { file: name.to_owned(), ..Reader::default() };
+    reader.read_text(source::decode(bytes.to_vec()));
+    Ok(reader.finish()?.input)
+}
+
+/// The objects of one kind, in order and unchecked. Other kinds are skipped.
+pub fn read_kind(paths: &[PathBuf], kind: &'static str) -> Result<Vec<Manifest>, LoadError> {
+    let mut reader = Reader { only_kind: Some(kind), ..Reader::default() };
+    paths.iter().for_each(|path| reader.read_path(path));
+    Ok(reader.finish()?.manifests)
+}
+
+impl Reader {
+    fn finish(mut self) -> Result<Self, LoadError> {
+        if self.unlisted_problems > 0 {
+            self.problems.push(format!("and {} more", self.unlisted_problems));
+        }
+        if self.problems.is_empty() { Ok(self) } else { Err(LoadError(self.problems.join("\n"))) }
+    }
+
+    fn read_path(&mut self, path: &Path) {
+        self.in_folder = !source::is_stdin(path) && path.is_dir();
+        if !self.in_folder {
+            return self.read_file(path);
+        }
+        self.file = path.display().to_string();
+        match source::files_under(path) {
+            Ok(files) if files.is_empty() => {
+                self.report("", Fault::unplaced("the folder has no .yaml, .yml or .json file"));
+            }
+            Ok(files) => files.iter().for_each(|file| self.read_file(file)),
+            Err(error) => self.report("", Fault::unplaced(format!("cannot be read: {error}"))),
+        }
+    }
+
+    fn read_file(&mut self, path: &Path) {
+        self.file =
+            if source::is_stdin(path) { "stdin".into() } else { path.display().to_string() };
+        self.read_text(source::text(path));
+    }
+
+    fn read_text(&mut self, text: Result<String, Fault>) {
+        let outcome = text.and_then(|text| document::parse(&text, |it| self.visit(it, None, 0)));
+        if let Err(fault) = outcome {
+            self.report("", fault);
+        }
+    }
+
+    fn report(&mut self, object: &str, fault: Fault) {
+        if self.problems.len() == MAX_PROBLEMS {
+            self.unlisted_problems += 1;
+            return;
+        }
+        let place = match fault.line {
+            Some(line) => format!("{}:{line}", self.file),
+            None => self.file.clone(),
+        };
+        let parts = [&*place, object, &*fault.field, &format!("{:.300}", fault.cause)];
+        self.problems
+            .push(parts.into_iter().filter(|it| !it.is_empty()).collect::<Vec<_>>().join(": "));
+    }
+
+    fn visit(&mut self, document: Document, list: Option<&Head>, depth: usize) {
+        let mut head = Head::default();
+        if let Err(mut fault) = self.take(document, &mut head, list, depth) {
+            if self.problems.len() < MAX_PROBLEMS {
+                fault.line.get_or_insert_with(|| document.line_of(&fault.field));
+            }
+            let name = head.metadata.unwrap_or_default().name;
+            self.report(format!("{:.64} {name:.253}", head.kind.as_str()).trim(), fault);
+        }
+    }
+
+    fn take(
+        &mut self,
+        document: Document,
+        head: &mut Head,
+        list: Option<&Head>,
+        depth: usize,
+    ) -> Result<(), Fault> {
+        if document.is_null() {
+            return Ok(());
+        } else if depth > MAX_LIST_DEPTH {
+            return Err(Fault::unplaced(format!("lists are nested over {MAX_LIST_DEPTH} deep")));
+        } else if !document.is_mapping() {
+            let Some(items) = document.elements() else { return self.skip_stranger() };
+            items.into_iter().for_each(|item| self.visit(item, list, depth + 1));
+            return Ok(());
+        }
+        *head = document.decode()?;
+        if head.items.is_some() {
+            let items = document.member("items").and_then(Document::elements);
+            let items = items.ok_or_else(|| Fault::in_field("items", "it must be a list"))?;
+            items.into_iter().for_each(|item| self.visit(item, Some(head), depth + 1));
+            return Ok(());
+        }
+        // The API server's own lists, such as PodList, name the kind once.
+        if let Some(list) = list.filter(|_| head.kind.is_empty() && head.api_version.is_empty()) {
+            head.kind = list.kind.strip_suffix("List").unwrap_or_default().into();
+            head.api_version = list.api_version.clone();
+        }
+        match (head.kind.as_str(), head.api_version.as_str()) {
+            ("", _) if head.metadata.is_none() => self.skip_stranger(),
+            ("", _) => Err(Fault::unplaced("the object has no `kind`")),
+            (_, "") => Err(Fault::unplaced("the object has no `apiVersion`")),
+            (kind, _) if kind.ends_with("List") && document.member("items").is_some() => Ok(()),
+            (kind, _) if self.only_kind == Some(kind) => {
+                let place = format!("{}:{}", self.file, document.line());
+                self.manifests.push(Manifest { place, json: document.decode()? });
+                Ok(())
+            }
+            _ if self.only_kind.is_some() => Ok(()),
+            _ => self.take_object(document, head),
+        }
+    }
+
+    fn skip_stranger(&mut self) -> Result<(), Fault> {
+        if !self.in_folder {
+            return Err(Fault::unplaced("this is not a Kubernetes object: it has no `kind`"));
+        }
+        self.input.skip("without a kind");
+        Ok(())
+    }
+
+    fn take_object(&mut self, document: Document, head: &Head) -> Result<(), Fault> {
+        let name = head.metadata.as_ref().map_or("", |metadata| &metadata.name);
+        let known = Known::find(head)?.filter(|known| {
+            !matches!(known, Known::Object(Kind::ConfigMap)) || CONFIG_MAPS.contains(&name)
+        });
+        let mut item = match known {
+            Some(Known::Object(kind)) => Item::Object(document.object(kind)?),
+            Some(Known::Workload(kind)) => {
+                Item::Workload(kind, document.decode::<Box<Workload>>()?)
+            }
+            Some(Known::LimitRange) => Item::LimitRange(document.decode::<LimitRange>()?),
+            Some(Known::RuntimeClass) => Item::RuntimeClass(document.decode::<RuntimeClass>()?),
+            None => {
+                self.input.skip(&head.kind);
+                return Ok(());
+            }
+        };
+        validate::names(item.metadata_mut())?;
+        validate::item(&item)?;
+        self.input.add(item);
+        Ok(())
+    }
+}
