@@ -53,11 +53,9 @@ impl Unbound {
         class: &Arc<StorageClass>,
     ) -> Self {
         let storage = &state.storage;
-        let provisioning =
-            storage.assumed.get(key).filter(|assumption| assumption.volume.is_none());
-        let pinned_to = match provisioning {
+        let pinned_to = match storage.mounts_of(key).find(|mount| mount.provisions) {
             _ if !claim.selected_node.is_empty() => Some(claim.selected_node.clone()),
-            assumption => assumption.map(|assumption| state.node_name(assumption.node).clone()),
+            mount => mount.map(|mount| state.node_name(mount.node).clone()),
         };
         let volumes =
             if pinned_to.is_some() { Vec::new() } else { usable_volumes(state, key, claim) };
@@ -121,7 +119,7 @@ fn usable_volumes(state: &ClusterState, key: &Key, claim: &Claim) -> Vec<(Name, 
                 (&owner.namespace, &owner.name) == (&key.0, &key.1)
                     && (owner.uid.is_empty() || owner.uid == claim.uid),
             ),
-            None => state.storage.promised.get(name).map(|owner| owner == key),
+            None => state.storage.promised.get(name).map(|promise| promise.claim == *key),
         };
         let on_offer = || {
             volume.available

@@ -75,13 +75,14 @@ impl<T> Grouped<T> {
 struct Mount {
     node: NodeId,
     ephemeral: bool,
+    /// A volume is to be provisioned for the claim on that node.
+    provisions: bool,
 }
 
-/// What was chosen for an unbound claim, until the cluster shows it or its last pod leaves.
+/// A free volume that was chosen for a claim, until the last pod that chose it leaves.
 #[derive(Clone, Debug)]
-struct Assumption {
-    node: NodeId,
-    volume: Option<Name>,
+struct Promise {
+    claim: Key,
     pods: u32,
 }
 
@@ -97,9 +98,8 @@ pub(super) struct Storage {
 
     mounts: HashMap<Key, OrdMap<PodId, Mount>>,
     choices: HashMap<PodId, Vec<VolumeChoice>>,
-    assumed: HashMap<Key, Assumption>,
-    /// The claim for which each volume is assumed.
-    promised: HashMap<Name, Key>,
+    /// By volume.
+    promised: HashMap<Name, Promise>,
     /// Rises with every change above, and never falls back.
     revision: u64,
 }
@@ -140,19 +140,17 @@ impl Storage {
     ) {
         self.revision += 1;
         for used in &shape.rules.claims {
-            let mount = Mount { node, ephemeral: plan::is_ephemeral(used) };
+            let provisions = choices.iter().any(|it| it.claim == used.name && it.volume.is_none());
+            let mount = Mount { node, ephemeral: plan::is_ephemeral(used), provisions };
             self.mounts
                 .entry((shape.namespace.clone(), used.name.clone()))
                 .or_default()
                 .insert(pod, mount);
         }
         for choice in &choices {
-            let claim = (shape.namespace.clone(), choice.claim.clone());
-            let first = || Assumption { node, volume: choice.volume.clone(), pods: 0 };
-            let assumption = self.assumed.entry(claim.clone()).or_insert_with(first);
-            assumption.pods += 1;
-            if let Some(volume) = &assumption.volume {
-                self.promised.insert(volume.clone(), claim);
+            if let Some(volume) = &choice.volume {
+                let claim = (shape.namespace.clone(), choice.claim.clone());
+                self.promised.entry(volume.clone()).or_insert(Promise { claim, pods: 0 }).pods += 1;
             }
         }
         if !choices.is_empty() {
@@ -172,15 +170,10 @@ impl Storage {
                 self.mounts.remove(&claim);
             }
         }
-        for choice in self.choices.remove(&pod).into_iter().flatten() {
-            let claim = (shape.namespace.clone(), choice.claim);
-            let Some(assumption) = self.assumed.get_mut(&claim) else { continue };
-            assumption.pods -= 1;
-            if assumption.pods == 0
-                && let Some(volume) =
-                    self.assumed.remove(&claim).and_then(|assumption| assumption.volume)
-                && self.promised.get(&volume) == Some(&claim)
-            {
+        for volume in self.choices.remove(&pod).into_iter().flatten().filter_map(|it| it.volume) {
+            let Some(promise) = self.promised.get_mut(&volume) else { continue };
+            promise.pods -= 1;
+            if promise.pods == 0 {
                 self.promised.remove(&volume);
             }
         }

@@ -157,6 +157,7 @@ impl World {
             .filter(|(_, it)| it.storage_class == claim.storage_class && it.bytes >= claim.bytes)
             .filter(|(_, volume)| volume.claim.is_none())
             .collect();
+        offers.sort_by_key(|(name, _)| *name);
         if let Some(promised) = offers.iter().find(|(it, _)| owner(it) == Some((namespace, name))) {
             return vec![*promised];
         }
