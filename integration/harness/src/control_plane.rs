@@ -22,7 +22,7 @@ pub struct ControlPlane {
     etcd_url: String,
     pub(crate) credentials: Credentials,
     pub(crate) accounts: Accounts,
-    _slot: SemaphorePermit<'static>,
+    _slot: Option<SemaphorePermit<'static>>,
 }
 
 impl ControlPlane {
@@ -33,7 +33,10 @@ impl ControlPlane {
 
     /// [`Self::start`], with more flags for kube-apiserver.
     pub async fn start_with(flags: &[&str]) -> Self {
-        let slot = SLOTS.acquire().await.expect("the semaphore is never closed");
+        Self::launch(flags, Some(take_slot().await)).await
+    }
+
+    pub(crate) async fn launch(flags: &[&str], slot: Option<SemaphorePermit<'static>>) -> Self {
         let port = free_port();
         let credentials = Credentials::new(port);
         let (etcd, etcd_url) = start_etcd(&credentials.path("etcd"));
@@ -68,6 +71,10 @@ impl ControlPlane {
         plane.ready().await;
         plane.accounts = Accounts::install(&plane).await;
         plane
+    }
+
+    pub(crate) fn processes(&self) -> [&Process; 2] {
+        [&self.api_server, &self.etcd]
     }
 
     pub fn stop_api_server(&mut self) {
@@ -158,6 +165,10 @@ impl ControlPlane {
         let shim = ["shim", "--core", core, "--kubeconfig", self.shim_kubeconfig()];
         start_berth(&[&shim[..], flags].concat())
     }
+}
+
+pub(crate) async fn take_slot() -> SemaphorePermit<'static> {
+    SLOTS.acquire().await.expect("the semaphore is never closed")
 }
 
 fn start_etcd(data: &str) -> (Process, String) {

@@ -58,6 +58,10 @@ impl Credentials {
         path
     }
 
+    pub fn folder(&self) -> &std::path::Path {
+        self.folder.path()
+    }
+
     pub fn path(&self, name: &str) -> String {
         self.folder.path().join(name).to_str().expect("a UTF-8 path").to_owned()
     }

@@ -32,6 +32,10 @@ impl Process {
         self.child.id()
     }
 
+    pub(crate) fn folder(&self) -> &Path {
+        self.output.path()
+    }
+
     /// Ends the process as a crash would.
     pub fn kill(&mut self) {
         // Both fail only if it has already ended.

@@ -10,7 +10,7 @@ use crate::support::{PODS, PROMPTLY, assert_mentions, is_bound, name, pods, sett
 
 #[tokio::test]
 async fn pods_fill_the_room_there_is_and_take_more_as_it_appears() {
-    let plane = ControlPlane::start().await;
+    let plane = ControlPlane::borrow().await;
     let api = &plane.api;
     api.create_all((0..5).map(|index| node(&format!("n{index}"), "4"))).await;
     let foreign = pod("foreign", "2").spec(json!({"schedulerName": "other", "nodeName": "n0"}));
@@ -52,7 +52,7 @@ async fn pods_fill_the_room_there_is_and_take_more_as_it_appears() {
 
 #[tokio::test]
 async fn f6_a_pod_whose_bind_is_refused_gives_its_room_back() {
-    let plane = ControlPlane::start().await;
+    let plane = ControlPlane::borrow().await;
     let api = &plane.api;
     let admission = |kind| object("admissionregistration.k8s.io/v1", kind, "refuse-a");
     api.create(admission("ValidatingAdmissionPolicy").spec(json!({

@@ -1,6 +1,6 @@
 //! Gangs and preemption, each with a crash in the middle.
 
-use berth_harness::{Api, Build, ControlPlane, Kubelet, eventually, node, object, pod};
+use berth_harness::{Api, Build, ControlPlane, Kubelet, Signal, eventually, node, object, pod};
 use serde_json::{Value, json};
 
 use crate::checker::assert_sound;
@@ -15,7 +15,7 @@ async fn schedules_again(api: &Api, sentinel: &str) {
 
 #[tokio::test]
 async fn a_gang_starts_whole_or_not_at_all() {
-    let plane = ControlPlane::start().await;
+    let plane = ControlPlane::borrow().await;
     let api = &plane.api;
     let mut berth = plane.berth_run(&[]);
     api.create_all([node("n1", "4"), node("n2", "4")]).await;
@@ -66,7 +66,7 @@ fn spark(application: &str, role: &str, cpu: &str) -> Value {
 
 #[tokio::test]
 async fn f14_room_is_held_for_executors_that_do_not_exist_yet() {
-    let plane = ControlPlane::start().await;
+    let plane = ControlPlane::borrow().await;
     let api = &plane.api;
     let _kubelet = Kubelet::start(api);
     let mut berth = plane.berth_run(&[]);
@@ -106,7 +106,7 @@ async fn f14_room_is_held_for_executors_that_do_not_exist_yet() {
 
 #[tokio::test]
 async fn a_disruption_budget_blocks_preemption_until_it_allows_it() {
-    let plane = ControlPlane::start().await;
+    let plane = ControlPlane::borrow().await;
     let api = &plane.api;
     let _controllers = plane.controller_manager(&["disruption-controller"]);
     let kubelet = Kubelet::start(api);
@@ -148,4 +148,77 @@ async fn a_disruption_budget_blocks_preemption_until_it_allows_it() {
     let _kubelet = Kubelet::start(api);
     assert_eq!(api.bound(&urgent).await, "n1");
     assert_sound(api).await;
+}
+
+#[tokio::test]
+async fn pod_groups_are_read_where_their_crds_are_installed() {
+    let plane = ControlPlane::borrow().await;
+    let api = &plane.api;
+    let mut groups = Vec::new();
+    for (group, version) in
+        [("scheduling.x-k8s.io", "v1alpha1"), ("scheduling.volcano.sh", "v1beta1")]
+    {
+        let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+        let served = json!({"name": version, "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}});
+        let name = format!("podgroups.{group}");
+        let definition = object("apiextensions.k8s.io/v1", "CustomResourceDefinition", &name)
+            .annotation("api-approved.kubernetes.io", "unapproved, a test")
+            .spec(json!({
+                "group": group,
+                "scope": "Namespaced",
+                "names": {"plural": "podgroups", "kind": "PodGroup"},
+                "versions": [served],
+            }));
+        api.create(definition).await;
+        let group =
+            object(&format!("{group}/{version}"), "PodGroup", "job").in_namespace("default");
+        let group = group.spec(json!({"minMember": 3}));
+        groups.push(eventually("the CRD", async || api.try_create(&group).await.ok()).await);
+    }
+    api.create(node("n1", "8")).await;
+    let _berth = plane.berth_run(&[]);
+    let members = [0, 1].map(|index| {
+        [
+            pod(&format!("coscheduled-{index}"), "1").label("scheduling.x-k8s.io/pod-group", "job"),
+            pod(&format!("volcanic-{index}"), "1")
+                .annotation("scheduling.k8s.io/group-name", "job"),
+        ]
+    });
+    for member in api.create_all(members.concat()).await {
+        api.waiting(&member, "WaitingForGang").await;
+    }
+    for (group, count) in groups.iter().zip([2, 4]) {
+        api.patch(group, json!({"spec": {"minMember": 2}})).await;
+        settled(api, count).await;
+    }
+
+    let malformed = pod("malformed", "1").annotation("yunikorn.apache.org/task-groups", "[{");
+    let malformed = api.create(malformed).await;
+    assert_mentions(
+        text(&api.event(&malformed, "InvalidDeclaration").await["note"]),
+        &["not JSON"],
+    );
+    api.bound(&malformed).await;
+}
+
+#[tokio::test]
+async fn with_eviction_off_an_urgent_pod_waits() {
+    let plane = ControlPlane::borrow().await;
+    let api = &plane.api;
+    api.create(object("scheduling.k8s.io/v1", "PriorityClass", "high").with(json!({"value": 100})))
+        .await;
+    api.create(node("n1", "4")).await;
+    let victim = api.create(pod("victim", "4").spec(json!({"nodeName": "n1"}))).await;
+    let urgent = api.create(pod("urgent", "4").spec(json!({"priorityClassName": "high"}))).await;
+    let mut berth = plane.berth_run(&["--disable-eviction"]);
+    api.waiting(&urgent, "Unschedulable").await;
+    linger().await;
+    assert_eq!(api.refresh(&victim).await, victim);
+    assert!(api.refresh(&urgent).await["status"]["nominatedNodeName"].is_null());
+
+    berth.signal(Signal::TERM);
+    assert!(berth.exited().await.success());
+    let _kubelet = Kubelet::start(api);
+    let _berth = plane.berth_run(&[]);
+    assert_eq!(api.bound(&urgent).await, "n1");
 }

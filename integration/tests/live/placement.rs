@@ -7,7 +7,7 @@ use crate::support::{HOST, ZONE, name, settled};
 
 #[tokio::test]
 async fn f4_a_burst_of_spread_and_anti_affine_pods_keeps_every_constraint() {
-    let plane = ControlPlane::start().await;
+    let plane = ControlPlane::borrow().await;
     let api = &plane.api;
     // Uneven zones, so that spreading by load alone would break the spread by zone.
     let zones = ["a", "a", "a", "a", "a", "a", "a", "b", "b", "b", "c", "c"];

@@ -1,6 +1,6 @@
 //! A YuniKorn user's ConfigMap, labels and scheduler name.
 
-use berth_harness::{Build, ControlPlane, node, object};
+use berth_harness::{Build, ControlPlane, namespace, node, object, pod};
 use serde_json::{Value, json};
 
 use crate::support::{assert_mentions, pods, settled, text};
@@ -35,7 +35,7 @@ fn job(application: &str, queue: &str, count: usize) -> Vec<Value> {
 
 #[tokio::test]
 async fn the_config_map_reloads_and_a_bad_one_is_refused_with_an_event() {
-    let plane = ControlPlane::start().await;
+    let plane = ControlPlane::borrow().await;
     let api = &plane.api;
     let config = api.create(config_map(&queue_file(2))).await;
     api.create(node("n1", "64")).await;
@@ -60,4 +60,32 @@ async fn the_config_map_reloads_and_a_bad_one_is_refused_with_an_event() {
     assert_mentions(&api.waiting(&stray, "Rejected").await, &["root.web"]);
     api.patch(&config, config_map(&(queue_file(4) + "          - name: web\n"))).await;
     api.bound(&stray).await;
+}
+
+#[tokio::test]
+async fn a_config_map_that_is_bad_from_the_start_says_so_until_it_is_put_right() {
+    let plane = ControlPlane::borrow().await;
+    let api = &plane.api;
+    let config = api.create(config_map(&queue_file(2).replace("max:", "mux:"))).await;
+    api.create(node("n1", "64")).await;
+    api.create_all(job("train", "root.batch", 3)).await;
+    let _berth = plane.berth_run(&["--scheduler-name", "yunikorn"]);
+
+    assert_mentions(text(&api.event(&config, "ConfigurationRefused").await["note"]), &["mux", "9"]);
+    api.patch(&config, config_map(&queue_file(2))).await;
+    settled(api, 2).await;
+}
+
+#[tokio::test]
+async fn a_namespaces_annotation_limits_its_queue() {
+    let plane = ControlPlane::borrow().await;
+    let api = &plane.api;
+    api.create(node("n1", "64")).await;
+    let _berth = plane.berth_run(&[]);
+    api.bound(&api.create(pod("first", "1")).await).await;
+    let quota = r#"{"cpu": "2"}"#;
+    api.create(namespace("limited").annotation("yunikorn.apache.org/namespace.quota", quota)).await;
+    api.create_all(pods("job", 3, "1").map(|pod| pod.in_namespace("limited"))).await;
+    let (_, waiting) = settled(api, 1 + 2).await;
+    assert_mentions(&api.waiting(&waiting[0], "QuotaExceeded").await, &["root.limited"]);
 }

@@ -11,7 +11,7 @@ use crate::support::{EVENTS, PODS, is_bound, pods, settled, text};
 async fn killing_the_core_or_the_shim_mid_run_loses_and_duplicates_nothing() {
     const ROOM: usize = 400;
     const SURPLUS: usize = 20;
-    let plane = ControlPlane::start().await;
+    let plane = ControlPlane::borrow().await;
     let api = &plane.api;
     let address = format!("127.0.0.1:{}", free_port());
     let url = format!("http://{address}");

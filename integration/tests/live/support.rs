@@ -59,3 +59,13 @@ pub fn assert_mentions(message: &str, parts: &[&str]) {
         assert!(message.contains(part), "{part:?} is missing from {message:?}");
     }
 }
+
+/// The whole reply, with its status line, or `None` while nothing listens.
+pub async fn http_get(address: &str, path: &str) -> Option<String> {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    let mut stream = tokio::net::TcpStream::connect(address).await.ok()?;
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.ok()?;
+    let mut reply = String::new();
+    stream.read_to_string(&mut reply).await.ok()?;
+    Some(reply)
+}

@@ -39,7 +39,7 @@ fn volume_on(node: &str, class: &str) -> Value {
 
 #[tokio::test]
 async fn static_volumes_go_to_one_pod_each_and_are_bound_before_it() {
-    let plane = ControlPlane::start().await;
+    let plane = ControlPlane::borrow().await;
     let api = &plane.api;
     let _controllers = plane.controller_manager(&[BINDER]);
     api.create(late_class("local", "kubernetes.io/no-provisioner")).await;
@@ -74,7 +74,7 @@ async fn static_volumes_go_to_one_pod_each_and_are_bound_before_it() {
 /// The test plays the provisioner.
 #[tokio::test]
 async fn a_pod_waits_for_its_dynamic_volume_and_delays_nobody() {
-    let plane = ControlPlane::start().await;
+    let plane = ControlPlane::borrow().await;
     let api = &plane.api;
     let _controllers = plane.controller_manager(&[BINDER]);
     let zone_b = json!({"matchLabelExpressions": [{"key": ZONE, "values": ["b"]}]});

@@ -7,7 +7,7 @@ use crate::support::{assert_mentions, linger, pods, settled, tainted};
 
 #[tokio::test]
 async fn gated_and_unsupported_pods_wait_and_take_no_room() {
-    let plane = ControlPlane::start().await;
+    let plane = ControlPlane::borrow().await;
     let api = &plane.api;
     api.create(node("n1", "2")).await;
     let gates = json!({"schedulingGates": [{"name": "example.com/gate"}]});
@@ -30,7 +30,7 @@ async fn gated_and_unsupported_pods_wait_and_take_no_room() {
 
 #[tokio::test]
 async fn f9_only_a_change_of_cause_rewrites_a_waiting_pod() {
-    let plane = ControlPlane::start().await;
+    let plane = ControlPlane::borrow().await;
     let api = &plane.api;
     let nodes = api.create_all([node("n1", "4"), node("n2", "4")]).await;
     api.create_all(pods("large", 100, "8")).await;

@@ -1,6 +1,8 @@
 //! The backend that is a real API server.
 
 pub(crate) mod client;
+#[cfg(test)]
+mod tests;
 mod watch;
 mod write;
 

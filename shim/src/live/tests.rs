@@ -1,0 +1,124 @@
+//! Requests and watches against a scripted server, on paused time.
+
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex};
+
+use http::request::Parts;
+use http::{Request, Response};
+use http_body_util::BodyExt;
+use kube::client::Body;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::backend::Target;
+
+type Requests = Arc<Mutex<Vec<(Parts, Value)>>>;
+
+/// Gives these replies in turn, and then none.
+fn scripted(replies: Vec<(u16, String)>) -> (Client, Requests) {
+    let (requests, replies) = (Requests::default(), Arc::new(replies));
+    let seen = requests.clone();
+    let service = tower::service_fn(move |request: Request<Body>| {
+        let (seen, replies) = (seen.clone(), replies.clone());
+        async move {
+            let (head, body) = request.into_parts();
+            let body = serde_json::from_slice(&body.collect().await.unwrap().to_bytes());
+            let reply = replies.get(seen.lock().unwrap().len()).cloned();
+            seen.lock().unwrap().push((head, body.unwrap_or_default()));
+            let Some((status, body)) = reply else { return std::future::pending().await };
+            let reply = Response::builder().status(status).body(Body::from(body.into_bytes()));
+            Ok::<_, Infallible>(reply.unwrap())
+        }
+    });
+    (Client::new(service, "default"), requests)
+}
+
+async fn perform(client: &Client, write: Write) -> Outcome {
+    write::perform(client, write, Duration::from_secs(5)).await.unwrap_or_else(Outcome::from)
+}
+
+fn target() -> Target {
+    Target { namespace: "ns".into(), name: "p".into(), uid: "u".into(), version: "7".into() }
+}
+
+fn bind() -> Write {
+    let trace = [("traceparent".to_owned(), "00-1-2-01".to_owned())].into();
+    Write::Bind { pod: target(), node: "n1".into(), trace }
+}
+
+#[tokio::test(start_paused = true)]
+async fn f7_binds_and_evictions_name_the_pods_uid() {
+    let (client, requests) = scripted(vec![(201, "{}".into()); 2]);
+    perform(&client, bind()).await;
+    perform(&client, Write::Evict { pod: target() }).await;
+    let [(head, binding), (_, eviction)] = &requests.lock().unwrap()[..] else { panic!() };
+    assert!(
+        head.uri.to_string().starts_with("/api/v1/namespaces/ns/pods/p/binding?timeout=5000ms")
+    );
+    assert_eq!(head.headers["traceparent"], "00-1-2-01");
+    assert_eq!(binding["metadata"], json!({"name": "p", "uid": "u", "resourceVersion": "7"}));
+    assert_eq!(eviction["deleteOptions"]["preconditions"]["uid"], "u");
+}
+
+#[tokio::test(start_paused = true)]
+async fn f5_only_a_clear_refusal_proves_that_a_bind_did_not_happen() {
+    let codes = [403, 409, 429, 408, 500, 504];
+    let (client, _) = scripted(codes.map(|code| (code, r#"{"message": "no"}"#.into())).into());
+    for code in codes[..3].iter().copied() {
+        assert_eq!(perform(&client, bind()).await, Outcome::Refused { code, message: "no".into() });
+    }
+    for _ in 3..=codes.len() {
+        assert!(matches!(perform(&client, bind()).await, Outcome::Unknown { .. }));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_skips_a_bad_object_resumes_where_it_ended_and_lists_again_when_it_expires() {
+    let pod = |name, version| json!({"metadata": {"name": name, "resourceVersion": version}});
+    let bad = json!({"metadata": {"resourceVersion": "4"}, "spec": {"priority": "high"}});
+    let page = |items: Value, token| {
+        let metadata = json!({"resourceVersion": "2", "continue": token});
+        (200, json!({"metadata": metadata, "items": items}).to_string())
+    };
+    let changes = |changes: &[(&str, Value)]| {
+        let line =
+            |(kind, object): &(_, _)| format!(r#"{{"type":"{kind}","object":{object}}}"#) + "\n";
+        (200, changes.iter().map(line).collect())
+    };
+    let (client, requests) = scripted(vec![
+        page(json!([bad, pod("a", "1")]), "x/y"),
+        page(json!([pod("b", "2")]), ""),
+        changes(&[("DELETED", pod("a", "3")), ("ADDED", bad.clone()), ("ADDED", pod("c", "5"))]),
+        (500, String::new()),
+        changes(&[("BOOKMARK", pod("", "9"))]),
+        changes(&[("ERROR", json!({"code": 410, "message": "too old"}))]),
+        page(json!(null), ""),
+    ]);
+    let ((reports, mut received), metrics) = (mpsc::channel(64), Metrics::default());
+    let watcher = Watcher {
+        client,
+        kind: Kind::Pod,
+        path: "/pods".into(),
+        reports,
+        metrics: metrics.clone(),
+    };
+    let (wanted, listed) = (signal::Sender::new(0), signal::Sender::new(0));
+    let run =
+        tokio::time::timeout(Duration::from_secs(30), watcher.run(wanted.subscribe(), listed));
+    run.await.unwrap_err();
+
+    let reports: Vec<_> = std::iter::from_fn(|| received.try_recv().ok())
+        .map(|report| match report {
+            Report::Applied(object) => format!("+{}", object.metadata().name),
+            Report::Deleted(object) => format!("-{}", object.metadata().name),
+            other => format!("{other:?}"),
+        })
+        .collect();
+    let (listing, listed) = ("Listing(Pod)", "Listed(Pod)");
+    assert_eq!(reports, [listing, "+a", "+b", listed, "-a", "+c", listing, listed]);
+    assert_eq!(metrics.bad_objects.get(), 2);
+    let last_parameter =
+        |(head, _): &(Parts, _)| head.uri.to_string().rsplit('=').next().unwrap().to_owned();
+    let positions: Vec<_> = requests.lock().unwrap().iter().map(last_parameter).collect();
+    assert_eq!(positions, ["", "x%2Fy", "2", "5", "5", "9", "", "2"]);
+}
