@@ -1,6 +1,7 @@
 //! Listing and watching one kind. Objects are decoded one by one, so a bad one stops nothing.
 
 use std::fmt::Write;
+use std::io::BufRead;
 use std::time::Duration;
 
 use http_body_util::BodyExt;
@@ -161,8 +162,8 @@ impl Watcher {
         let mut line = Vec::new();
         while let Some(frame) = timeout(SILENCE, body.frame()).await.map_err(Failure::no_reply)? {
             let Ok(data) = frame.map_err(Failure::no_reply)?.into_data() else { continue };
-            for piece in data.split_inclusive(|&byte| byte == b'\n') {
-                line.extend_from_slice(piece);
+            let mut rest = &*data;
+            while rest.read_until(b'\n', &mut line).is_ok_and(|length| length > 0) {
                 if line.len() > MAX_EVENT_BYTES {
                     return Err(unreadable(format!("an event is over {MAX_EVENT_BYTES} bytes")));
                 }
@@ -177,6 +178,11 @@ impl Watcher {
 
     async fn event(&self, line: &[u8], version: &mut SmolStr) -> Result<(), Failure> {
         if line.trim_ascii().is_empty() {
+            return Ok(());
+        }
+        if let Some(object) = self.decode_usual(line) {
+            *version = object.metadata().resource_version.clone();
+            self.report(Report::Applied(object)).await;
             return Ok(());
         }
         let event: WatchEvent = serde_json::from_slice(line).map_err(unreadable)?;
@@ -196,6 +202,15 @@ impl Watcher {
             _ => *version = Header::of(json).resource_version,
         }
         if version.is_empty() { Err(unreadable("an object has no version")) } else { Ok(()) }
+    }
+
+    /// In one pass, for a change spelt as the API server spells nearly all of them.
+    fn decode_usual(&self, line: &[u8]) -> Option<Object> {
+        let openings = [r#"{"type":"MODIFIED","object":"#, r#"{"type":"ADDED","object":"#];
+        let line = str::from_utf8(line).ok()?.strip_suffix("}\n")?;
+        let json = openings.iter().find_map(|opening| line.strip_prefix(opening))?;
+        let object = Object::from_json(self.kind, json).ok()?;
+        (!object.metadata().resource_version.is_empty()).then_some(object)
     }
 
     fn decode(&self, json: &RawValue) -> Option<Object> {

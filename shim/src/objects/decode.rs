@@ -28,8 +28,13 @@ macro_rules! objects {
                 key: &str,
                 map: &mut A,
             ) -> Result<bool, A::Error> {
+                #[allow(unused_imports, reason = "some structs hold only lists")]
+                use $crate::objects::decode::AlreadyFits;
                 match key {
-                    $($key => self.$field = map.next_value::<Option<$type>>()?.unwrap_or_default(),)+
+                    $($key => {
+                        self.$field = map.next_value::<Option<$type>>()?.unwrap_or_default();
+                        self.$field.shrink_to_fit();
+                    })+
                     _ => return Ok(false),
                 }
                 Ok(true)
@@ -45,6 +50,14 @@ macro_rules! objects {
     )+};
 }
 pub(crate) use objects;
+
+/// Gives every field the method that a `Vec` has of its own. A decoded list of one has room for
+/// four, which would double a pod's size.
+pub(crate) trait AlreadyFits {
+    fn shrink_to_fit(&mut self) {}
+}
+
+impl<T> AlreadyFits for T {}
 
 pub(crate) trait Fields: Default {
     /// Reads the value of `key`, or returns false and leaves it unread.
