@@ -63,6 +63,10 @@ hub:
 
 webhook:
   enabled: false
+  # Regular expressions for the namespaces whose pods go to Berth in place of the default scheduler.
+  routeNamespaces: []
+  # The same for the users, such as operators, who may submit pods in another user's name.
+  trustedUsers: []
   replicas: 2
   extraArgs: []
   resources:

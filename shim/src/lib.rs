@@ -3,6 +3,7 @@
 pub mod objects;
 pub mod translate;
 
+pub mod admission;
 pub mod backend;
 mod driver;
 mod error;

@@ -25,6 +25,8 @@ pub struct Options {
     pub queues_from_config_maps: bool,
     pub disable_eviction: bool,
     pub hide_node_details: bool,
+    /// Something checks the user that each pod names, so the core need not warn of it.
+    pub identity_verified: bool,
     /// The image of placeholder pods. With none, no placeholders are made.
     pub placeholder_image: Option<String>,
     /// Where a virtual clock starts.
@@ -64,6 +66,7 @@ impl Default for Options {
             queues_from_config_maps: false,
             disable_eviction: false,
             hide_node_details: false,
+            identity_verified: false,
             placeholder_image: Some(Self::PLACEHOLDER_IMAGE.to_owned()),
             start: 0,
             limits: Limits::default(),
@@ -100,6 +103,12 @@ impl Options {
             audit_interval: None,
             ..Limits::default()
         };
-        Self { scheduler_names: Vec::new(), placeholder_image: None, limits, ..Self::default() }
+        Self {
+            scheduler_names: Vec::new(),
+            placeholder_image: None,
+            identity_verified: true,
+            limits,
+            ..Self::default()
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! One module per subcommand.
 
+mod admit;
 mod completions;
 mod core;
 mod crds;
@@ -25,6 +26,8 @@ pub enum Command {
     Core(Box<core::Args>),
     /// Connect a cluster to a core
     Shim(Box<shim::Args>),
+    /// Run the admission webhook, which routes pods to Berth and checks their users
+    Admit(Box<admit::Args>),
     /// Work with queue files
     Queues(Box<queues::Args>),
     /// Look at a running core
@@ -44,7 +47,7 @@ pub enum Command {
 impl Command {
     /// Whether it runs until it is stopped.
     pub fn is_service(&self) -> bool {
-        matches!(self, Self::Run(_) | Self::Core(_) | Self::Shim(_) | Self::Hub(_))
+        matches!(self, Self::Run(_) | Self::Core(_) | Self::Shim(_) | Self::Admit(_) | Self::Hub(_))
     }
 
     pub async fn run(self) -> anyhow::Result<()> {
@@ -54,6 +57,7 @@ impl Command {
             Self::Run(args) => run::run(*args).await,
             Self::Core(args) => core::run(*args).await,
             Self::Shim(args) => shim::run(*args).await,
+            Self::Admit(args) => admit::run(*args).await,
             Self::Queues(args) => queues::run(*args).await,
             Self::Get(args) => get::run(*args).await,
             Self::Place(args) => place::run(*args).await,

@@ -74,6 +74,9 @@ pub struct ShimFlags {
     /// Keep node names and taint keys out of the text that pods' owners can read
     #[arg(long)]
     hide_node_details: bool,
+    /// `berth admit` or another webhook checks pods' users, so ACLs and limits need no warning
+    #[arg(long)]
+    identity_verified: bool,
     /// The image of the pods that stand in for a gang's absent members; empty creates none
     #[arg(long, value_name = "IMAGE", default_value = Options::PLACEHOLDER_IMAGE)]
     placeholder_image: String,
@@ -138,6 +141,7 @@ impl ShimFlags {
         options.queues_from_config_maps = self.queues.is_none();
         options.disable_eviction = self.disable_eviction;
         options.hide_node_details = self.hide_node_details;
+        options.identity_verified |= self.identity_verified;
         self.pace.apply(&mut options.limits);
 
         let duty = if self.shadow {

@@ -11,6 +11,7 @@ mod convert;
 mod file_watch;
 mod grpc;
 mod history;
+mod http_server;
 mod inspect;
 mod limits;
 mod listener;
@@ -34,6 +35,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub use self::file_watch::FileWatch;
+pub use self::http_server::HttpsServer;
 pub use self::limits::Limits;
 pub use self::security::{Security, TlsFiles};
 pub use self::start::{Core, Options, StartError};

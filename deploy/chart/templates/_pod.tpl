@@ -121,6 +121,9 @@ spec:
 {{- range .Values.schedulerNames }}
 - {{ printf "--scheduler-name=%s" . | quote }}
 {{- end }}
+{{- if .Values.webhook.enabled }}
+- --identity-verified
+{{- end }}
 {{- if not .Values.eviction }}
 - --disable-eviction
 {{- end }}

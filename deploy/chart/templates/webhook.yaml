@@ -4,6 +4,15 @@
 {{- end }}
 {{- $args := list "admit" "--listen=:9089" (printf "--namespace=%s" .Release.Namespace)
   "--tls-cert=/etc/berth/tls/tls.crt" "--tls-key=/etc/berth/tls/tls.key" }}
+{{- range .Values.schedulerNames }}
+{{- $args = append $args (printf "--scheduler-name=%s" .) }}
+{{- end }}
+{{- range .Values.webhook.routeNamespaces }}
+{{- $args = append $args (printf "--route-namespace=%s" .) }}
+{{- end }}
+{{- range .Values.webhook.trustedUsers }}
+{{- $args = append $args (printf "--trusted-user=%s" .) }}
+{{- end }}
 {{ include "berth.deployment" (dict
   "root" . "component" "webhook" "values" .Values.webhook
   "args" $args
@@ -18,4 +27,77 @@ spec:
   selector: {{- include "berth.selector" (list . "webhook") | nindent 4 }}
   ports:
     - {name: https, port: 443, targetPort: https}
+{{- $name := include "berth.name" . }}
+{{- $metadata := include "berth.clusterMetadata" (list . "webhook") | fromYaml }}
+{{- $client := dict }}
+{{- if eq .Values.tls.source "cert-manager" }}
+{{- $_ := set $metadata "annotations" (dict "cert-manager.io/inject-ca-from" (printf "%s/%s-webhook" .Release.Namespace $name)) }}
+{{- else if eq .Values.tls.source "helm" }}
+{{- $_ := set $client "caBundle" (include "berth.authority" . | fromYaml).cert }}
+{{- else }}
+{{- $_ := set $client "caBundle" (required "the webhook needs tls.webhookAuthority" .Values.tls.webhookAuthority | b64enc) }}
+{{- end }}
+{{- $service := dict "namespace" .Release.Namespace "name" (printf "%s-webhook" $name) }}
+{{- $claim := "metadata.?annotations[?'yunikorn.apache.org/user.info'].orValue('')" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata: {{- toYaml $metadata | nindent 2 }}
+webhooks:
+  - name: identity.berth.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    # While it is down, nobody may get a pod in unchecked.
+    failurePolicy: Fail
+    reinvocationPolicy: IfNeeded
+    clientConfig: {{- merge (dict "service" (merge (dict "path" "/mutate") $service)) $client | toYaml | nindent 6 }}
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: [kube-system, {{ .Release.Namespace | quote }}]
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods, pods/status, replicationcontrollers]
+        operations: [CREATE, UPDATE]
+      - apiGroups: [apps]
+        apiVersions: [v1]
+        resources: [deployments, replicasets, statefulsets, daemonsets]
+        operations: [CREATE, UPDATE]
+      - apiGroups: [batch]
+        apiVersions: [v1]
+        resources: [jobs, cronjobs]
+        operations: [CREATE, UPDATE]
+    matchConditions:
+      # Its placeholders carry the user of the pod that declared them.
+      - name: not-berth
+        expression: request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}-shim'
+      # Other updates, such as a kubelet's, never wait for the webhook.
+      - name: may-change-the-user
+        expression: >-
+          oldObject == null || (request.kind.kind == 'Pod'
+          ? object.{{ $claim }} != oldObject.{{ $claim }}
+          : request.kind.kind == 'CronJob'
+          ? object.spec.jobTemplate != oldObject.spec.jobTemplate
+          : object.spec.?template != oldObject.spec.?template)
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata: {{- toYaml $metadata | nindent 2 }}
+webhooks:
+  - name: queues.berth.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    # The core refuses a bad file anyway, and keeps the last good one.
+    failurePolicy: Ignore
+    clientConfig: {{- merge (dict "service" (merge (dict "path" "/validate") $service)) $client | toYaml | nindent 6 }}
+    namespaceSelector:
+      matchLabels:
+        kubernetes.io/metadata.name: {{ .Release.Namespace | quote }}
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [configmaps]
+        operations: [CREATE, UPDATE]
 {{- end }}

@@ -1,5 +1,6 @@
 //! Berth against a real etcd and kube-apiserver. See docs/testing.md.
 
+mod admission;
 mod binding;
 mod chaos;
 mod chart;

@@ -131,7 +131,7 @@ impl Shim {
 }
 
 /// A gzipped value outranks a plain one.
-fn entry(map: &ConfigMap, key: &str) -> Option<Result<String, String>> {
+pub(crate) fn entry(map: &ConfigMap, key: &str) -> Option<Result<String, String>> {
     match map.binary_data.get(&format!("{key}.gz")) {
         Some(zipped) => Some(unzip(zipped).map_err(|cause| format!("{key}.gz: {cause}"))),
         None => map.data.get(key).map(|text| Ok(text.to_string())),

@@ -27,7 +27,7 @@ use crate::backend::{Report, Time};
 use crate::events::{EventQueue, Reporter};
 use crate::objects::{Kind, Object};
 use crate::{Metrics, Options};
-pub(crate) use config::CONFIG_MAPS;
+pub(crate) use config::{CONFIG_MAPS, entry as config_entry};
 pub(crate) use session::{CatchUp, Mode};
 pub use shadow::{Disagreement, DisagreementKind};
 

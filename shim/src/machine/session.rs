@@ -101,6 +101,7 @@ impl Shim {
             queues,
             disable_eviction: self.options.disable_eviction,
             hide_node_details: self.options.hide_node_details,
+            identity_verified: self.options.identity_verified,
             version: env!("CARGO_PKG_VERSION").to_owned(),
             ..Default::default()
         })

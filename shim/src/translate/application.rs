@@ -13,11 +13,11 @@ use crate::objects::{
 
 pub(super) const APP_ID: &str = "yunikorn.apache.org/app-id";
 pub(super) const QUEUE: &str = "yunikorn.apache.org/queue";
-pub(super) const USER_INFO: &str = "yunikorn.apache.org/user.info";
+pub(crate) const USER_INFO: &str = "yunikorn.apache.org/user.info";
 const ALLOW_PREEMPTION: &str = "yunikorn.apache.org/allow-preemption";
 
 objects! {
-    struct UserInfo {
+    pub(crate) struct UserInfo {
         "user" => user: String,
         "groups" => groups: Vec<String>,
     }

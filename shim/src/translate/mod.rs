@@ -9,6 +9,7 @@ pub(crate) mod size;
 pub(crate) mod storage;
 mod task_groups;
 
+pub(crate) use application::{USER_INFO, UserInfo};
 pub use application::{application, application_id, ask, names_application};
 pub use gang::{
     GangDeclaration, GangMember, GangSource, GangTopology, GroupDeclaration, gang_member,

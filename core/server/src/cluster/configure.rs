@@ -9,7 +9,7 @@ use berth_proto::berth::v1 as pb;
 use tokio::sync::watch;
 use tonic::Status;
 
-use super::{ClusterState, Link};
+use super::{ClusterState, Link, identity};
 use crate::clock;
 use crate::convert::clipped;
 use crate::limits::MAX_PARTITIONS;
@@ -38,6 +38,8 @@ impl QueueChoice {
 
 pub(super) struct Configuration {
     follows_core: bool,
+    /// Nothing checks the users that the cluster's pods name.
+    doubts_identity: bool,
     in_force: Configs,
     /// Partitions, in lower case, whose updates were lost because they did not exist.
     missed: BTreeSet<String>,
@@ -47,7 +49,13 @@ pub(super) struct Configuration {
 
 impl Configuration {
     pub(super) fn new(choice: &QueueChoice, in_force: Configs, virtual_time: Option<Time>) -> Self {
-        Self { follows_core: choice.0.is_none(), in_force, missed: BTreeSet::new(), virtual_time }
+        Self {
+            follows_core: choice.0.is_none(),
+            doubts_identity: false,
+            in_force,
+            missed: BTreeSet::new(),
+            virtual_time,
+        }
     }
 
     pub(super) fn now(&self) -> Time {
@@ -91,6 +99,13 @@ impl ClusterState {
             error: outcome.err().unwrap_or_default(),
             warnings: choice.warnings().to_vec(),
         }
+    }
+
+    /// From now on, warns of each queue file that relies on users or groups.
+    pub(crate) async fn doubt_identity(&self) {
+        let mut configuration = self.configuration.lock().await;
+        configuration.doubts_identity = true;
+        identity::warn_if_relied_on(&self.id, &configuration.in_force.partitions);
     }
 
     pub(crate) async fn queue_file(&self) -> Configs {
@@ -155,6 +170,9 @@ impl ClusterState {
             } else if current.missed.remove(&partition.name.to_ascii_lowercase()) {
                 self.ask_for_replay(&partition.name);
             }
+        }
+        if current.doubts_identity {
+            identity::warn_if_relied_on(&self.id, &configs.partitions);
         }
         current.in_force = configs;
         Ok(())

@@ -2,6 +2,7 @@
 
 mod configure;
 mod ending;
+mod identity;
 mod pump;
 mod taints;
 

@@ -58,6 +58,9 @@ async fn start(
     let introduction = introduction(&hello)?;
     access.may_write(&introduction.id)?;
     let (cluster, pump) = ClusterState::open(&shared, introduction, &hello.queues).await?;
+    if !hello.identity_verified && hello.mode() == Mode::Schedule {
+        cluster.doubt_identity().await;
+    }
 
     let outbox = Arc::new(Outbox::new(shared.limits.unread_replies));
     let replies = Replies {
