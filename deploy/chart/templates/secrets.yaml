@@ -12,7 +12,7 @@
 {{- $_ = set $certificates "shim" (list (printf "%s.cluster.berth.internal" .Values.clusterId)) }}
 {{- end }}
 {{- if .Values.hub.enabled }}
-{{- $_ = set $certificates "hub" (list "reader.berth.internal") }}
+{{- $_ = set $certificates "hub" (list "admin.berth.internal") }}
 {{- end }}
 {{- range .Values.tls.memberClusters }}
 {{- $_ = set $certificates (printf "member-%s" .) (list (printf "%s.cluster.berth.internal" .)) }}

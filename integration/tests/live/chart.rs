@@ -11,7 +11,7 @@ use berth_harness::{
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{assert_mentions, text};
+use crate::support::{assert_mentions, name, text};
 
 const NAMESPACE: &str = "scheduling";
 const SECRETS: &str = "/api/v1/namespaces/scheduling/secrets";
@@ -135,6 +135,12 @@ async fn each_layout_installs_and_its_containers_schedule() {
     let _running = [host.run("core").await, host.run("shim").await];
     api.delete(&first).await;
     api.bound(&second).await;
+
+    // Without its configurations, which would have the API server call a Service that is not there.
+    let webhook = render_chart("berth", NAMESPACE, &json!({"webhook": {"enabled": true}})).unwrap();
+    let is_its_own = |it: &Value| name(it).starts_with("berth-webhook") && it["webhooks"].is_null();
+    api.create_all(webhook.into_iter().filter(is_its_own)).await;
+    host.run("webhook").await;
 
     // A certificate from before the upgrade still works.
     let [ca, cert, key] = ["ca.crt", "tls.crt", "tls.key"].map(|file| format!("{reader}/{file}"));

@@ -29,7 +29,7 @@ async fn leads(api: &Api, name: &str) -> u64 {
 
 #[tokio::test]
 async fn a_standby_waits_and_then_takes_over_without_waiting_out_the_lease() {
-    let plane = ControlPlane::start().await;
+    let plane = ControlPlane::borrow().await;
     let api = &plane.api;
     api.create(node("n1", "2")).await;
     // No test lasts as long as this Lease, so only a handover can end it.
@@ -49,7 +49,7 @@ async fn a_standby_waits_and_then_takes_over_without_waiting_out_the_lease() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn a_leader_frozen_past_its_lease_binds_nothing_until_its_successor_is_killed() {
-    let plane = ControlPlane::start().await;
+    let plane = ControlPlane::borrow().await;
     let api = &plane.api;
     let proxy = ApiProxy::start(&plane).await;
     api.create(node("n1", "2")).await;

@@ -301,7 +301,9 @@ impl Driver {
     fn session_failed(&mut self, status: &Status) -> Result<(), Error> {
         let error = describe(status);
         self.failures = self.failures.saturating_add(1);
-        self.close_session(backoff(self.failures).min(SECOND));
+        // An engine that failed on this state may fail on it again, and each try replays all of it.
+        let is_crash = status.code() == Code::Internal && self.shim.is_live();
+        self.close_session(if is_crash { SECOND } else { backoff(self.failures).min(SECOND) });
         match (status.code(), &self.tenure) {
             (Code::InvalidArgument, _)
                 if !self.shim.queues_refused(&error) && !self.may_be_fixed =>

@@ -13,6 +13,7 @@ use std::time::Duration;
 use kube::Client;
 use tokio::sync::{mpsc, watch as signal};
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 
 use crate::backend::{Backend, Outcome, Report, Time, Write, WriteId};
 use crate::objects::Kind;
@@ -99,8 +100,15 @@ impl Backend for LiveCluster {
             return self.refresh(id);
         }
         let (client, deadline) = (self.client.clone(), self.deadline);
+        let allowed_at = Instant::now();
         self.tasks.spawn(async move {
-            let outcome = write::perform(&client, write, deadline).await;
+            // The deadline runs from when the Lease allowed the write, even if the process froze since.
+            let left = deadline.saturating_sub(allowed_at.elapsed());
+            if left < deadline / 2 {
+                let message = "held up for too long to be sent".to_owned();
+                return Some(Report::Written(id, Outcome::Refused { code: 0, message }));
+            }
+            let outcome = write::perform(&client, write, left).await;
             Some(Report::Written(id, outcome.unwrap_or_else(Outcome::from)))
         });
     }

@@ -73,6 +73,22 @@ async fn f5_only_a_clear_refusal_proves_that_a_bind_did_not_happen() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_bind_that_a_frozen_process_had_not_yet_sent_is_never_sent() {
+    let (client, requests) = scripted(Vec::new());
+    let mut cluster = LiveCluster::start(client, &Options::default(), &Metrics::default());
+    cluster.submit(WriteId(1), bind(), 0);
+    tokio::time::advance(Duration::from_secs(15)).await;
+    let outcome = loop {
+        let report = std::future::poll_fn(|context| cluster.poll_report(context)).await;
+        if let Report::Written(_, outcome) = report {
+            break outcome;
+        }
+    };
+    assert!(matches!(outcome, Outcome::Refused { code: 0, .. }), "{outcome:?}");
+    assert!(requests.lock().unwrap().iter().all(|(head, _)| head.method == http::Method::GET));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_watch_skips_a_bad_object_resumes_where_it_ended_and_lists_again_when_it_expires() {
     let pod = |name, version| json!({"metadata": {"name": name, "resourceVersion": version}});
     let bad = json!({"metadata": {"resourceVersion": "4"}, "spec": {"priority": "high"}});
