@@ -1,0 +1,314 @@
+//! Who may be evicted for whom.
+
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
+
+use super::{Planner, Victim, ancestry};
+use crate::ids::{PodId, QueueId, ResourceId};
+use crate::ledger::{GangId, Phase, Pod, PodState, Request, Role};
+use crate::model::Time;
+use crate::queue::PreemptionPolicy;
+use crate::resource::{Size, Totals, saturate};
+
+const PRIORITY_DELAY: Duration = Duration::from_secs(1);
+const GUARANTEE_DELAY: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Grounds {
+    /// A higher priority, a guarantee to restore, or both.
+    Queues { priority: bool, guarantee: bool },
+    /// A DaemonSet pod can run nowhere else.
+    RequiredNode,
+    /// A queue is over a maximum that was lowered.
+    QuotaCut,
+    /// Nobody is evicted: the plan picks the nodes that will be clear soonest.
+    Draining,
+}
+
+pub(super) type Shortfall = SmallVec<[(ResourceId, i64); 4]>;
+
+/// One asker's rights, with what has been worked out about each leaf and gang so far.
+pub(super) struct Laws {
+    pub(super) grounds: Grounds,
+    priority: i32,
+    gang: Option<GangId>,
+    size: Size,
+    /// From the asker's leaf to the root.
+    path: Vec<QueueId>,
+    /// Victims come from this queue's subtree.
+    fence: Option<QueueId>,
+    leaves: FxHashMap<QueueId, Reach>,
+    /// Members above the minimum, per gang and group.
+    surplus: FxHashMap<(GangId, Option<usize>), usize>,
+}
+
+/// How far the asker reaches into one leaf.
+#[derive(Default)]
+struct Reach {
+    /// The highest priority that may be evicted there.
+    ceiling: Option<i64>,
+    /// The queues whose guarantees a victim there draws on.
+    guarded: SmallVec<[QueueId; 2]>,
+}
+
+impl Planner<'_> {
+    /// The grounds on which the request may preempt at `at`. Otherwise, when it first may, if ever.
+    pub(crate) fn grounds(&self, request: &Request, at: Time) -> Result<Grounds, Option<Time>> {
+        let lead = self.ledger.pod(request.lead);
+        let willing = request.members.iter().all(|pod| self.ledger.pod(*pod).may_preempt);
+        let leaf = self.leaf_of(lead).filter(|_| willing && !self.ledger.options.disable_eviction).ok_or(None)?;
+        if lead.required_node().is_some() {
+            return Ok(Grounds::RequiredNode);
+        }
+        if !self.books.config().preemption {
+            return Err(None);
+        }
+        let properties = self.books.properties(leaf);
+        let from = |default| lead.created + properties.preemption_delay.unwrap_or(default);
+        let priority = properties.priority_preemption.then(|| from(PRIORITY_DELAY));
+        let guaranteed = ancestry(self.books, leaf).any(|queue| !self.books.guaranteed(queue).is_empty());
+        let guarantee = guaranteed.then(|| from(GUARANTEE_DELAY));
+        let due = |time: Option<Time>| time.is_some_and(|time| time <= at);
+        if due(priority) || due(guarantee) {
+            Ok(Grounds::Queues { priority: due(priority), guarantee: due(guarantee) })
+        } else {
+            Err(priority.into_iter().chain(guarantee).min())
+        }
+    }
+
+    /// When the request gains grounds that it lacks now.
+    pub(crate) fn next_grounds(&self, request: &Request) -> Option<Time> {
+        let now = self.grounds(request, self.ledger.now);
+        match (now, self.grounds(request, Time(i64::MAX))) {
+            (Err(time), _) => time,
+            (Ok(now), Ok(ever)) if now != ever => Some(self.ledger.pod(request.lead).created + GUARANTEE_DELAY),
+            _ => None,
+        }
+    }
+
+    /// Whether no placed pod has a priority low enough, which saves looking at any.
+    pub(crate) fn nobody_is_lower(&self, request: &Request, grounds: Grounds) -> bool {
+        let priority = self.ledger.pod(request.lead).priority;
+        grounds == Grounds::Queues { priority: true, guarantee: false }
+            && self.ledger.lowest_priority.is_none_or(|lowest| lowest >= priority)
+    }
+
+    pub(super) fn laws(&self, request: &Request, grounds: Grounds) -> Laws {
+        let lead = self.ledger.pod(request.lead);
+        let path: Vec<_> = self.leaf_of(lead).into_iter().flat_map(|leaf| ancestry(self.books, leaf)).collect();
+        let fence = path.iter().copied().find(|queue| {
+            self.books.properties(*queue).preemption_policy == PreemptionPolicy::Fence
+                || !self.over_max(*queue, &request.size, &[]).is_empty()
+        });
+        let priority = request.members.iter().map(|pod| self.ledger.pod(*pod).priority).min().unwrap_or(lead.priority);
+        Laws { priority, gang: lead.gang, size: request.size.clone(), path, fence, ..Laws::new(grounds) }
+    }
+
+    /// A queue's usage once departing pods and `victims` are gone and nominated pods have landed.
+    pub(super) fn projected(&self, queue: QueueId, resource: ResourceId, victims: &[Victim]) -> i128 {
+        let of = |totals: Option<&Totals>| totals.map_or(0, |totals| totals.get(resource));
+        let inside = |victim: &&Victim| {
+            let leaf = self.leaf_of(self.ledger.pod(victim.pod));
+            leaf.is_some_and(|leaf| ancestry(self.books, leaf).any(|ancestor| ancestor == queue))
+        };
+        let taken = victims.iter().filter(inside).map(|victim| i128::from(self.cluster.size_of(victim.pod).get(resource)));
+        self.books.allocated(queue).get(resource) + of(self.ledger.claimed.get(&queue))
+            - of(self.ledger.departing.get(&queue))
+            - taken.sum::<i128>()
+    }
+
+    /// By how much `size` would still pass the queue's maximum.
+    pub(super) fn over_max(&self, queue: QueueId, size: &Size, victims: &[Victim]) -> Shortfall {
+        let asked = self.books.max(queue).iter().filter(|(resource, _)| size.get(*resource) > 0);
+        let excess = asked.map(|&(resource, max)| {
+            let after = self.projected(queue, resource, victims) + i128::from(size.get(resource));
+            (resource, saturate(after - i128::from(max)))
+        });
+        excess.filter(|(_, excess)| *excess > 0).collect()
+    }
+
+    /// Whether the pod is of a kind, an age and a rank that the asker may evict.
+    pub(super) fn is_eligible(&mut self, laws: &mut Laws, id: PodId) -> bool {
+        let pod = self.ledger.pod(id);
+        if pod.is_departing() || pod.required_node().is_some() || (pod.gang.is_some() && pod.gang == laws.gang) {
+            return false;
+        }
+        if laws.grounds == Grounds::Draining {
+            return true;
+        }
+        let Some(leaf) = self.leaf_of(pod).filter(|_| pod.state == PodState::Bound) else { return false };
+        if laws.reach(self, leaf).ceiling.is_none_or(|ceiling| i64::from(pod.priority) > ceiling) {
+            return false;
+        }
+        let spared = if self.ledger.spared.is_empty() { None } else { self.ledger.spared.get(&id).copied() };
+        let min_run_time = self.books.properties(leaf).min_run_time;
+        let ripe = spared.max((!min_run_time.is_zero()).then(|| pod.started + min_run_time));
+        match ripe.filter(|ripe| *ripe > self.ledger.now) {
+            Some(ripe) => self.ripe_at = Some(self.ripe_at.map_or(ripe, |earliest| earliest.min(ripe))),
+            None => return true,
+        }
+        false
+    }
+
+    /// Adds an eligible pod to the victims, with the rest of its gang if it is not above the minimum,
+    /// unless a guarantee or a budget forbids it.
+    pub(super) fn take(&mut self, laws: &mut Laws, id: PodId, victims: &mut Vec<Victim>) -> bool {
+        let before = victims.len();
+        let whole_gang = self.takes_whole_gang(laws, id, victims);
+        let pods: SmallVec<[PodId; 1]> = match whole_gang {
+            None => smallvec![id],
+            Some(gang) => {
+                let members = self.ledger.gang(gang).members.iter().copied();
+                let running = members.filter(|pod| is_running(self.ledger.pod(*pod)));
+                running.filter(|pod| victims.iter().all(|victim| victim.pod != *pod)).collect()
+            }
+        };
+        for pod in pods {
+            let lawful = laws.grounds == Grounds::Draining
+                || ((pod == id || self.is_eligible(laws, pod))
+                    && self.keeps_guarantees(laws, pod, victims)
+                    && self.keeps_budgets(pod, victims));
+            let Some(node) = self.cluster.node_of(pod).filter(|_| lawful) else {
+                victims.truncate(before);
+                return false;
+            };
+            victims.push(Victim { pod, node, whole_gang });
+        }
+        true
+    }
+
+    /// The gang that could not go on without this pod, after `victims`.
+    pub(super) fn takes_whole_gang(&mut self, laws: &mut Laws, id: PodId, victims: &[Victim]) -> Option<GangId> {
+        let (ledger, pod) = (self.ledger, self.ledger.pod(id));
+        let gang_id = pod.gang.filter(|_| laws.grounds != Grounds::Draining)?;
+        let gang = ledger.gang(gang_id);
+        if gang.phase == Phase::Dissolved {
+            return None;
+        }
+        if gang.groups().is_empty() {
+            return pod.essential.then_some(gang_id);
+        }
+        let group = gang.group_of(pod);
+        let minimum = gang.minimum(group?);
+        let alike = |other: &Pod| other.gang == pod.gang && gang.group_of(other) == group;
+        let surplus = *laws.surplus.entry((gang_id, group)).or_insert_with(|| {
+            self.work += gang.members.len();
+            let members = gang.members.iter().map(|member| ledger.pod(*member));
+            members.filter(|member| alike(member) && is_running(member)).count().saturating_sub(minimum)
+        });
+        (victims.iter().filter(|victim| alike(ledger.pod(victim.pod))).count() >= surplus).then_some(gang_id)
+    }
+
+    /// Each guarded queue is over its guarantee in something that the asker needs, and stays at or
+    /// above it in everything in which it was.
+    fn keeps_guarantees(&self, laws: &mut Laws, id: PodId, victims: &[Victim]) -> bool {
+        let Some(leaf) = self.leaf_of(self.ledger.pod(id)) else { return false };
+        let size = self.cluster.size_of(id);
+        laws.reach(self, leaf).guarded.clone().into_iter().all(|queue| {
+            let (mut contested, mut over) = (false, false);
+            for &(resource, guarantee) in self.books.guaranteed(queue) {
+                let amount = i128::from(size.get(resource));
+                if amount == 0 {
+                    continue;
+                }
+                let excess = self.projected(queue, resource, victims) - i128::from(guarantee);
+                if (0..amount).contains(&excess) {
+                    return false;
+                }
+                contested = true;
+                over |= excess > 0 && (laws.size.get(resource) > 0 || laws.grounds == Grounds::QuotaCut);
+            }
+            over || !contested
+        })
+    }
+
+    fn keeps_budgets(&mut self, id: PodId, victims: &[Victim]) -> bool {
+        let profile = self.cluster.profile_of(id);
+        let others = victims.iter().map(|victim| &**self.cluster.profile_of(victim.pod));
+        let Some(budget) = self.ledger.budgets.objection(profile, others) else { return true };
+        self.blocking_budget.get_or_insert_with(|| (profile.namespace.clone(), budget.name.clone()));
+        false
+    }
+
+    /// Whether, below the ancestor shared with the victim, the asker has a guarantee and fits every one it has.
+    fn is_under_guarantee(&self, own_side: &[QueueId], size: &Size) -> bool {
+        let guarantees = own_side.iter().flat_map(|queue| self.books.guaranteed(*queue).iter().map(move |g| (*queue, g)));
+        let mut relevant = guarantees.filter(|(_, (resource, _))| size.get(*resource) > 0).peekable();
+        relevant.peek().is_some()
+            && relevant.all(|(queue, &(resource, guarantee))| {
+                self.projected(queue, resource, &[]) + i128::from(size.get(resource)) <= guarantee.into()
+            })
+    }
+
+    /// The asker's priority as the victim's leaf sees it, through every offset and fence between them.
+    fn relative_priority(&self, priority: i32, own_side: &[QueueId], far_side: &[QueueId]) -> Option<i64> {
+        let mut priority = i64::from(priority);
+        for properties in own_side.iter().map(|queue| self.books.properties(*queue)) {
+            priority = i64::from(properties.priority_offset) + if properties.priority_fence { 0 } else { priority };
+        }
+        for properties in far_side.iter().rev().map(|queue| self.books.properties(*queue)) {
+            if properties.priority_fence {
+                return (i64::from(properties.priority_offset) <= priority).then_some(i64::MAX);
+            }
+            priority -= i64::from(properties.priority_offset);
+        }
+        Some(priority)
+    }
+
+    fn reach_into(&self, laws: &Laws, leaf: QueueId) -> Reach {
+        let (priority, guarantee) = match laws.grounds {
+            Grounds::RequiredNode => return Reach { ceiling: Some(laws.priority.into()), ..Reach::default() },
+            _ if self.books.properties(leaf).preemption_policy == PreemptionPolicy::Disabled => return Reach::default(),
+            Grounds::Queues { priority, guarantee } => (priority, guarantee),
+            Grounds::QuotaCut | Grounds::Draining => (false, false),
+        };
+        let far_side: Vec<_> = ancestry(self.books, leaf).take_while(|queue| !laws.path.contains(queue)).collect();
+        let guarded = far_side.iter().copied().filter(|queue| !self.books.guaranteed(*queue).is_empty()).collect();
+        if laws.grounds == Grounds::QuotaCut {
+            return Reach { ceiling: Some(i64::MAX), guarded };
+        }
+        if laws.fence.is_some_and(|fence| ancestry(self.books, leaf).all(|queue| queue != fence)) {
+            return Reach::default();
+        }
+        let shared = ancestry(self.books, leaf).nth(far_side.len());
+        let own_side = laws.path.split(|queue| Some(*queue) == shared).next().unwrap_or_default();
+        let relative = self.relative_priority(laws.priority, own_side, &far_side);
+        let by_guarantee = relative.filter(|_| guarantee && self.is_under_guarantee(own_side, &laws.size));
+        let by_priority = relative.filter(|_| priority).map(|relative| relative.min(i64::from(laws.priority) - 1));
+        Reach { ceiling: by_guarantee.max(by_priority), guarded }
+    }
+}
+
+impl Laws {
+    /// With no asker.
+    pub(super) fn new(grounds: Grounds) -> Self {
+        Self {
+            grounds,
+            priority: 0,
+            gang: None,
+            size: Size::default(),
+            path: Vec::new(),
+            fence: None,
+            leaves: FxHashMap::default(),
+            surplus: FxHashMap::default(),
+        }
+    }
+
+    pub(super) fn path(&self) -> &[QueueId] {
+        &self.path
+    }
+
+    fn reach(&mut self, planner: &Planner<'_>, leaf: QueueId) -> &Reach {
+        if !self.leaves.contains_key(&leaf) {
+            let reach = planner.reach_into(self, leaf);
+            self.leaves.insert(leaf, reach);
+        }
+        &self.leaves[&leaf]
+    }
+}
+
+fn is_running(pod: &Pod) -> bool {
+    pod.state.is_placed() && pod.role != Role::Absent && !pod.is_departing()
+}
