@@ -23,6 +23,8 @@ pub(crate) struct Gang {
     pub(crate) timeout: Option<Duration>,
     pub(crate) topology: Option<GangTopology>,
     pub(crate) phase: Phase,
+    /// Some pod of it had a node at the last review.
+    pub(crate) has_run: bool,
     pub(crate) members: imbl::OrdSet<PodId>,
     /// What is in line for it, while it is gathering and has enough members.
     pub(crate) request: Option<Arc<Request>>,

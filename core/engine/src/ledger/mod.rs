@@ -3,18 +3,20 @@
 mod budgets;
 mod gang;
 mod pod;
+mod sums;
 
 use std::sync::Arc;
 
 pub(crate) use budgets::Budgets;
 pub(crate) use gang::{Demand, Gang, GangId, Phase};
 pub(crate) use pod::{Departure, Owner, Pod, PodState, Refusal, Role};
+pub(crate) use sums::QueueSums;
 
 use crate::cow::CowVec;
-use crate::ids::{PodId, QueueId};
+use crate::ids::PodId;
 use crate::model::{GangTopology, Name, Time};
 use crate::queue::Limit;
-use crate::resource::{Size, Totals};
+use crate::resource::Size;
 use crate::scheduler::Options;
 
 /// What takes one place in line and is placed whole.
@@ -49,9 +51,9 @@ pub(crate) struct Ledger {
     gangs: CowVec<Arc<Gang>>,
     pub(crate) budgets: Budgets,
     /// Per queue, the usage of pods that are on their way out.
-    pub(crate) departing: imbl::HashMap<QueueId, Totals>,
+    pub(crate) departing: QueueSums,
     /// Per queue, the quota kept for pods that wait for their victims.
-    pub(crate) claimed: imbl::HashMap<QueueId, Totals>,
+    pub(crate) claimed: QueueSums,
     /// Pods whose eviction was refused, and when they may be victims again.
     pub(crate) spared: imbl::HashMap<PodId, Time>,
     pub(crate) reservations: imbl::OrdMap<Unit, Arc<Reservation>>,

@@ -118,6 +118,11 @@ impl Pod {
         self.extras.as_ref()?.required_node.as_ref()
     }
 
+    /// As the pod arrived with it.
+    pub(crate) fn nominated_node(&self) -> Option<&Name> {
+        self.extras.as_ref()?.nominated_node.as_ref()
+    }
+
     pub(crate) fn task_group(&self) -> &str {
         self.extras.as_ref().map_or("", |extras| &extras.task_group)
     }

@@ -25,18 +25,12 @@ pub(crate) struct Clearance {
 #[derive(Default)]
 pub(crate) struct Ranking(FxHashMap<ShapeId, BinaryHeap<Reverse<(Cost, NodeId)>>>);
 
-impl Ranking {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-}
-
 impl Planner<'_> {
     /// Changes nothing. `ranking` may be kept for other requests of the same shape, leaf and grounds.
     pub(crate) fn clear(&mut self, request: &Request, grounds: Grounds, ranking: &mut Ranking) -> Option<Clearance> {
         self.dry_run(|planner| {
             planner.drop_holds(request);
-            let open = planner.open_nodes(grounds);
+            let open = planner.open_nodes(request, grounds);
             let Some(topology) = &request.topology else {
                 return planner.clear_within(request, grounds, open.as_ref(), ranking);
             };
@@ -55,14 +49,14 @@ impl Planner<'_> {
         })
     }
 
-    /// Reservations yield to a preemptor. A new reservation keeps off nodes that anyone else holds.
-    fn open_nodes(&mut self, grounds: Grounds) -> Option<NodeSet> {
+    /// A new reservation keeps off nodes that anyone else holds. A preemptor may use any node.
+    fn open_nodes(&mut self, request: &Request, grounds: Grounds) -> Option<NodeSet> {
         if grounds == Grounds::Draining {
             return Some(node_set(self.cluster.nodes().filter(|node| self.cluster.holds_on(*node).is_empty())));
         }
-        for &pod in self.ledger.reservations.values().flat_map(|reservation| &reservation.members) {
-            if self.cluster.hold_of(pod).is_some() {
-                self.cluster.unhold(pod);
+        for reservation in self.ledger.reservations.values() {
+            if self.overrides_reservation(request, grounds, reservation.lead) {
+                reservation.members.iter().for_each(|pod| self.cluster.unhold(*pod));
             }
         }
         None
@@ -106,10 +100,10 @@ impl Planner<'_> {
     }
 
     fn still_seated(&mut self, seating: &Seating, returned: &[Victim]) -> bool {
+        // Those beside a returning pod are the likeliest to fail, so they go first.
         let near = |node: NodeId| returned.iter().any(|victim| victim.node == node);
         let (local, remote): (Seating, Seating) = seating.iter().partition(|(_, node)| near(*node));
-        local.into_iter().all(|(pod, node)| self.fits_again(pod, node))
-            && remote.into_iter().all(|(pod, node)| self.fits_again(pod, node))
+        local.into_iter().chain(remote).all(|(pod, node)| self.fits_again(pod, node))
     }
 
     fn fits_again(&mut self, pod: PodId, node: NodeId) -> bool {

@@ -10,7 +10,8 @@ use crate::ids::{PodId, QueueId, ResourceId};
 use crate::ledger::{GangId, Phase, Pod, PodState, Request, Role};
 use crate::model::Time;
 use crate::queue::PreemptionPolicy;
-use crate::resource::{Size, Totals, saturate};
+use crate::scheduler::Dialect;
+use crate::resource::{Size, saturate};
 
 const PRIORITY_DELAY: Duration = Duration::from_secs(1);
 const GUARANTEE_DELAY: Duration = Duration::from_secs(30);
@@ -57,7 +58,8 @@ impl Planner<'_> {
     /// The grounds on which the request may preempt at `at`. Otherwise, when it first may, if ever.
     pub(crate) fn grounds(&self, request: &Request, at: Time) -> Result<Grounds, Option<Time>> {
         let lead = self.ledger.pod(request.lead);
-        let willing = request.members.iter().all(|pod| self.ledger.pod(*pod).may_preempt);
+        let willing = request.members.iter().all(|pod| self.ledger.pod(*pod).may_preempt)
+            || (lead.required_node().is_some() && self.ledger.options.dialect == Dialect::Si);
         let leaf = self.leaf_of(lead).filter(|_| willing && !self.ledger.options.disable_eviction).ok_or(None)?;
         if lead.required_node().is_some() {
             return Ok(Grounds::RequiredNode);
@@ -108,14 +110,13 @@ impl Planner<'_> {
 
     /// A queue's usage once departing pods and `victims` are gone and nominated pods have landed.
     pub(super) fn projected(&self, queue: QueueId, resource: ResourceId, victims: &[Victim]) -> i128 {
-        let of = |totals: Option<&Totals>| totals.map_or(0, |totals| totals.get(resource));
         let inside = |victim: &&Victim| {
             let leaf = self.leaf_of(self.ledger.pod(victim.pod));
             leaf.is_some_and(|leaf| ancestry(self.books, leaf).any(|ancestor| ancestor == queue))
         };
         let taken = victims.iter().filter(inside).map(|victim| i128::from(self.cluster.size_of(victim.pod).get(resource)));
-        self.books.allocated(queue).get(resource) + of(self.ledger.claimed.get(&queue))
-            - of(self.ledger.departing.get(&queue))
+        self.books.allocated(queue).get(resource) + self.ledger.claimed.get(queue, resource)
+            - self.ledger.departing.get(queue, resource)
             - taken.sum::<i128>()
     }
 
@@ -240,6 +241,20 @@ impl Planner<'_> {
             && relevant.all(|(queue, &(resource, guarantee))| {
                 self.projected(queue, resource, &[]) + i128::from(size.get(resource)) <= guarantee.into()
             })
+    }
+
+    /// Whether room that is only reserved for `holder` is the asker's to take.
+    pub(super) fn overrides_reservation(&self, request: &Request, grounds: Grounds, holder: PodId) -> bool {
+        let leaf_of = |pod| self.leaf_of(self.ledger.pod(pod));
+        match (grounds, leaf_of(request.lead), leaf_of(holder)) {
+            (Grounds::RequiredNode, ..) => true,
+            (Grounds::Queues { guarantee: true, .. }, Some(own), Some(other)) => {
+                let apart = |queue: &QueueId| ancestry(self.books, other).all(|above| above != *queue);
+                let own_side: Vec<_> = ancestry(self.books, own).take_while(apart).collect();
+                self.is_under_guarantee(&own_side, &request.size)
+            }
+            _ => false,
+        }
     }
 
     /// The asker's priority as the victim's leaf sees it, through every offset and fence between them.

@@ -31,13 +31,15 @@ pub(crate) struct Planner<'a> {
     pub(crate) work: usize,
     /// When a pod that was too young, or was spared, first becomes a possible victim.
     pub(crate) ripe_at: Option<Time>,
+    /// A status is wanted for its cause alone, so its costly words are left out.
+    pub(crate) cause_only: bool,
     /// A disruption budget that kept a victim off the plan.
     blocking_budget: Option<(Name, Name)>,
 }
 
 impl<'a> Planner<'a> {
     pub(crate) fn new(cluster: &'a mut Cluster, books: &'a Books, ledger: &'a Ledger) -> Self {
-        Self { cluster, books, ledger, work: 0, ripe_at: None, blocking_budget: None }
+        Self { cluster, books, ledger, work: 0, ripe_at: None, cause_only: false, blocking_budget: None }
     }
 
     /// A single pod as a unit. One that joins a placed gang keeps to the gang's domain.

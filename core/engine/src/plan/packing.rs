@@ -37,6 +37,20 @@ impl Planner<'_> {
         within_one.or_else(|| topology.preferred.then(|| self.seat_anywhere(request)).flatten())
     }
 
+    /// Seats each member where it holds room, or none. They stay placed in the caller's trial.
+    pub(crate) fn seat_on_holds(&mut self, request: &Request) -> Option<Seating> {
+        let held = request.members.iter().map(|pod| Some((*pod, self.cluster.hold_of(*pod)?)));
+        let seating: Seating = held.collect::<Option<_>>()?;
+        self.attempt(|planner| {
+            planner.drop_holds(request);
+            for &(pod, node) in &seating {
+                planner.work += 1;
+                planner.cluster.fits(pod, node).then(|| planner.cluster.place(pod, node))?;
+            }
+            Some(seating)
+        })
+    }
+
     /// A unit's own holds are no obstacle to it.
     pub(super) fn drop_holds(&mut self, request: &Request) {
         for &pod in request.members.iter().chain(&request.spares) {

@@ -77,7 +77,7 @@ impl Planner<'_> {
             Demand::Groups(groups) => {
                 let wanted: usize = (0..groups.len()).map(|group| gang.minimum(group)).sum();
                 let members = gang.members.iter().map(|member| self.ledger.pod(*member));
-                let ready = members.filter(|pod| !pod.is_departing() && (pod.state == PodState::InGang || pod.state.is_placed()));
+                let ready = members.filter(|pod| !pod.is_departing() && (matches!(pod.state, PodState::InGang | PodState::Nominated) || pod.state.is_placed()));
                 let ready = Some(ready.count()).filter(|ready| *ready < wanted)?;
                 format!("Gang {name} needs {wanted} pods and has {ready} ready to schedule.")
             }
@@ -87,6 +87,9 @@ impl Planner<'_> {
 
     fn request_status(&mut self, request: &Request, app: AppId, limit: Option<Limit>, gang: Option<&Gang>) -> Option<Status> {
         if let Some(limit) = limit {
+            if self.cause_only {
+                return Some(Status::new(WaitReason::QuotaExceeded, limit, String::new()));
+            }
             let mut note = self.books.describe_limit(limit, app, &request.size, self.cluster.resources());
             if let Some(gang) = gang {
                 note += &format!(" The request is that of all {} pods of gang {}.", request.members.len(), gang.name);
@@ -94,7 +97,10 @@ impl Planner<'_> {
             return Some(Status::new(WaitReason::QuotaExceeded, limit, note));
         }
         let mut status = self.dry_run(|planner| planner.misfit(request, gang))?;
-        status.notes.push(self.preemption_outlook(request));
+        self.work += self.cluster.nodes().count();
+        if !self.cause_only {
+            status.notes.push(self.preemption_outlook(request));
+        }
         Some(status)
     }
 
@@ -144,10 +150,19 @@ impl Planner<'_> {
         Some(Status::new(WaitReason::Unschedulable, (key, best.is_some()), note))
     }
 
-    pub(crate) fn preemption_outlook(&mut self, request: &Request) -> String {
+    /// Whether each member has a node that would take it if every other pod left.
+    pub(crate) fn would_fit_empty_nodes(&mut self, request: &Request) -> bool {
         let mut shapes = request.members.clone();
         shapes.dedup_by_key(|pod| self.cluster.shape_of(*pod));
-        if shapes.into_iter().any(|pod| self.cluster.candidates(pod).is_clear()) {
+        shapes.into_iter().all(|pod| {
+            let candidates = self.cluster.candidates(pod);
+            self.work += candidates.len() / 4;
+            !candidates.is_clear()
+        })
+    }
+
+    pub(crate) fn preemption_outlook(&mut self, request: &Request) -> String {
+        if !self.would_fit_empty_nodes(request) {
             return "Preemption cannot help: no node would take the pod even if it were empty.".to_owned();
         }
         let Ok(grounds) = self.grounds(request, Time(i64::MAX)) else {

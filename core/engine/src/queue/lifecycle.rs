@@ -64,6 +64,10 @@ impl Queues {
         self.by_id.get(id).copied()
     }
 
+    pub(crate) fn application_count(&self) -> usize {
+        self.by_id.len()
+    }
+
     /// The caller has first dequeued and refunded all that it had, and removed its pods.
     pub(crate) fn remove_application(&mut self, app: AppId, now: Time) {
         // Removing its last pod may have dropped it already.

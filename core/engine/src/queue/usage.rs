@@ -39,6 +39,23 @@ impl Queues {
         self.line.ease(self.books.size_gates(self.books.app(app)));
     }
 
+    /// False only if no queue has a limit of any kind.
+    pub(crate) fn has_limits(&self) -> bool {
+        self.any_limit
+    }
+
+    /// Whether every limit has room for all of these at once.
+    pub(crate) fn admits_together(&self, pods: &[(AppId, &Size)]) -> bool {
+        let (mut books, mut line) = (self.books.clone(), Line::default());
+        !self.any_limit
+            || pods.iter().all(|&(app, size)| {
+                let admitted = books.limit_for(app, size).is_none();
+                adjust_claims(&mut books, app, |totals| totals.add(size));
+                start_counting(&mut books, &mut line, app);
+                admitted
+            })
+    }
+
     /// The application no longer counts against `maxapplications`.
     pub(super) fn stop_counting(&mut self, app: AppId) {
         if self.books.app(app).counted {
