@@ -31,7 +31,6 @@ pub(crate) mod view;
 
 use crate::ids::NodeId;
 use crate::resource::ResourceTable;
-pub(crate) use explain::Blockage;
 pub(crate) use state::ClusterState;
 
 /// A bit per `NodeId`.

@@ -43,7 +43,7 @@ impl Planner<'_> {
                     break;
                 }
             }
-            let anywhere = |planner: &mut Self| planner.clear_within(request, grounds, open.as_ref(), ranking);
+            let mut anywhere = |planner: &mut Self| planner.clear_within(request, grounds, open.as_ref(), ranking);
             let cheapest = plans.into_iter().min_by_key(|plan| planner.cost(grounds, &plan.victims));
             cheapest.or_else(|| topology.preferred.then(|| anywhere(planner)).flatten())
         })

@@ -244,7 +244,7 @@ impl Planner<'_> {
     }
 
     /// Whether room that is only reserved for `holder` is the asker's to take.
-    pub(super) fn overrides_reservation(&self, request: &Request, grounds: Grounds, holder: PodId) -> bool {
+    pub(crate) fn overrides_reservation(&self, request: &Request, grounds: Grounds, holder: PodId) -> bool {
         let leaf_of = |pod| self.leaf_of(self.ledger.pod(pod));
         match (grounds, leaf_of(request.lead), leaf_of(holder)) {
             (Grounds::RequiredNode, ..) => true,

@@ -11,7 +11,6 @@ mod victims;
 
 pub(crate) use clearing::{Clearance, Ranking};
 pub(crate) use laws::Grounds;
-pub(crate) use status::Status;
 pub(crate) use victims::Victim;
 
 use crate::cluster::{Cluster, NodeSet};
