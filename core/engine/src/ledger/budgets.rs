@@ -41,9 +41,12 @@ impl Budgets {
         evicting: impl Iterator<Item = (&'a Name, &'a Profile)>,
     ) {
         self.remove(&namespace, &name);
-        let mut budget = Budget { name, selector: status.selector, allowed: status.disruptions_allowed };
+        let mut budget =
+            Budget { name, selector: status.selector, allowed: status.disruptions_allowed };
         let uncounted = evicting.filter(|(name, pod)| {
-            pod.namespace == namespace && budget.selects(pod) && !status.disrupted_pods.contains(name)
+            pod.namespace == namespace
+                && budget.selects(pod)
+                && !status.disrupted_pods.contains(name)
         });
         budget.allowed = budget.allowed.saturating_sub(uncounted.count() as u32);
         Arc::make_mut(self.by_namespace.entry(namespace).or_default()).push(budget);
@@ -67,9 +70,12 @@ impl Budgets {
         if self.by_namespace.is_empty() {
             return None;
         }
-        let mut covering = self.by_namespace.get(&pod.namespace)?.iter().filter(|budget| budget.selects(pod));
+        let mut covering =
+            self.by_namespace.get(&pod.namespace)?.iter().filter(|budget| budget.selects(pod));
         let budget = covering.next()?;
-        let spent = others.filter(|other| other.namespace == pod.namespace && budget.selects(other)).count();
+        let spent = others
+            .filter(|other| other.namespace == pod.namespace && budget.selects(other))
+            .count();
         // The Eviction API refuses any pod that two budgets cover.
         (spent >= budget.allowed as usize || covering.next().is_some()).then_some(budget)
     }

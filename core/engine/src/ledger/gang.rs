@@ -66,7 +66,9 @@ impl Gang {
 
     /// A gang declared by count has one nameless group, which takes every member.
     pub(crate) fn group_of(&self, pod: &Pod) -> Option<usize> {
-        self.groups().iter().position(|group| group.name.is_empty() || group.name == pod.task_group())
+        self.groups()
+            .iter()
+            .position(|group| group.name.is_empty() || group.name == pod.task_group())
     }
 
     /// How many members of the group must run together, now that some have finished.

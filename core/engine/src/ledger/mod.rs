@@ -103,7 +103,10 @@ impl Ledger {
 
     /// The limit that held this place in line when those ahead of it were last counted.
     pub(crate) fn limit_on(&self, lead: PodId) -> Option<Limit> {
-        self.limited.get(&lead).filter(|(sequence, _)| *sequence == self.pod(lead).sequence).map(|(_, limit)| *limit)
+        self.limited
+            .get(&lead)
+            .filter(|(sequence, _)| *sequence == self.pod(lead).sequence)
+            .map(|(_, limit)| *limit)
     }
 
     /// A gang's member is scheduled on its own once the gang's minimum is placed.

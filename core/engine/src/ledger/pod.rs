@@ -80,7 +80,10 @@ impl PodState {
 
     /// Whether the pod is owed a reason for waiting.
     pub(crate) fn is_waiting(self) -> bool {
-        matches!(self, Self::Rejected | Self::Unsupported | Self::InLine(_) | Self::InGang | Self::Nominated)
+        matches!(
+            self,
+            Self::Rejected | Self::Unsupported | Self::InLine(_) | Self::InGang | Self::Nominated
+        )
     }
 }
 

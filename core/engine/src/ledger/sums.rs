@@ -20,7 +20,8 @@ impl QueueSums {
     pub(crate) fn adjust(&mut self, books: &Books, app: AppId, size: &Size, sign: i128) {
         for queue in ancestry(books, books.leaf_of(app)) {
             let totals = self.0.entry(queue).or_default();
-            size.iter().for_each(|(resource, amount)| totals.adjust(resource, sign * i128::from(amount)));
+            size.iter()
+                .for_each(|(resource, amount)| totals.adjust(resource, sign * i128::from(amount)));
             if totals.iter().next().is_none() {
                 self.0.remove(&queue);
             }

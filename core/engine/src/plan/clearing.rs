@@ -27,7 +27,12 @@ pub(crate) struct Ranking(FxHashMap<ShapeId, BinaryHeap<Reverse<(Cost, NodeId)>>
 
 impl Planner<'_> {
     /// Changes nothing. `ranking` may be kept for other requests of the same shape, leaf and grounds.
-    pub(crate) fn clear(&mut self, request: &Request, grounds: Grounds, ranking: &mut Ranking) -> Option<Clearance> {
+    pub(crate) fn clear(
+        &mut self,
+        request: &Request,
+        grounds: Grounds,
+        ranking: &mut Ranking,
+    ) -> Option<Clearance> {
         self.dry_run(|planner| {
             planner.drop_holds(request);
             let open = planner.open_nodes(request, grounds);
@@ -38,13 +43,17 @@ impl Planner<'_> {
             for mut nodes in planner.domains_for(request, &topology.key).into_iter().rev() {
                 nodes.retain(|node| open.as_ref().is_none_or(|open| open.contains(node.index())));
                 let within = node_set(nodes);
-                plans.extend(planner.dry_run(|p| p.clear_within(request, grounds, Some(&within), &mut Ranking::default())));
+                plans.extend(planner.dry_run(|p| {
+                    p.clear_within(request, grounds, Some(&within), &mut Ranking::default())
+                }));
                 if plans.len() == DOMAINS_COMPARED {
                     break;
                 }
             }
-            let mut anywhere = |planner: &mut Self| planner.clear_within(request, grounds, open.as_ref(), ranking);
-            let cheapest = plans.into_iter().min_by_key(|plan| planner.cost(grounds, &plan.victims));
+            let mut anywhere =
+                |planner: &mut Self| planner.clear_within(request, grounds, open.as_ref(), ranking);
+            let cheapest =
+                plans.into_iter().min_by_key(|plan| planner.cost(grounds, &plan.victims));
             cheapest.or_else(|| topology.preferred.then(|| anywhere(planner)).flatten())
         })
     }
@@ -52,7 +61,9 @@ impl Planner<'_> {
     /// A new reservation keeps off nodes that anyone else holds. A preemptor may use any node.
     fn open_nodes(&mut self, request: &Request, grounds: Grounds) -> Option<NodeSet> {
         if grounds == Grounds::Draining {
-            return Some(node_set(self.cluster.nodes().filter(|node| self.cluster.holds_on(*node).is_empty())));
+            return Some(node_set(
+                self.cluster.nodes().filter(|node| self.cluster.holds_on(*node).is_empty()),
+            ));
         }
         for reservation in self.ledger.reservations.values() {
             if self.overrides_reservation(request, grounds, reservation.lead) {
@@ -62,7 +73,13 @@ impl Planner<'_> {
         None
     }
 
-    fn clear_within(&mut self, request: &Request, grounds: Grounds, within: Option<&NodeSet>, ranking: &mut Ranking) -> Option<Clearance> {
+    fn clear_within(
+        &mut self,
+        request: &Request,
+        grounds: Grounds,
+        within: Option<&NodeSet>,
+        ranking: &mut Ranking,
+    ) -> Option<Clearance> {
         let mut laws = self.laws(request, grounds);
         let mut plan = Clearance { seating: Seating::new(), victims: Vec::new() };
         let mut unseated = request.members.clone();
@@ -71,7 +88,9 @@ impl Planner<'_> {
             let before = unseated.len();
             unseated.retain(|&pod| {
                 let free = self.cluster.choose(pod, within);
-                let Some(node) = free.or_else(|| self.clear_cheapest(&mut laws, pod, within, ranking, &mut plan.victims)) else {
+                let Some(node) = free.or_else(|| {
+                    self.clear_cheapest(&mut laws, pod, within, ranking, &mut plan.victims)
+                }) else {
                     return true;
                 };
                 self.cluster.place(pod, node);
@@ -90,12 +109,14 @@ impl Planner<'_> {
         if plan.victims.len() > for_nodes || plan.seating.len() > 1 {
             let seating = &plan.seating;
             self.reprieve(&mut plan.victims, 0, |planner, back, rest| {
-                planner.quota_shortfall(&laws, request, rest).is_empty() && planner.still_seated(seating, back)
+                planner.quota_shortfall(&laws, request, rest).is_empty()
+                    && planner.still_seated(seating, back)
             });
         }
         // A later member's victim may be the very pod that an earlier one had to be near.
         let needs_company = |pod: &PodId| !self.cluster.profile_of(*pod).rules.affinity.is_empty();
-        let fragile: Seating = plan.seating.iter().copied().filter(|(pod, _)| needs_company(pod)).collect();
+        let fragile: Seating =
+            plan.seating.iter().copied().filter(|(pod, _)| needs_company(pod)).collect();
         fragile.into_iter().all(|(pod, node)| self.fits_again(pod, node)).then_some(plan)
     }
 
@@ -126,7 +147,8 @@ impl Planner<'_> {
         let before = victims.len();
         let heap = ranking.0.entry(self.cluster.shape_of(pod)).or_insert_with(|| {
             let candidates = self.cluster.candidates(pod);
-            let nodes = nodes_in(&candidates).filter(|node| within.is_none_or(|set| set.contains(node.index())));
+            let nodes = nodes_in(&candidates)
+                .filter(|node| within.is_none_or(|set| set.contains(node.index())));
             let estimates = nodes.filter_map(|node| {
                 let covered = self.cover_resources(laws, pod, node, victims);
                 let cost = covered.then(|| self.cost(laws.grounds, &victims[before..]));
@@ -153,16 +175,31 @@ impl Planner<'_> {
     }
 
     /// Adds the victims that free enough resources on the node, counting pods that are leaving anyway.
-    fn cover_resources(&mut self, laws: &mut Laws, pod: PodId, node: NodeId, victims: &mut Vec<Victim>) -> bool {
+    fn cover_resources(
+        &mut self,
+        laws: &mut Laws,
+        pod: PodId,
+        node: NodeId,
+        victims: &mut Vec<Victim>,
+    ) -> bool {
         let (cluster, ledger) = (&*self.cluster, self.ledger);
-        let holds = cluster.holds_on(node).iter().filter(|held| ledger.pod(**held).hold_strength() >= ledger.pod(pod).priority);
+        let holds = cluster
+            .holds_on(node)
+            .iter()
+            .filter(|held| ledger.pod(**held).hold_strength() >= ledger.pod(pod).priority);
         let needs = cluster.size_of(pod).iter().map(|(resource, amount)| {
-            let wanted = holds.clone().map(|held| cluster.size_of(*held).get(resource)).fold(amount, i64::saturating_add);
+            let wanted = holds
+                .clone()
+                .map(|held| cluster.size_of(*held).get(resource))
+                .fold(amount, i64::saturating_add);
             (resource, wanted.saturating_sub(cluster.free(node, resource)))
         });
         let mut shortfall: Shortfall = needs.filter(|(_, needed)| *needed > 0).collect();
         let residents = self.residents(node);
-        residents.iter().filter(|pod| ledger.pod(**pod).is_departing()).for_each(|pod| self.deduct(&mut shortfall, *pod));
+        residents
+            .iter()
+            .filter(|pod| ledger.pod(**pod).is_departing())
+            .for_each(|pod| self.deduct(&mut shortfall, *pod));
         shortfall.is_empty() || {
             let candidates = self.candidates_among(laws, residents, victims);
             self.cover(laws, &shortfall, &candidates, victims)
@@ -171,11 +208,22 @@ impl Planner<'_> {
 
     /// The pods on a node, less those that only this plan has put there.
     fn residents(&self, node: NodeId) -> Vec<PodId> {
-        self.cluster.pods_on(node).iter().copied().filter(|pod| self.ledger.pod(*pod).state.is_placed()).collect()
+        self.cluster
+            .pods_on(node)
+            .iter()
+            .copied()
+            .filter(|pod| self.ledger.pod(*pod).state.is_placed())
+            .collect()
     }
 
     /// Takes pods off until every filter passes.
-    fn clear_node(&mut self, laws: &mut Laws, pod: PodId, node: NodeId, victims: &mut Vec<Victim>) -> Option<()> {
+    fn clear_node(
+        &mut self,
+        laws: &mut Laws,
+        pod: PodId,
+        node: NodeId,
+        victims: &mut Vec<Victim>,
+    ) -> Option<()> {
         if !self.cluster.is_present(node) {
             return None;
         }
@@ -195,10 +243,12 @@ impl Planner<'_> {
         if enough.is_none() {
             // Something besides resources is in the way: a port, a volume, or a rule about other pods.
             victims.truncate(before);
-            let mut candidates = self.candidates_among(laws, self.residents(node), victims).into_iter();
+            let mut candidates =
+                self.candidates_among(laws, self.residents(node), victims).into_iter();
             while !self.cluster.fits(pod, node) {
                 let (candidate, mark) = (candidates.next()?.pod, victims.len());
-                if self.cluster.node_of(candidate).is_some() && self.take(laws, candidate, victims) {
+                if self.cluster.node_of(candidate).is_some() && self.take(laws, candidate, victims)
+                {
                     victims[mark..].iter().for_each(|victim| self.cluster.unplace(victim.pod));
                     self.work += 8;
                 }
@@ -211,12 +261,18 @@ impl Planner<'_> {
     }
 
     fn quota_shortfall(&self, laws: &Laws, request: &Request, victims: &[Victim]) -> Shortfall {
-        let mut shortfalls = laws.path().iter().map(|queue| self.over_max(*queue, &request.size, victims));
+        let mut shortfalls =
+            laws.path().iter().map(|queue| self.over_max(*queue, &request.size, victims));
         shortfalls.find(|shortfall| !shortfall.is_empty()).unwrap_or_default()
     }
 
     /// Adds victims from any node until every maximum above the asker has room for it.
-    fn free_quota(&mut self, laws: &mut Laws, request: &Request, victims: &mut Vec<Victim>) -> Option<()> {
+    fn free_quota(
+        &mut self,
+        laws: &mut Laws,
+        request: &Request,
+        victims: &mut Vec<Victim>,
+    ) -> Option<()> {
         for queue in laws.path().to_vec() {
             let shortfall = self.over_max(queue, &request.size, victims);
             if shortfall.is_empty() {
@@ -225,7 +281,9 @@ impl Planner<'_> {
             let before = victims.len();
             let pods = self.pods_under(queue);
             let candidates = self.candidates_among(laws, pods, victims);
-            if laws.grounds == Grounds::RequiredNode || !self.cover(laws, &shortfall, &candidates, victims) {
+            if laws.grounds == Grounds::RequiredNode
+                || !self.cover(laws, &shortfall, &candidates, victims)
+            {
                 return None;
             }
             victims[before..].iter().for_each(|victim| self.cluster.unplace(victim.pod));
@@ -235,10 +293,14 @@ impl Planner<'_> {
 
     /// The placed pods of a queue's subtree that the plan has not set aside.
     pub(super) fn pods_under(&mut self, queue: crate::ids::QueueId) -> Vec<PodId> {
-        let placed = self.ledger.pods().filter(|(id, pod)| pod.state.is_placed() && self.cluster.node_of(*id).is_some());
+        let placed = self
+            .ledger
+            .pods()
+            .filter(|(id, pod)| pod.state.is_placed() && self.cluster.node_of(*id).is_some());
         let mut seen = 0;
         let inside = placed.inspect(|_| seen += 1).filter(|(_, pod)| {
-            self.leaf_of(pod).is_some_and(|leaf| ancestry(self.books, leaf).any(|ancestor| ancestor == queue))
+            self.leaf_of(pod)
+                .is_some_and(|leaf| ancestry(self.books, leaf).any(|ancestor| ancestor == queue))
         });
         let pods = inside.map(|(id, _)| id).collect();
         self.work += seen;

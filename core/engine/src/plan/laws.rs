@@ -10,8 +10,8 @@ use crate::ids::{PodId, QueueId, ResourceId};
 use crate::ledger::{GangId, Phase, Pod, PodState, Request, Role};
 use crate::model::Time;
 use crate::queue::PreemptionPolicy;
-use crate::scheduler::Dialect;
 use crate::resource::{Size, saturate};
+use crate::scheduler::Dialect;
 
 const PRIORITY_DELAY: Duration = Duration::from_secs(1);
 const GUARANTEE_DELAY: Duration = Duration::from_secs(30);
@@ -60,7 +60,10 @@ impl Planner<'_> {
         let lead = self.ledger.pod(request.lead);
         let willing = request.members.iter().all(|pod| self.ledger.pod(*pod).may_preempt)
             || (lead.required_node().is_some() && self.ledger.options.dialect == Dialect::Si);
-        let leaf = self.leaf_of(lead).filter(|_| willing && !self.ledger.options.disable_eviction).ok_or(None)?;
+        let leaf = self
+            .leaf_of(lead)
+            .filter(|_| willing && !self.ledger.options.disable_eviction)
+            .ok_or(None)?;
         if lead.required_node().is_some() {
             return Ok(Grounds::RequiredNode);
         }
@@ -70,7 +73,8 @@ impl Planner<'_> {
         let properties = self.books.properties(leaf);
         let from = |default| lead.created + properties.preemption_delay.unwrap_or(default);
         let priority = properties.priority_preemption.then(|| from(PRIORITY_DELAY));
-        let guaranteed = ancestry(self.books, leaf).any(|queue| !self.books.guaranteed(queue).is_empty());
+        let guaranteed =
+            ancestry(self.books, leaf).any(|queue| !self.books.guaranteed(queue).is_empty());
         let guarantee = guaranteed.then(|| from(GUARANTEE_DELAY));
         let due = |time: Option<Time>| time.is_some_and(|time| time <= at);
         if due(priority) || due(guarantee) {
@@ -85,7 +89,9 @@ impl Planner<'_> {
         let now = self.grounds(request, self.ledger.now);
         match (now, self.grounds(request, Time(i64::MAX))) {
             (Err(time), _) => time,
-            (Ok(now), Ok(ever)) if now != ever => Some(self.ledger.pod(request.lead).created + GUARANTEE_DELAY),
+            (Ok(now), Ok(ever)) if now != ever => {
+                Some(self.ledger.pod(request.lead).created + GUARANTEE_DELAY)
+            }
             _ => None,
         }
     }
@@ -99,22 +105,43 @@ impl Planner<'_> {
 
     pub(super) fn laws(&self, request: &Request, grounds: Grounds) -> Laws {
         let lead = self.ledger.pod(request.lead);
-        let path: Vec<_> = self.leaf_of(lead).into_iter().flat_map(|leaf| ancestry(self.books, leaf)).collect();
+        let path: Vec<_> =
+            self.leaf_of(lead).into_iter().flat_map(|leaf| ancestry(self.books, leaf)).collect();
         let fence = path.iter().copied().find(|queue| {
             self.books.properties(*queue).preemption_policy == PreemptionPolicy::Fence
                 || !self.over_max(*queue, &request.size, &[]).is_empty()
         });
-        let priority = request.members.iter().map(|pod| self.ledger.pod(*pod).priority).min().unwrap_or(lead.priority);
-        Laws { priority, gang: lead.gang, size: request.size.clone(), path, fence, ..Laws::new(grounds) }
+        let priority = request
+            .members
+            .iter()
+            .map(|pod| self.ledger.pod(*pod).priority)
+            .min()
+            .unwrap_or(lead.priority);
+        Laws {
+            priority,
+            gang: lead.gang,
+            size: request.size.clone(),
+            path,
+            fence,
+            ..Laws::new(grounds)
+        }
     }
 
     /// A queue's usage once departing pods and `victims` are gone and nominated pods have landed.
-    pub(super) fn projected(&self, queue: QueueId, resource: ResourceId, victims: &[Victim]) -> i128 {
+    pub(super) fn projected(
+        &self,
+        queue: QueueId,
+        resource: ResourceId,
+        victims: &[Victim],
+    ) -> i128 {
         let inside = |victim: &&Victim| {
             let leaf = self.leaf_of(self.ledger.pod(victim.pod));
             leaf.is_some_and(|leaf| ancestry(self.books, leaf).any(|ancestor| ancestor == queue))
         };
-        let taken = victims.iter().filter(inside).map(|victim| i128::from(self.cluster.size_of(victim.pod).get(resource)));
+        let taken = victims
+            .iter()
+            .filter(inside)
+            .map(|victim| i128::from(self.cluster.size_of(victim.pod).get(resource)));
         self.books.allocated(queue).get(resource) + self.ledger.claimed.get(queue, resource)
             - self.ledger.departing.get(queue, resource)
             - taken.sum::<i128>()
@@ -133,21 +160,29 @@ impl Planner<'_> {
     /// Whether the pod is of a kind, an age and a rank that the asker may evict.
     pub(super) fn is_eligible(&mut self, laws: &mut Laws, id: PodId) -> bool {
         let pod = self.ledger.pod(id);
-        if pod.is_departing() || pod.required_node().is_some() || (pod.gang.is_some() && pod.gang == laws.gang) {
+        if pod.is_departing()
+            || pod.required_node().is_some()
+            || (pod.gang.is_some() && pod.gang == laws.gang)
+        {
             return false;
         }
         if laws.grounds == Grounds::Draining {
             return true;
         }
-        let Some(leaf) = self.leaf_of(pod).filter(|_| pod.state == PodState::Bound) else { return false };
+        let Some(leaf) = self.leaf_of(pod).filter(|_| pod.state == PodState::Bound) else {
+            return false;
+        };
         if laws.reach(self, leaf).ceiling.is_none_or(|ceiling| i64::from(pod.priority) > ceiling) {
             return false;
         }
-        let spared = if self.ledger.spared.is_empty() { None } else { self.ledger.spared.get(&id).copied() };
+        let spared =
+            if self.ledger.spared.is_empty() { None } else { self.ledger.spared.get(&id).copied() };
         let min_run_time = self.books.properties(leaf).min_run_time;
         let ripe = spared.max((!min_run_time.is_zero()).then(|| pod.started + min_run_time));
         match ripe.filter(|ripe| *ripe > self.ledger.now) {
-            Some(ripe) => self.ripe_at = Some(self.ripe_at.map_or(ripe, |earliest| earliest.min(ripe))),
+            Some(ripe) => {
+                self.ripe_at = Some(self.ripe_at.map_or(ripe, |earliest| earliest.min(ripe)))
+            }
             None => return true,
         }
         false
@@ -181,7 +216,12 @@ impl Planner<'_> {
     }
 
     /// The gang that could not go on without this pod, after `victims`.
-    pub(super) fn takes_whole_gang(&mut self, laws: &mut Laws, id: PodId, victims: &[Victim]) -> Option<GangId> {
+    pub(super) fn takes_whole_gang(
+        &mut self,
+        laws: &mut Laws,
+        id: PodId,
+        victims: &[Victim],
+    ) -> Option<GangId> {
         let (ledger, pod) = (self.ledger, self.ledger.pod(id));
         let gang_id = pod.gang.filter(|_| laws.grounds != Grounds::Draining)?;
         let gang = ledger.gang(gang_id);
@@ -197,9 +237,13 @@ impl Planner<'_> {
         let surplus = *laws.surplus.entry((gang_id, group)).or_insert_with(|| {
             self.work += gang.members.len();
             let members = gang.members.iter().map(|member| ledger.pod(*member));
-            members.filter(|member| alike(member) && is_running(member)).count().saturating_sub(minimum)
+            members
+                .filter(|member| alike(member) && is_running(member))
+                .count()
+                .saturating_sub(minimum)
         });
-        (victims.iter().filter(|victim| alike(ledger.pod(victim.pod))).count() >= surplus).then_some(gang_id)
+        (victims.iter().filter(|victim| alike(ledger.pod(victim.pod))).count() >= surplus)
+            .then_some(gang_id)
     }
 
     /// Each guarded queue is over its guarantee in something that the asker needs, and stays at or
@@ -219,7 +263,8 @@ impl Planner<'_> {
                     return false;
                 }
                 contested = true;
-                over |= excess > 0 && (laws.size.get(resource) > 0 || laws.grounds == Grounds::QuotaCut);
+                over |= excess > 0
+                    && (laws.size.get(resource) > 0 || laws.grounds == Grounds::QuotaCut);
             }
             over || !contested
         })
@@ -229,27 +274,38 @@ impl Planner<'_> {
         let profile = self.cluster.profile_of(id);
         let others = victims.iter().map(|victim| &**self.cluster.profile_of(victim.pod));
         let Some(budget) = self.ledger.budgets.objection(profile, others) else { return true };
-        self.blocking_budget.get_or_insert_with(|| (profile.namespace.clone(), budget.name.clone()));
+        self.blocking_budget
+            .get_or_insert_with(|| (profile.namespace.clone(), budget.name.clone()));
         false
     }
 
     /// Whether, below the ancestor shared with the victim, the asker has a guarantee and fits every one it has.
     fn is_under_guarantee(&self, own_side: &[QueueId], size: &Size) -> bool {
-        let guarantees = own_side.iter().flat_map(|queue| self.books.guaranteed(*queue).iter().map(move |g| (*queue, g)));
-        let mut relevant = guarantees.filter(|(_, (resource, _))| size.get(*resource) > 0).peekable();
+        let guarantees = own_side
+            .iter()
+            .flat_map(|queue| self.books.guaranteed(*queue).iter().map(move |g| (*queue, g)));
+        let mut relevant =
+            guarantees.filter(|(_, (resource, _))| size.get(*resource) > 0).peekable();
         relevant.peek().is_some()
             && relevant.all(|(queue, &(resource, guarantee))| {
-                self.projected(queue, resource, &[]) + i128::from(size.get(resource)) <= guarantee.into()
+                self.projected(queue, resource, &[]) + i128::from(size.get(resource))
+                    <= guarantee.into()
             })
     }
 
     /// Whether room that is only reserved for `holder` is the asker's to take.
-    pub(crate) fn overrides_reservation(&self, request: &Request, grounds: Grounds, holder: PodId) -> bool {
+    pub(crate) fn overrides_reservation(
+        &self,
+        request: &Request,
+        grounds: Grounds,
+        holder: PodId,
+    ) -> bool {
         let leaf_of = |pod| self.leaf_of(self.ledger.pod(pod));
         match (grounds, leaf_of(request.lead), leaf_of(holder)) {
             (Grounds::RequiredNode, ..) => true,
             (Grounds::Queues { guarantee: true, .. }, Some(own), Some(other)) => {
-                let apart = |queue: &QueueId| ancestry(self.books, other).all(|above| above != *queue);
+                let apart =
+                    |queue: &QueueId| ancestry(self.books, other).all(|above| above != *queue);
                 let own_side: Vec<_> = ancestry(self.books, own).take_while(apart).collect();
                 self.is_under_guarantee(&own_side, &request.size)
             }
@@ -258,10 +314,16 @@ impl Planner<'_> {
     }
 
     /// The asker's priority as the victim's leaf sees it, through every offset and fence between them.
-    fn relative_priority(&self, priority: i32, own_side: &[QueueId], far_side: &[QueueId]) -> Option<i64> {
+    fn relative_priority(
+        &self,
+        priority: i32,
+        own_side: &[QueueId],
+        far_side: &[QueueId],
+    ) -> Option<i64> {
         let mut priority = i64::from(priority);
         for properties in own_side.iter().map(|queue| self.books.properties(*queue)) {
-            priority = i64::from(properties.priority_offset) + if properties.priority_fence { 0 } else { priority };
+            priority = i64::from(properties.priority_offset)
+                + if properties.priority_fence { 0 } else { priority };
         }
         for properties in far_side.iter().rev().map(|queue| self.books.properties(*queue)) {
             if properties.priority_fence {
@@ -274,13 +336,22 @@ impl Planner<'_> {
 
     fn reach_into(&self, laws: &Laws, leaf: QueueId) -> Reach {
         let (priority, guarantee) = match laws.grounds {
-            Grounds::RequiredNode => return Reach { ceiling: Some(laws.priority.into()), ..Reach::default() },
-            _ if self.books.properties(leaf).preemption_policy == PreemptionPolicy::Disabled => return Reach::default(),
+            Grounds::RequiredNode => {
+                return Reach { ceiling: Some(laws.priority.into()), ..Reach::default() };
+            }
+            _ if self.books.properties(leaf).preemption_policy == PreemptionPolicy::Disabled => {
+                return Reach::default();
+            }
             Grounds::Queues { priority, guarantee } => (priority, guarantee),
             Grounds::QuotaCut | Grounds::Draining => (false, false),
         };
-        let far_side: Vec<_> = ancestry(self.books, leaf).take_while(|queue| !laws.path.contains(queue)).collect();
-        let guarded = far_side.iter().copied().filter(|queue| !self.books.guaranteed(*queue).is_empty()).collect();
+        let far_side: Vec<_> =
+            ancestry(self.books, leaf).take_while(|queue| !laws.path.contains(queue)).collect();
+        let guarded = far_side
+            .iter()
+            .copied()
+            .filter(|queue| !self.books.guaranteed(*queue).is_empty())
+            .collect();
         if laws.grounds == Grounds::QuotaCut {
             return Reach { ceiling: Some(i64::MAX), guarded };
         }
@@ -290,8 +361,11 @@ impl Planner<'_> {
         let shared = ancestry(self.books, leaf).nth(far_side.len());
         let own_side = laws.path.split(|queue| Some(*queue) == shared).next().unwrap_or_default();
         let relative = self.relative_priority(laws.priority, own_side, &far_side);
-        let by_guarantee = relative.filter(|_| guarantee && self.is_under_guarantee(own_side, &laws.size));
-        let by_priority = relative.filter(|_| priority).map(|relative| relative.min(i64::from(laws.priority) - 1));
+        let by_guarantee =
+            relative.filter(|_| guarantee && self.is_under_guarantee(own_side, &laws.size));
+        let by_priority = relative
+            .filter(|_| priority)
+            .map(|relative| relative.min(i64::from(laws.priority) - 1));
         Reach { ceiling: by_guarantee.max(by_priority), guarded }
     }
 }

@@ -38,7 +38,15 @@ pub(crate) struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     pub(crate) fn new(cluster: &'a mut Cluster, books: &'a Books, ledger: &'a Ledger) -> Self {
-        Self { cluster, books, ledger, work: 0, ripe_at: None, cause_only: false, blocking_budget: None }
+        Self {
+            cluster,
+            books,
+            ledger,
+            work: 0,
+            ripe_at: None,
+            cause_only: false,
+            blocking_budget: None,
+        }
     }
 
     /// A single pod as a unit. One that joins a placed gang keeps to the gang's domain.
@@ -46,16 +54,25 @@ impl<'a> Planner<'a> {
         let size = self.cluster.size_of(pod).clone();
         let mut request = Request { lead: pod, members: vec![pod], size, ..Request::default() };
         if let Some(gang) = self.ledger.pod(pod).gang.map(|gang| self.ledger.gang(gang)) {
-            request.domain = gang.topology.as_ref().and_then(|topology| self.domain_of(&gang.members, &topology.key));
+            request.domain = gang
+                .topology
+                .as_ref()
+                .and_then(|topology| self.domain_of(&gang.members, &topology.key));
             request.topology = request.domain.as_ref().and(gang.topology.clone());
         }
         request
     }
 
     /// The value of a node label where the first placed one of these pods is.
-    pub(crate) fn domain_of<'p>(&self, pods: impl IntoIterator<Item = &'p PodId>, key: &str) -> Option<Name> {
+    pub(crate) fn domain_of<'p>(
+        &self,
+        pods: impl IntoIterator<Item = &'p PodId>,
+        key: &str,
+    ) -> Option<Name> {
         let staying = pods.into_iter().filter(|pod| !self.ledger.pod(**pod).is_departing());
-        let node = staying.filter_map(|pod| self.cluster.node_of(*pod)).find(|node| self.cluster.is_present(*node))?;
+        let node = staying
+            .filter_map(|pod| self.cluster.node_of(*pod))
+            .find(|node| self.cluster.is_present(*node))?;
         self.cluster.node_view(node).labels.get(key).cloned()
     }
 

@@ -32,8 +32,10 @@ impl Planner<'_> {
         self.drop_holds(request);
         let Some(topology) = &request.topology else { return self.seat_anywhere(request) };
         let domains = self.domains_for(request, &topology.key);
-        let roomy: Vec<_> = domains.into_iter().filter(|nodes| self.has_room(request, nodes)).collect();
-        let within_one = roomy.into_iter().find_map(|nodes| self.seat_within(request, Some(&node_set(nodes))));
+        let roomy: Vec<_> =
+            domains.into_iter().filter(|nodes| self.has_room(request, nodes)).collect();
+        let within_one =
+            roomy.into_iter().find_map(|nodes| self.seat_within(request, Some(&node_set(nodes))));
         within_one.or_else(|| topology.preferred.then(|| self.seat_anywhere(request)).flatten())
     }
 
@@ -75,13 +77,20 @@ impl Planner<'_> {
     }
 
     fn copies_that_fit(&self, pod: PodId, node: NodeId) -> i64 {
-        let copies = self.cluster.size_of(pod).iter().map(|(resource, amount)| self.cluster.free(node, resource) / amount);
+        let copies = self
+            .cluster
+            .size_of(pod)
+            .iter()
+            .map(|(resource, amount)| self.cluster.free(node, resource) / amount);
         copies.min().unwrap_or(0).max(0)
     }
 
     fn has_room(&self, request: &Request, nodes: &[NodeId]) -> bool {
         request.size.iter().all(|(resource, amount)| {
-            let free: i128 = nodes.iter().map(|node| i128::from(self.cluster.free(*node, resource).max(0))).sum();
+            let free: i128 = nodes
+                .iter()
+                .map(|node| i128::from(self.cluster.free(*node, resource).max(0)))
+                .sum();
             free >= amount.into()
         })
     }
@@ -89,10 +98,15 @@ impl Planner<'_> {
     /// Members that want to be near each other follow the first, which may have picked too small a domain.
     fn seat_anywhere(&mut self, request: &Request) -> Option<Seating> {
         self.seat_within(request, None).or_else(|| {
-            let mut terms = request.members.iter().flat_map(|pod| &self.cluster.profile_of(*pod).rules.affinity);
-            let key: Name = terms.next().filter(|_| request.members.len() > 1)?.topology_key.clone();
+            let mut terms = request
+                .members
+                .iter()
+                .flat_map(|pod| &self.cluster.profile_of(*pod).rules.affinity);
+            let key: Name =
+                terms.next().filter(|_| request.members.len() > 1)?.topology_key.clone();
             let domains = self.domains_for(&Request { domain: None, ..request.clone() }, &key);
-            let roomy: Vec<_> = domains.into_iter().filter(|nodes| self.has_room(request, nodes)).collect();
+            let roomy: Vec<_> =
+                domains.into_iter().filter(|nodes| self.has_room(request, nodes)).collect();
             roomy.into_iter().find_map(|nodes| self.seat_within(request, Some(&node_set(nodes))))
         })
     }
@@ -119,14 +133,18 @@ impl Planner<'_> {
             let searchable = any_fit && choosy_first.len() <= SEARCH_MEMBERS;
             let (mut seating, mut steps) = (Seating::new(), SEARCH_STEPS);
             let all = within.cloned().unwrap_or_else(|| node_set(self.cluster.nodes()));
-            (searchable && self.search(&choosy_first, &all, &all, &mut seating, &mut steps)).then_some(seating)
+            (searchable && self.search(&choosy_first, &all, &all, &mut seating, &mut steps))
+                .then_some(seating)
         })
     }
 
     /// Members with the fewest possible nodes first. `None` if the order cannot matter.
     fn choosiest_first(&mut self, members: &[PodId]) -> Option<Vec<PodId>> {
         let mut ranked = Vec::with_capacity(members.len());
-        for run in members.chunk_by(|a, b| self.cluster.shape_of(*a) == self.cluster.shape_of(*b)).collect::<Vec<_>>() {
+        for run in members
+            .chunk_by(|a, b| self.cluster.shape_of(*a) == self.cluster.shape_of(*b))
+            .collect::<Vec<_>>()
+        {
             let choices = self.cluster.candidates(run[0]).count_ones(..);
             ranked.extend(run.iter().map(|pod| (choices, *pod)));
         }
@@ -135,13 +153,24 @@ impl Planner<'_> {
     }
 
     /// The first greedy pass, left in place so that its failure can be described.
-    pub(super) fn seat_what_fits(&mut self, request: &Request, within: Option<&NodeSet>) -> Partial {
+    pub(super) fn seat_what_fits(
+        &mut self,
+        request: &Request,
+        within: Option<&NodeSet>,
+    ) -> Partial {
         self.drop_holds(request);
         self.greedy(&request.members, &request.spares, within, Style::NodeOrder)
     }
 
-    fn greedy(&mut self, members: &[PodId], spares: &[PodId], within: Option<&NodeSet>, style: Style) -> Partial {
-        let mut partial = Partial { seated: Seating::with_capacity(members.len()), unseated: members.to_vec() };
+    fn greedy(
+        &mut self,
+        members: &[PodId],
+        spares: &[PodId],
+        within: Option<&NodeSet>,
+        style: Style,
+    ) -> Partial {
+        let mut partial =
+            Partial { seated: Seating::with_capacity(members.len()), unseated: members.to_vec() };
         let mut spares = spares.to_vec();
         let mut taken = NodeSet::new();
         // A member that must be near another fits only after it, so passes repeat while they gain.
@@ -154,7 +183,9 @@ impl Planner<'_> {
                 if hopeless.contains(&shape) {
                     return false;
                 }
-                let reused = (style == Style::Tight).then(|| planner.cluster.choose(pod, Some(&taken))).flatten();
+                let reused = (style == Style::Tight)
+                    .then(|| planner.cluster.choose(pod, Some(&taken)))
+                    .flatten();
                 let Some(node) = reused.or_else(|| planner.cluster.choose(pod, within)) else {
                     hopeless.insert(shape);
                     return false;
@@ -169,9 +200,15 @@ impl Planner<'_> {
             partial.unseated.retain(|pod| !seat(self, *pod));
             if partial.unseated.len() == before {
                 let ledger = self.ledger;
-                let group = |pod: PodId| ledger.pod(pod).gang.and_then(|gang| ledger.gang(gang).group_of(ledger.pod(pod)));
+                let group = |pod: PodId| {
+                    ledger
+                        .pod(pod)
+                        .gang
+                        .and_then(|gang| ledger.gang(gang).group_of(ledger.pod(pod)))
+                };
                 spares.retain(|spare| {
-                    let wanted = partial.unseated.iter().position(|pod| group(*pod) == group(*spare));
+                    let wanted =
+                        partial.unseated.iter().position(|pod| group(*pod) == group(*spare));
                     let Some(position) = wanted.filter(|_| seat(self, *spare)) else { return true };
                     partial.unseated.remove(position);
                     false
@@ -185,9 +222,18 @@ impl Planner<'_> {
 
     /// Depth-first over each member's nodes. `open` is where the next member may still be tried:
     /// a node that failed one member also fails its twins further down.
-    fn search(&mut self, members: &[PodId], all: &NodeSet, open: &NodeSet, seating: &mut Seating, steps: &mut usize) -> bool {
+    fn search(
+        &mut self,
+        members: &[PodId],
+        all: &NodeSet,
+        open: &NodeSet,
+        seating: &mut Seating,
+        steps: &mut usize,
+    ) -> bool {
         let Some((&pod, rest)) = members.split_first() else { return true };
-        let twin_next = rest.first().is_some_and(|next| self.cluster.shape_of(*next) == self.cluster.shape_of(pod));
+        let twin_next = rest
+            .first()
+            .is_some_and(|next| self.cluster.shape_of(*next) == self.cluster.shape_of(pod));
         let mut open = open.clone();
         while let Some(node) = self.cluster.choose(pod, Some(&open)).filter(|_| *steps > 0) {
             *steps -= 1;
@@ -195,7 +241,9 @@ impl Planner<'_> {
             seating.push((pod, node));
             let found = self.attempt(|planner| {
                 planner.cluster.place(pod, node);
-                planner.search(rest, all, if twin_next { &open } else { all }, seating, steps).then_some(())
+                planner
+                    .search(rest, all, if twin_next { &open } else { all }, seating, steps)
+                    .then_some(())
             });
             if found.is_some() {
                 return true;

@@ -24,12 +24,19 @@ impl Planner<'_> {
         victims
     }
 
-    fn cut(&mut self, laws: &mut Laws, queue: QueueId, amount: Shortfall, victims: &mut Vec<Victim>) {
+    fn cut(
+        &mut self,
+        laws: &mut Laws,
+        queue: QueueId,
+        amount: Shortfall,
+        victims: &mut Vec<Victim>,
+    ) {
         let children = self.books.children(queue);
         if children.is_empty() {
             return self.cut_evenly(laws, queue, amount, victims);
         }
-        let shares: Vec<Shortfall> = children.iter().map(|child| self.share_of(*child, &children, &amount)).collect();
+        let shares: Vec<Shortfall> =
+            children.iter().map(|child| self.share_of(*child, &children, &amount)).collect();
         for (child, share) in children.into_iter().zip(shares) {
             self.cut(laws, child, share, victims);
         }
@@ -37,31 +44,50 @@ impl Planner<'_> {
 
     fn share_of(&self, child: QueueId, siblings: &[QueueId], amount: &Shortfall) -> Shortfall {
         let shares = amount.iter().filter_map(|&(resource, amount)| {
-            let total: i128 = siblings.iter().map(|queue| self.excess_over_guarantee(*queue, resource)).sum();
-            let share = (i128::from(amount) * self.excess_over_guarantee(child, resource)).checked_div(total)?;
+            let total: i128 =
+                siblings.iter().map(|queue| self.excess_over_guarantee(*queue, resource)).sum();
+            let share = (i128::from(amount) * self.excess_over_guarantee(child, resource))
+                .checked_div(total)?;
             (share > 0).then_some((resource, saturate(share)))
         });
         shares.collect()
     }
 
     fn excess_over_guarantee(&self, queue: QueueId, resource: ResourceId) -> i128 {
-        let guarantee = self.books.guaranteed(queue).iter().find(|(id, _)| *id == resource).map_or(0, |(_, n)| *n);
+        let guarantee = self
+            .books
+            .guaranteed(queue)
+            .iter()
+            .find(|(id, _)| *id == resource)
+            .map_or(0, |(_, n)| *n);
         saturate(self.projected(queue, resource, &[]) - i128::from(guarantee)).max(0).into()
     }
 
     /// Takes the subtree's cheapest pods, whichever leaf they are in.
-    fn cut_evenly(&mut self, laws: &mut Laws, queue: QueueId, mut left: Shortfall, victims: &mut Vec<Victim>) {
+    fn cut_evenly(
+        &mut self,
+        laws: &mut Laws,
+        queue: QueueId,
+        mut left: Shortfall,
+        victims: &mut Vec<Victim>,
+    ) {
         if left.is_empty() {
             return;
         }
         let pods = self.pods_under(queue);
         for candidate in self.candidates_among(laws, pods, victims) {
             let before = victims.len();
-            if left.is_empty() || victims.iter().any(|victim| victim.pod == candidate.pod) || !self.take(laws, candidate.pod, victims) {
+            if left.is_empty()
+                || victims.iter().any(|victim| victim.pod == candidate.pod)
+                || !self.take(laws, candidate.pod, victims)
+            {
                 continue;
             }
             let freed = |resource| {
-                victims[before..].iter().map(|victim| self.cluster.size_of(victim.pod).get(resource)).fold(0, i64::saturating_add)
+                victims[before..]
+                    .iter()
+                    .map(|victim| self.cluster.size_of(victim.pod).get(resource))
+                    .fold(0, i64::saturating_add)
             };
             if left.iter().any(|&(resource, needed)| (1..=needed).contains(&freed(resource))) {
                 victims[before..].iter().for_each(|victim| self.deduct(&mut left, victim.pod));

@@ -44,7 +44,8 @@ impl Planner<'_> {
         match (pod.state, &pod.owner) {
             (PodState::Rejected, Owner::Unadmitted(refusal)) => {
                 let reason = refusal.reason.trim_end_matches('.');
-                let note = format!("No queue admits application {}: {reason}.", refusal.application);
+                let note =
+                    format!("No queue admits application {}: {reason}.", refusal.application);
                 Some(Status::new(WaitReason::Rejected, &note.clone(), note))
             }
             (PodState::Unsupported, _) => {
@@ -54,14 +55,23 @@ impl Planner<'_> {
             }
             (PodState::Nominated, _) => {
                 let place = self.node_list(self.cluster.hold_of(id));
-                let note = format!("Room is being made for this pod on {place}; it waits for other pods to terminate.");
+                let note = format!(
+                    "Room is being made for this pod on {place}; it waits for other pods to terminate."
+                );
                 Some(Status::new(WaitReason::Unschedulable, self.cluster.hold_of(id), note))
             }
-            (PodState::InLine(_), Owner::App(app)) => self.request_status(&self.request_of(id), *app, limit, None),
+            (PodState::InLine(_), Owner::App(app)) => {
+                self.request_status(&self.request_of(id), *app, limit, None)
+            }
             (PodState::InGang, Owner::App(_)) => {
                 let gang = self.ledger.gang(pod.gang?);
                 match &gang.request {
-                    Some(request) => self.request_status(request, self.ledger.pod(request.lead).app()?, limit, Some(gang)),
+                    Some(request) => self.request_status(
+                        request,
+                        self.ledger.pod(request.lead).app()?,
+                        limit,
+                        Some(gang),
+                    ),
                     None => self.gathering_status(gang),
                 }
             }
@@ -72,27 +82,50 @@ impl Planner<'_> {
     fn gathering_status(&self, gang: &Gang) -> Option<Status> {
         let name = &gang.name;
         let note = match &gang.demand {
-            Demand::Undeclared => format!("Gang {name} is not declared yet: its PodGroup does not exist."),
-            Demand::Placeholders(total) => format!("Gang {name} waits until its placeholders add up to {total}."),
+            Demand::Undeclared => {
+                format!("Gang {name} is not declared yet: its PodGroup does not exist.")
+            }
+            Demand::Placeholders(total) => {
+                format!("Gang {name} waits until its placeholders add up to {total}.")
+            }
             Demand::Groups(groups) => {
                 let wanted: usize = (0..groups.len()).map(|group| gang.minimum(group)).sum();
                 let members = gang.members.iter().map(|member| self.ledger.pod(*member));
-                let ready = members.filter(|pod| !pod.is_departing() && (matches!(pod.state, PodState::InGang | PodState::Nominated) || pod.state.is_placed()));
+                let ready = members.filter(|pod| {
+                    !pod.is_departing()
+                        && (matches!(pod.state, PodState::InGang | PodState::Nominated)
+                            || pod.state.is_placed())
+                });
                 let ready = Some(ready.count()).filter(|ready| *ready < wanted)?;
                 format!("Gang {name} needs {wanted} pods and has {ready} ready to schedule.")
             }
         };
-        Some(Status::new(WaitReason::WaitingForGang, (name, gang.demand == Demand::Undeclared), note))
+        Some(Status::new(
+            WaitReason::WaitingForGang,
+            (name, gang.demand == Demand::Undeclared),
+            note,
+        ))
     }
 
-    fn request_status(&mut self, request: &Request, app: AppId, limit: Option<Limit>, gang: Option<&Gang>) -> Option<Status> {
+    fn request_status(
+        &mut self,
+        request: &Request,
+        app: AppId,
+        limit: Option<Limit>,
+        gang: Option<&Gang>,
+    ) -> Option<Status> {
         if let Some(limit) = limit {
             if self.cause_only {
                 return Some(Status::new(WaitReason::QuotaExceeded, limit, String::new()));
             }
-            let mut note = self.books.describe_limit(limit, app, &request.size, self.cluster.resources());
+            let mut note =
+                self.books.describe_limit(limit, app, &request.size, self.cluster.resources());
             if let Some(gang) = gang {
-                note += &format!(" The request is that of all {} pods of gang {}.", request.members.len(), gang.name);
+                note += &format!(
+                    " The request is that of all {} pods of gang {}.",
+                    request.members.len(),
+                    gang.name
+                );
             }
             return Some(Status::new(WaitReason::QuotaExceeded, limit, note));
         }
@@ -114,7 +147,11 @@ impl Planner<'_> {
             Some((member, partial.seated.len(), planner.cluster.blockage(member, hide)))
         });
         let Some((member, seated, blockage)) = anywhere else { return self.misfit_domain(request) };
-        let mut status = Status::new(WaitReason::Unschedulable, (blockage.cause, gang.map(|gang| &gang.name)), String::new());
+        let mut status = Status::new(
+            WaitReason::Unschedulable,
+            (blockage.cause, gang.map(|gang| &gang.name)),
+            String::new(),
+        );
         status.summary = blockage.summary;
         match gang {
             None => (status.diagnosis, status.notes) = (blockage.diagnosis, Vec::new()),
@@ -139,13 +176,19 @@ impl Planner<'_> {
         let total = request.members.len();
         let mut best = None;
         for nodes in self.domains_for(request, key) {
-            let seated = self.dry_run(|planner| planner.seat_what_fits(request, Some(&node_set(nodes))).seated.len());
+            let seated = self.dry_run(|planner| {
+                planner.seat_what_fits(request, Some(&node_set(nodes))).seated.len()
+            });
             best = best.max(Some(seated));
         }
         let note = match best {
             Some(best) if best == total => return None,
-            Some(best) => format!("The gang must land within one value of {key}; the best has room for {best} of its {total} waiting pods."),
-            None => format!("The gang must land within one value of {key}, and no node has that label."),
+            Some(best) => format!(
+                "The gang must land within one value of {key}; the best has room for {best} of its {total} waiting pods."
+            ),
+            None => {
+                format!("The gang must land within one value of {key}, and no node has that label.")
+            }
         };
         Some(Status::new(WaitReason::Unschedulable, (key, best.is_some()), note))
     }
@@ -163,7 +206,8 @@ impl Planner<'_> {
 
     pub(crate) fn preemption_outlook(&mut self, request: &Request) -> String {
         if !self.would_fit_empty_nodes(request) {
-            return "Preemption cannot help: no node would take the pod even if it were empty.".to_owned();
+            return "Preemption cannot help: no node would take the pod even if it were empty."
+                .to_owned();
         }
         let Ok(grounds) = self.grounds(request, Time(i64::MAX)) else {
             let why = if self.ledger.options.disable_eviction || !self.books.config().preemption {
@@ -179,9 +223,14 @@ impl Planner<'_> {
             return "Preemption cannot help: no node can be cleared, as no pod has a lower priority.".to_owned();
         }
         match (self.clear(request, grounds, &mut Ranking::default()), &self.blocking_budget) {
-            (Some(plan), _) if plan.victims.is_empty() => "Pods that are already terminating will make room.".to_owned(),
+            (Some(plan), _) if plan.victims.is_empty() => {
+                "Pods that are already terminating will make room.".to_owned()
+            }
             (Some(plan), _) if self.ledger.options.hide_node_details => {
-                format!("Preemption can help, by evicting {} of the running pods.", plan.victims.len())
+                format!(
+                    "Preemption can help, by evicting {} of the running pods.",
+                    plan.victims.len()
+                )
             }
             (Some(plan), _) => format!(
                 "Preemption can help, by evicting {} from {}.",
@@ -189,9 +238,14 @@ impl Planner<'_> {
                 self.node_list(plan.victims.iter().map(|victim| victim.node)),
             ),
             (None, Some((namespace, name))) => {
-                format!("Preemption cannot help: no node can be cleared within disruption budget {namespace}/{name}.")
+                format!(
+                    "Preemption cannot help: no node can be cleared within disruption budget {namespace}/{name}."
+                )
             }
-            (None, None) => "Preemption cannot help: no node can be cleared of enough pods that it may evict.".to_owned(),
+            (None, None) => {
+                "Preemption cannot help: no node can be cleared of enough pods that it may evict."
+                    .to_owned()
+            }
         }
     }
 
@@ -200,8 +254,10 @@ impl Planner<'_> {
         let (ledger, own) = (self.ledger, self.ledger.unit_of(pod));
         let usable = self.cluster.candidates(pod);
         let notes = ledger.reservations.iter().filter_map(|(unit, reservation)| {
-            let held = reservation.members.iter().filter_map(|member| self.cluster.hold_of(*member));
-            let nodes: Vec<_> = held.filter(|node| *unit == own || usable.contains(node.index())).collect();
+            let held =
+                reservation.members.iter().filter_map(|member| self.cluster.hold_of(*member));
+            let nodes: Vec<_> =
+                held.filter(|node| *unit == own || usable.contains(node.index())).collect();
             let holder = match unit {
                 _ if nodes.is_empty() => return None,
                 Unit::Gang(gang) => format!("gang {}", ledger.gang(*gang).name),
@@ -214,7 +270,8 @@ impl Planner<'_> {
     }
 
     pub(crate) fn node_list(&self, nodes: impl IntoIterator<Item = NodeId>) -> String {
-        let mut names: Vec<String> = nodes.into_iter().map(|node| self.cluster.node_name(node).to_string()).collect();
+        let mut names: Vec<String> =
+            nodes.into_iter().map(|node| self.cluster.node_name(node).to_string()).collect();
         names.sort_unstable();
         names.dedup();
         match names.len() {

@@ -45,7 +45,12 @@ pub(super) struct Cost {
 
 impl Planner<'_> {
     /// The eligible ones of `pods`, cheapest first.
-    pub(super) fn candidates_among(&mut self, laws: &mut Laws, pods: Vec<PodId>, victims: &[Victim]) -> Vec<Candidate> {
+    pub(super) fn candidates_among(
+        &mut self,
+        laws: &mut Laws,
+        pods: Vec<PodId>,
+        victims: &[Victim],
+    ) -> Vec<Candidate> {
         self.work += pods.len();
         let mut candidates = Vec::new();
         for id in pods {
@@ -62,7 +67,11 @@ impl Planner<'_> {
                     originator: pod.originator,
                 },
             };
-            candidates.push(Candidate { tier, newest: Reverse((pod.started, pod.sequence)), pod: id });
+            candidates.push(Candidate {
+                tier,
+                newest: Reverse((pod.started, pod.sequence)),
+                pod: id,
+            });
         }
         candidates.sort_unstable();
         candidates
@@ -99,7 +108,9 @@ impl Planner<'_> {
         for tier in candidates.chunk_by(|a, b| a.tier == b.tier) {
             end += tier.len();
             tier.iter().for_each(|candidate| self.deduct(&mut uncovered, candidate.pod));
-            if uncovered.is_empty() && self.cover_greedily(laws, shortfall, &candidates[..end], victims) {
+            if uncovered.is_empty()
+                && self.cover_greedily(laws, shortfall, &candidates[..end], victims)
+            {
                 return true;
             }
             victims.truncate(before);
@@ -108,7 +119,13 @@ impl Planner<'_> {
     }
 
     /// Each step takes the pod that covers most of what is left and, of equals, wastes least.
-    fn cover_greedily(&mut self, laws: &mut Laws, shortfall: &Shortfall, candidates: &[Candidate], victims: &mut Vec<Victim>) -> bool {
+    fn cover_greedily(
+        &mut self,
+        laws: &mut Laws,
+        shortfall: &Shortfall,
+        candidates: &[Candidate],
+        victims: &mut Vec<Victim>,
+    ) -> bool {
         let mut left = shortfall.clone();
         let mut pool: Vec<PodId> = candidates.iter().map(|candidate| candidate.pod).collect();
         while !left.is_empty() {
@@ -119,15 +136,20 @@ impl Planner<'_> {
                     (covered + share.min(1.0), thrift - share)
                 })
             };
-            let merits = pool.iter().map(|pod| merit(*pod)).enumerate().filter(|(_, merit)| merit.0 > 0.0);
-            let Some((best, _)) = merits.reduce(|best, next| if next.1 > best.1 { next } else { best }) else {
+            let merits =
+                pool.iter().map(|pod| merit(*pod)).enumerate().filter(|(_, merit)| merit.0 > 0.0);
+            let Some((best, _)) =
+                merits.reduce(|best, next| if next.1 > best.1 { next } else { best })
+            else {
                 return false;
             };
             self.work += pool.len() / 8;
             let (pod, before) = (pool.remove(best), victims.len());
             if self.take(laws, pod, victims) {
                 for victim in &victims[before..] {
-                    let pooled = victim.whole_gang.and_then(|_| pool.iter().position(|pod| *pod == victim.pod));
+                    let pooled = victim
+                        .whole_gang
+                        .and_then(|_| pool.iter().position(|pod| *pod == victim.pod));
                     if pooled.map(|position| pool.remove(position)).is_some() || victim.pod == pod {
                         self.deduct(&mut left, victim.pod);
                     }
@@ -169,15 +191,20 @@ impl Planner<'_> {
             gangs_tried.extend(whole.map(Some));
             let (mut back, mut rest) = (Vec::new(), victims[..from].to_vec());
             for other in &victims[from..] {
-                let together = other.pod == victim.pod || (whole.is_some() && ledger.pod(other.pod).gang == whole);
+                let together = other.pod == victim.pod
+                    || (whole.is_some() && ledger.pod(other.pod).gang == whole);
                 if together { &mut back } else { &mut rest }.push(*other);
             }
             // Part of this gang went for an earlier member, so the rest cannot stay.
-            if back.is_empty() || (whole.is_some() && rest.iter().any(|other| other.whole_gang == whole)) {
+            if back.is_empty()
+                || (whole.is_some() && rest.iter().any(|other| other.whole_gang == whole))
+            {
                 continue;
             }
             let reprieved = self.attempt(|planner| {
-                back.iter().for_each(|victim| planner.cluster.restore(victim.pod, victim.node, Vec::new()));
+                back.iter().for_each(|victim| {
+                    planner.cluster.restore(victim.pod, victim.node, Vec::new())
+                });
                 still_works(planner, &back, &rest).then_some(())
             });
             if reprieved.is_some() {

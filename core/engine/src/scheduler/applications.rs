@@ -26,26 +26,30 @@ impl Engine {
         let (id, now) = (application.id.clone(), self.now());
         let earlier = self.unadmitted.remove(&id);
         let pods = earlier.as_ref().map(|earlier| earlier.pods.clone()).unwrap_or_default();
-        let owner = match self.queues.add_application(&application, self.cluster.resources_mut(), now) {
-            Ok(app) => {
-                self.declare_placeholder_gang(&application);
-                Owner::App(app)
-            }
-            Err(reason) => {
-                if let Some(earlier) = earlier.filter(|earlier| earlier.refusal.reason == reason) {
-                    self.unadmitted.insert(id, Unadmitted { application, ..earlier });
-                    return;
+        let owner =
+            match self.queues.add_application(&application, self.cluster.resources_mut(), now) {
+                Ok(app) => {
+                    self.declare_placeholder_gang(&application);
+                    Owner::App(app)
                 }
-                self.reject(&id, &reason);
-                if self.is_si() {
-                    return;
+                Err(reason) => {
+                    if let Some(earlier) =
+                        earlier.filter(|earlier| earlier.refusal.reason == reason)
+                    {
+                        self.unadmitted.insert(id, Unadmitted { application, ..earlier });
+                        return;
+                    }
+                    self.reject(&id, &reason);
+                    if self.is_si() {
+                        return;
+                    }
+                    let refusal = Arc::new(Refusal { application: id.clone(), reason });
+                    let kept =
+                        Unadmitted { application, refusal: refusal.clone(), pods: BTreeSet::new() };
+                    self.unadmitted.insert(id, kept);
+                    Owner::Unadmitted(refusal)
                 }
-                let refusal = Arc::new(Refusal { application: id.clone(), reason });
-                let kept = Unadmitted { application, refusal: refusal.clone(), pods: BTreeSet::new() };
-                self.unadmitted.insert(id, kept);
-                Owner::Unadmitted(refusal)
-            }
-        };
+            };
         for pod in pods {
             self.rewrite(pod, |engine| {
                 engine.ledger.pod_mut(pod).owner = owner.clone();
@@ -55,7 +59,8 @@ impl Engine {
     }
 
     fn reject(&mut self, id: &Name, reason: &str) {
-        self.outputs.push(Output::ApplicationRejected { id: id.clone(), reason: reason.to_owned() });
+        self.outputs
+            .push(Output::ApplicationRejected { id: id.clone(), reason: reason.to_owned() });
         self.outputs.push(Output::Event(Event {
             time: self.now(),
             regarding: ObjectRef::named(ObjectKind::Application, id.clone()),
@@ -78,7 +83,8 @@ impl Engine {
         let now = self.now();
         self.cluster.set_node_order(&config.node_order);
         self.queues.configure(config, self.cluster.resources_mut(), now);
-        let waiting: Vec<_> = self.unadmitted.values().map(|kept| kept.application.clone()).collect();
+        let waiting: Vec<_> =
+            self.unadmitted.values().map(|kept| kept.application.clone()).collect();
         waiting.into_iter().for_each(|application| self.add_application(application));
         self.changes += 1;
         self.preemption.forget_rankings();
@@ -89,7 +95,8 @@ impl Engine {
         if application.is_empty() {
             return Ok(Owner::Foreign);
         }
-        let unadmitted = || self.unadmitted.get(application).map(|kept| Owner::Unadmitted(kept.refusal.clone()));
+        let unadmitted =
+            || self.unadmitted.get(application).map(|kept| Owner::Unadmitted(kept.refusal.clone()));
         let owner = self.queues.find_application(application).map(Owner::App).or_else(unadmitted);
         owner.ok_or_else(|| format!("there is no application {application}"))
     }
@@ -107,7 +114,13 @@ impl Engine {
     pub(super) fn pods_of(&self, application: &Name) -> Vec<PodId> {
         let mut pods: Vec<_> = match self.queues.find_application(application) {
             Some(app) => self.directory.pods_of(app).to_vec(),
-            None => self.unadmitted.get(application).into_iter().flat_map(|kept| &kept.pods).copied().collect(),
+            None => self
+                .unadmitted
+                .get(application)
+                .into_iter()
+                .flat_map(|kept| &kept.pods)
+                .copied()
+                .collect(),
         };
         pods.sort_by_key(|pod| self.ledger.pod(*pod).state == PodState::Bound);
         pods
@@ -121,7 +134,10 @@ impl Engine {
                 self.queues.pod_added(*app, self.ledger.now);
             }
             Owner::Unadmitted(refusal) => {
-                self.unadmitted.get_mut(&refusal.application).into_iter().for_each(|kept| _ = kept.pods.insert(id));
+                self.unadmitted
+                    .get_mut(&refusal.application)
+                    .into_iter()
+                    .for_each(|kept| _ = kept.pods.insert(id));
             }
         }
     }
@@ -134,7 +150,10 @@ impl Engine {
                 self.queues.pod_removed(*app, self.ledger.now);
             }
             Owner::Unadmitted(refusal) => {
-                self.unadmitted.get_mut(&refusal.application).into_iter().for_each(|kept| _ = kept.pods.remove(&id));
+                self.unadmitted
+                    .get_mut(&refusal.application)
+                    .into_iter()
+                    .for_each(|kept| _ = kept.pods.remove(&id));
             }
         }
     }

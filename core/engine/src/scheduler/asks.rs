@@ -7,7 +7,8 @@ use crate::event::Cause;
 use crate::ids::PodId;
 use crate::ledger::{Departure, Owner, Pod, PodState, Role};
 use crate::model::{
-    Ask, AskExtras, Name, NodeSelector, NodeTerm, Operator, Output, Profile, Requirement, VolumeChoice,
+    Ask, AskExtras, Name, NodeSelector, NodeTerm, Operator, Output, Profile, Requirement,
+    VolumeChoice,
 };
 
 type InFlight = Option<(u64, Vec<VolumeChoice>)>;
@@ -22,7 +23,11 @@ impl Engine {
             None => self.add_pod(owner, &mut ask),
         });
         if let Err(reason) = outcome {
-            self.outputs.push(Output::AskRejected { application: ask.application, key: ask.key, reason });
+            self.outputs.push(Output::AskRejected {
+                application: ask.application,
+                key: ask.key,
+                reason,
+            });
         }
     }
 
@@ -31,10 +36,15 @@ impl Engine {
         if !self.is_si() {
             return Ok(owner);
         }
-        let lacks_group = ask.extras.as_ref().is_some_and(|it| it.placeholder && it.task_group.is_empty());
+        let lacks_group =
+            ask.extras.as_ref().is_some_and(|it| it.placeholder && it.task_group.is_empty());
         match &ask.node {
-            Some(node) if self.cluster.find_node(node).is_none() => Err(format!("there is no node {node}")),
-            None if matches!(owner, Owner::Foreign) => Err("a foreign allocation needs a node".to_owned()),
+            Some(node) if self.cluster.find_node(node).is_none() => {
+                Err(format!("there is no node {node}"))
+            }
+            None if matches!(owner, Owner::Foreign) => {
+                Err("a foreign allocation needs a node".to_owned())
+            }
             _ if lacks_group => Err("a placeholder needs a task group".to_owned()),
             _ => Ok(owner),
         }
@@ -91,7 +101,10 @@ impl Engine {
 
     fn update_pod(&mut self, id: PodId, owner: Owner, ask: &mut Ask) -> Result<(), String> {
         let (warnings, in_flight) = take_news(ask);
-        self.cluster.resources_mut().size(&ask.profile.request).map_err(|error| error.to_string())?;
+        self.cluster
+            .resources_mut()
+            .size(&ask.profile.request)
+            .map_err(|error| error.to_string())?;
         if self.is_si() {
             self.resize(id, ask)?;
         } else {
@@ -109,11 +122,16 @@ impl Engine {
     fn resize(&mut self, id: PodId, ask: &Ask) -> Result<(), String> {
         let (application, old) = (self.application_of(id), self.cluster.profile_of(id));
         if application != ask.application {
-            let holder = if application.is_empty() { "a foreign allocation".to_owned() } else { format!("application {application}") };
+            let holder = if application.is_empty() {
+                "a foreign allocation".to_owned()
+            } else {
+                format!("application {application}")
+            };
             return Err(format!("duplicate key: {} belongs to {holder}", ask.key));
         }
         if old.request != ask.profile.request {
-            let profile = Arc::new(Profile { request: ask.profile.request.clone(), ..Profile::clone(old) });
+            let profile =
+                Arc::new(Profile { request: ask.profile.request.clone(), ..Profile::clone(old) });
             self.rewrite(id, |engine| engine.reshape(id, &profile));
         }
         Ok(())
@@ -126,7 +144,8 @@ impl Engine {
         let extras = ask.extras.take().map(Arc::<AskExtras>::from);
         let pod = self.ledger.pod(id);
         let changes_owner = self.application_of(id) != ask.application;
-        let changes_shape = pod.priority != ask.priority || *self.cluster.profile_of(id) != ask.profile;
+        let changes_shape =
+            pod.priority != ask.priority || *self.cluster.profile_of(id) != ask.profile;
         let bearing = |extras| bearing_of(extras, matches!(owner, Owner::Foreign));
         let changes_standing = (pod.gated, pod.may_preempt) != (ask.gated, ask.may_preempt)
             || bearing(&pod.extras) != bearing(&extras);
@@ -139,7 +158,8 @@ impl Engine {
             return;
         }
         self.rewrite(id, |engine| {
-            let changes_gang = changes_owner || gang_in(&engine.ledger.pod(id).extras) != gang_in(&extras);
+            let changes_gang =
+                changes_owner || gang_in(&engine.ledger.pod(id).extras) != gang_in(&extras);
             if changes_gang {
                 engine.leave_gang(id);
             }
@@ -163,7 +183,8 @@ impl Engine {
     /// Makes a change while the pod is idle, and then puts it back on its node or in line.
     pub(super) fn rewrite(&mut self, id: PodId, change: impl FnOnce(&mut Self)) {
         let (state, node) = (self.ledger.pod(id).state, self.cluster.node_of(id));
-        let (size, volumes) = (self.cluster.size_of(id).clone(), self.cluster.volumes_of(id).to_vec());
+        let (size, volumes) =
+            (self.cluster.size_of(id).clone(), self.cluster.volumes_of(id).to_vec());
         self.stand_down(id);
         change(self);
         let Some(node) = node else { return self.await_turn(id) };
@@ -199,7 +220,9 @@ impl Engine {
             self.stand_down(id);
         }
         let (state, volumes) = match in_flight {
-            Some((decision, volumes)) => (PodState::Decided { decision, withdrawn: false }, volumes),
+            Some((decision, volumes)) => {
+                (PodState::Decided { decision, withdrawn: false }, volumes)
+            }
             None => (PodState::Bound, Vec::new()),
         };
         self.cluster.restore(id, node, volumes);
@@ -223,7 +246,10 @@ impl Engine {
 
 /// The parts of an ask that are acted on once, and not kept.
 fn take_news(ask: &mut Ask) -> (Vec<String>, InFlight) {
-    let news = ask.extras.as_mut().map(|extras| (std::mem::take(&mut extras.warnings), extras.in_flight.take()));
+    let news = ask
+        .extras
+        .as_mut()
+        .map(|extras| (std::mem::take(&mut extras.warnings), extras.in_flight.take()));
     news.unwrap_or_default()
 }
 
@@ -241,12 +267,19 @@ fn bearing_of(extras: &Option<Arc<AskExtras>>, is_foreign: bool) -> [Option<&Nam
 
 /// Gives the profile the affinity that a DaemonSet's pods come with, if it lacks it.
 fn confine_to(profile: &mut Arc<Profile>, node: &Name) {
-    let by_name = Requirement { key: "metadata.name".into(), operator: Operator::In, values: vec![node.clone()] };
-    let is_confined = |selector: &NodeSelector| selector.terms.iter().all(|term| term.fields.contains(&by_name));
+    let by_name = Requirement {
+        key: "metadata.name".into(),
+        operator: Operator::In,
+        values: vec![node.clone()],
+    };
+    let is_confined =
+        |selector: &NodeSelector| selector.terms.iter().all(|term| term.fields.contains(&by_name));
     if profile.rules.required_nodes.as_ref().is_some_and(is_confined) {
         return;
     }
     let rules = Arc::make_mut(&mut Arc::make_mut(profile).rules);
-    let selector = rules.required_nodes.get_or_insert_with(|| NodeSelector { terms: vec![NodeTerm::default()] });
+    let selector = rules
+        .required_nodes
+        .get_or_insert_with(|| NodeSelector { terms: vec![NodeTerm::default()] });
     selector.terms.iter_mut().for_each(|term| term.fields.push(by_name.clone()));
 }

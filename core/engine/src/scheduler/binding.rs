@@ -82,12 +82,17 @@ impl Engine {
             asked: pod.created,
             extras: extras.map(Box::new),
         }));
-        if self.is_si() { PodState::Bound } else { PodState::Decided { decision, withdrawn: false } }
+        if self.is_si() {
+            PodState::Bound
+        } else {
+            PodState::Decided { decision, withdrawn: false }
+        }
     }
 
     pub(super) fn bind_result(&mut self, answered: u64, key: &Name, outcome: BindOutcome) {
         let Some(id) = self.directory.find(key) else { return };
-        if !matches!(self.ledger.pod(id).state, PodState::Decided { decision, .. } if decision == answered) {
+        if !matches!(self.ledger.pod(id).state, PodState::Decided { decision, .. } if decision == answered)
+        {
             return;
         }
         match outcome {
@@ -112,7 +117,13 @@ impl Engine {
 
     pub(super) fn bind_refused(&mut self, id: PodId, message: String) {
         let Some(node) = self.cluster.node_of(id) else { return };
-        self.raise(id, Cause::BindRefused { node: self.cluster.node_name(node).clone(), message: message.into() });
+        self.raise(
+            id,
+            Cause::BindRefused {
+                node: self.cluster.node_name(node).clone(),
+                message: message.into(),
+            },
+        );
         let pod = self.ledger.pod_mut(id);
         pod.refusals = pod.refusals.saturating_add(1);
         let (refusals, sequence) = (pod.refusals, pod.sequence);
@@ -172,22 +183,32 @@ impl Engine {
     pub(super) fn withdraw_conflicts(&mut self) {
         let mut suspects = std::mem::take(&mut self.binding.suspects);
         if let Some(intruder_repels) = self.binding.intruder.take() {
-            let repels = |pod: &PodId| intruder_repels || !self.cluster.profile_of(*pod).rules.anti_affinity.is_empty();
-            suspects.extend(self.binding.decided.iter().filter(repels).filter_map(|pod| self.cluster.node_of(pod)));
+            let repels = |pod: &PodId| {
+                intruder_repels || !self.cluster.profile_of(*pod).rules.anti_affinity.is_empty()
+            };
+            suspects.extend(
+                self.binding
+                    .decided
+                    .iter()
+                    .filter(repels)
+                    .filter_map(|pod| self.cluster.node_of(pod)),
+            );
         }
         for node in suspects {
             for (decision, id) in self.misfits_on(node) {
                 self.set_state(id, PodState::Decided { decision, withdrawn: true });
-                self.outputs.push(Output::Withdrawal { decision, key: self.ledger.pod(id).key.clone() });
+                self.outputs
+                    .push(Output::Withdrawal { decision, key: self.ledger.pod(id).key.clone() });
             }
         }
     }
 
     fn misfits_on(&mut self, node: NodeId) -> Vec<(u64, PodId)> {
-        let decided = self.cluster.pods_on(node).iter().filter_map(|&pod| match self.ledger.pod(pod).state {
-            PodState::Decided { decision, withdrawn } => Some((decision, pod, withdrawn)),
-            _ => None,
-        });
+        let decided =
+            self.cluster.pods_on(node).iter().filter_map(|&pod| match self.ledger.pod(pod).state {
+                PodState::Decided { decision, withdrawn } => Some((decision, pod, withdrawn)),
+                _ => None,
+            });
         let mut decided: Vec<_> = decided.collect();
         decided.sort_unstable();
         self.cluster.begin();

@@ -95,7 +95,9 @@ impl Engine {
         match input {
             Input::Ask(ask) => self.ask(ask),
             Input::Release { application, key, kind } => self.release(&application, &key, kind),
-            Input::BindResult { decision, key, outcome } => self.bind_result(decision, &key, outcome),
+            Input::BindResult { decision, key, outcome } => {
+                self.bind_result(decision, &key, outcome)
+            }
             Input::AddApplication(application) => self.add_application(*application),
             Input::RemoveApplication(id) => self.remove_application(&id),
             Input::Node(update) => self.update_node(*update),

@@ -71,18 +71,32 @@ impl Retries {
         if self.pace.is_ready(now) {
             return true;
         }
-        self.failures.entry(class).or_insert_with(|| Failure { changes, ..Failure::default() }).unfinished = true;
+        self.failures
+            .entry(class)
+            .or_insert_with(|| Failure { changes, ..Failure::default() })
+            .unfinished = true;
         self.make_due(class);
         false
     }
 
     fn make_due(&mut self, class: Class) {
-        if self.failures.get_mut(&class).is_some_and(|failure| !std::mem::replace(&mut failure.is_due, true)) {
+        if self
+            .failures
+            .get_mut(&class)
+            .is_some_and(|failure| !std::mem::replace(&mut failure.is_due, true))
+        {
             self.due.push_back(class);
         }
     }
 
-    pub(super) fn fail(&mut self, class: Class, leaf: QueueId, work: usize, changes: u64, now: Time) {
+    pub(super) fn fail(
+        &mut self,
+        class: Class,
+        leaf: QueueId,
+        work: usize,
+        changes: u64,
+        now: Time,
+    ) {
         self.pace.charge(work, now);
         let failure = self.failure(class, changes);
         failure.leaves.insert(leaf);
@@ -114,13 +128,15 @@ impl Retries {
     }
 
     pub(super) fn next_due(&self, changes: u64) -> Option<Time> {
-        let is_due = !self.due.is_empty() || (!self.settled.is_empty() && self.settled_at != changes);
+        let is_due =
+            !self.due.is_empty() || (!self.settled.is_empty() && self.settled_at != changes);
         is_due.then(|| self.pace.ready_at())
     }
 
     fn failure(&mut self, class: Class, changes: u64) -> &mut Failure {
         self.failures.entry(class).or_insert_with(|| {
-            self.settled_at = if self.settled.is_empty() { changes } else { self.settled_at.min(changes) };
+            self.settled_at =
+                if self.settled.is_empty() { changes } else { self.settled_at.min(changes) };
             self.settled.push(class);
             Failure { changes, ..Failure::default() }
         })

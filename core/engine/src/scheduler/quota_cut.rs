@@ -31,7 +31,10 @@ impl Engine {
 
     fn watch_quota(&mut self, queue: QueueId) {
         let delay = self.queues.properties(queue).quota_preemption_delay;
-        let Some(delay) = delay.filter(|delay| !delay.is_zero() && !self.queues.is_dynamic(queue)) else { return };
+        let Some(delay) = delay.filter(|delay| !delay.is_zero() && !self.queues.is_dynamic(queue))
+        else {
+            return;
+        };
         let path = self.queues.path(queue).clone();
         if self.plan(|planner| planner.excess_over_max(queue, &[])).0.is_empty() {
             if let Some(due) = self.overdrawn.remove(&path) {
@@ -49,9 +52,16 @@ impl Engine {
 
     pub(super) fn cut_queue(&mut self, path: &Name) {
         self.overdrawn.remove(path);
-        let is_due = |queue: &QueueId| self.queues.properties(*queue).quota_preemption_delay.is_some_and(|it| !it.is_zero());
-        let Some(queue) = self.queues.find_queue(path).filter(|queue| self.cuts_quotas() && is_due(queue)) else { return };
-        let ((victims, ripe_at), _) = self.plan(|planner| (planner.cut_to_max(queue), planner.ripe_at));
+        let is_due = |queue: &QueueId| {
+            self.queues.properties(*queue).quota_preemption_delay.is_some_and(|it| !it.is_zero())
+        };
+        let Some(queue) =
+            self.queues.find_queue(path).filter(|queue| self.cuts_quotas() && is_due(queue))
+        else {
+            return;
+        };
+        let ((victims, ripe_at), _) =
+            self.plan(|planner| (planner.cut_to_max(queue), planner.ripe_at));
         for victim in victims {
             self.evict(victim.pod, None, &format!("queue {path} is over its maximum").into());
         }

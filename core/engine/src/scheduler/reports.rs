@@ -88,7 +88,10 @@ impl Reports {
 
     fn next_count(&self, changes: u64) -> Option<Time> {
         let for_arrivals = (!self.arrivals.is_empty()).then(|| self.counting.ready_at());
-        for_arrivals.or_else(|| self.wants_sweep(changes).then(|| self.counting.ready_at().max(self.sweeping.ready_at())))
+        for_arrivals.or_else(|| {
+            self.wants_sweep(changes)
+                .then(|| self.counting.ready_at().max(self.sweeping.ready_at()))
+        })
     }
 
     pub(super) fn next_due(&self, changes: u64) -> Option<Time> {
@@ -101,14 +104,18 @@ impl Engine {
     /// Returns whether more is due now.
     pub(super) fn report_waiting(&mut self, allowance: usize) -> bool {
         let now = self.now();
-        if self.reports.fresh.is_empty() && self.reports.next_count(self.changes).is_some_and(|due| due <= now) {
+        if self.reports.fresh.is_empty()
+            && self.reports.next_count(self.changes).is_some_and(|due| due <= now)
+        {
             self.count_limits();
         }
         while self.work < allowance {
             let (reports, before) = (&mut self.reports, self.work);
             if let Some(id) = reports.fresh.pop() {
                 self.report(id);
-            } else if let Some(id) = reports.sweep.pop_if(|_| reports.repeating || reports.sweeping.is_ready(now)) {
+            } else if let Some(id) =
+                reports.sweep.pop_if(|_| reports.repeating || reports.sweeping.is_ready(now))
+            {
                 self.report(id);
                 self.reports.sweeping.charge(self.work - before, now);
             } else {
@@ -131,7 +138,8 @@ impl Engine {
             reports.counting.charge(reports.waiting.iter().count() * WORK_PER_ALLOCATION / 2, now);
         }
         if !(held.is_empty() && self.ledger.limited.is_empty()) {
-            let held = held.into_iter().map(|(pod, limit)| (pod, (self.ledger.pod(pod).sequence, limit)));
+            let held =
+                held.into_iter().map(|(pod, limit)| (pod, (self.ledger.pod(pod).sequence, limit)));
             self.ledger.limited = Arc::new(held.collect());
         }
         if std::mem::replace(&mut reports.statuses_at, self.changes) != self.changes {
@@ -158,10 +166,13 @@ impl Engine {
         }
         let told = self.reports.told.get(&id).copied();
         let must_speak = told.is_none() || self.reports.repeating;
-        if !must_speak && self.finding(id, false).is_none_or(|finding| Some(finding.cause) == told) {
+        if !must_speak && self.finding(id, false).is_none_or(|finding| Some(finding.cause) == told)
+        {
             return;
         }
-        let Some(Finding { reason, cause, message: Some(message) }) = self.finding(id, true) else { return };
+        let Some(Finding { reason, cause, message: Some(message) }) = self.finding(id, true) else {
+            return;
+        };
         self.work += WORK_PER_ALLOCATION;
         self.reports.told.insert(id, cause);
         let key = self.ledger.pod(id).key.clone();
@@ -182,7 +193,10 @@ impl Engine {
             },
             (PodState::InGang, _, Some(gang)) => {
                 let request = self.ledger.gang(gang).request.as_ref();
-                (Some(Peers::Gang(gang)), request.and_then(|request| self.ledger.limit_on(request.lead)))
+                (
+                    Some(Peers::Gang(gang)),
+                    request.and_then(|request| self.ledger.limit_on(request.lead)),
+                )
             }
             _ => (None, None),
         };

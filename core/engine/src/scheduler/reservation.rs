@@ -71,7 +71,11 @@ impl Reservations {
 
     fn revive(&mut self, leads: BTreeSet<PodId>) {
         for lead in leads {
-            self.contenders.get(&lead).copied().into_iter().for_each(|contender| self.enter(contender));
+            self.contenders
+                .get(&lead)
+                .copied()
+                .into_iter()
+                .for_each(|contender| self.enter(contender));
         }
     }
 }
@@ -81,7 +85,12 @@ impl Engine {
     pub(super) fn contend(&mut self, lead: PodId) {
         if !self.reservations.contenders.contains_key(&lead) {
             self.add_contender(lead, self.now() + DELAY);
-        } else if self.ledger.reservations.get(&self.ledger.unit_of(lead)).is_some_and(|held| self.is_outdated(held)) {
+        } else if self
+            .ledger
+            .reservations
+            .get(&self.ledger.unit_of(lead))
+            .is_some_and(|held| self.is_outdated(held))
+        {
             self.reservations.reconsider(self.leaf_of(lead));
         }
     }
@@ -101,7 +110,8 @@ impl Engine {
     }
 
     fn is_outdated(&self, reservation: &Reservation) -> bool {
-        reservation.layout_version != self.cluster.layout_version() || reservation.planned + REPLAN_AFTER <= self.now()
+        reservation.layout_version != self.cluster.layout_version()
+            || reservation.planned + REPLAN_AFTER <= self.now()
     }
 
     pub(super) fn stop_contending(&mut self, lead: PodId) {
@@ -113,21 +123,28 @@ impl Engine {
         self.reservations.impossible.remove(&lead);
         self.reservations.crowded_out.remove(&lead);
         let holder = self.reservations.holders.get(&contender.leaf);
-        if holder.and_then(|unit| self.ledger.reservations.get(unit)).is_some_and(|held| held.lead == lead) {
+        if holder
+            .and_then(|unit| self.ledger.reservations.get(unit))
+            .is_some_and(|held| held.lead == lead)
+        {
             self.end_reservation(contender.leaf);
         }
     }
 
     /// The next pod of the lead's class must be served once, to contend in its place.
     pub(super) fn pass_on_contention(&mut self, lead: PodId) {
-        if let (PodState::InLine(class), true) = (self.ledger.pod(lead).state, self.reservations.contenders.contains_key(&lead)) {
+        if let (PodState::InLine(class), true) =
+            (self.ledger.pod(lead).state, self.reservations.contenders.contains_key(&lead))
+        {
             self.queues.wake(class);
         }
     }
 
     fn end_reservation(&mut self, leaf: QueueId) {
         let unit = self.reservations.holders.remove(&leaf);
-        let Some(reservation) = unit.and_then(|unit| self.ledger.reservations.remove(&unit)) else { return };
+        let Some(reservation) = unit.and_then(|unit| self.ledger.reservations.remove(&unit)) else {
+            return;
+        };
         reservation.members.iter().for_each(|pod| self.cluster.unhold(*pod));
         self.changes += 1;
         let crowded_out = std::mem::take(&mut self.reservations.crowded_out);
@@ -135,15 +152,26 @@ impl Engine {
     }
 
     /// Ends the reservations on these nodes that the preemptor's plan did not allow for.
-    pub(super) fn displace_reservations(&mut self, request: &Request, grounds: Grounds, seating: &Seating) {
+    pub(super) fn displace_reservations(
+        &mut self,
+        request: &Request,
+        grounds: Grounds,
+        seating: &Seating,
+    ) {
         let priority = self.ledger.pod(request.lead).priority;
         for (leaf, unit) in self.reservations.holders.clone() {
             let Some(held) = self.ledger.reservations.get(&unit).cloned() else { continue };
-            let is_wanted = |pod: &PodId| self.cluster.hold_of(*pod).is_some_and(|held| seating.iter().any(|(_, node)| *node == held));
+            let is_wanted = |pod: &PodId| {
+                self.cluster
+                    .hold_of(*pod)
+                    .is_some_and(|held| seating.iter().any(|(_, node)| *node == held))
+            };
             if held.lead != request.lead
                 && held.members.iter().any(is_wanted)
                 && (self.ledger.pod(held.lead).priority < priority
-                    || self.plan(|planner| planner.overrides_reservation(request, grounds, held.lead)).0)
+                    || self
+                        .plan(|planner| planner.overrides_reservation(request, grounds, held.lead))
+                        .0)
             {
                 self.end_reservation(leaf);
                 self.reservations.reconsider(leaf);
@@ -160,7 +188,9 @@ impl Engine {
             set_aside.append(&mut reservations.crowded_out);
             reservations.revive(set_aside);
         }
-        let Some(leaf) = reservations.pace.is_ready(now).then(|| reservations.to_review.pop_first()).flatten() else {
+        let Some(leaf) =
+            reservations.pace.is_ready(now).then(|| reservations.to_review.pop_first()).flatten()
+        else {
             return false;
         };
         self.review_leaf(leaf);
@@ -170,7 +200,10 @@ impl Engine {
 
     fn review_leaf(&mut self, leaf: QueueId) {
         let head = self.reservations.lines.get(&leaf).and_then(BTreeSet::first);
-        let Some(&contender) = head.and_then(|(.., lead)| self.reservations.contenders.get(lead)) else { return };
+        let Some(&contender) = head.and_then(|(.., lead)| self.reservations.contenders.get(lead))
+        else {
+            return;
+        };
         let (.., lead) = contender.place;
         let unit = self.ledger.unit_of(lead);
         if contender.due > self.now() {
@@ -179,7 +212,9 @@ impl Engine {
         if self.ledger.reservations.get(&unit).is_some_and(|held| !self.is_outdated(held)) {
             return;
         }
-        let Some(request) = self.request_for(unit).filter(|request| self.limit_on(request).is_none()) else {
+        let Some(request) =
+            self.request_for(unit).filter(|request| self.limit_on(request).is_none())
+        else {
             return self.stop_contending(lead);
         };
         let (is_possible, _) = self.plan(|planner| planner.would_fit_empty_nodes(&request));
@@ -191,7 +226,12 @@ impl Engine {
                 }
                 let reservations = &mut self.reservations;
                 reservations.leave(contender);
-                if is_possible { &mut reservations.crowded_out } else { &mut reservations.impossible }.insert(lead);
+                if is_possible {
+                    &mut reservations.crowded_out
+                } else {
+                    &mut reservations.impossible
+                }
+                .insert(lead);
             }
         }
     }
@@ -200,16 +240,22 @@ impl Engine {
     fn plan_draining(&mut self, leaf: QueueId, request: &Request) -> Option<Seating> {
         let own = self.reservations.holders.get(&leaf).copied();
         let others = || self.ledger.reservations.iter().filter(|(unit, _)| Some(**unit) != own);
-        let held = others().flat_map(|(_, held)| &held.members).filter_map(|pod| self.cluster.hold_of(*pod));
+        let held = others()
+            .flat_map(|(_, held)| &held.members)
+            .filter_map(|pod| self.cluster.hold_of(*pod));
         let mut nodes: BTreeSet<NodeId> = held.collect();
         let is_first = nodes.is_empty();
-        if others().count() >= MAX_RESERVATIONS || (!is_first && nodes.len() >= self.surroundings.nodes / 2) {
+        if others().count() >= MAX_RESERVATIONS
+            || (!is_first && nodes.len() >= self.surroundings.nodes / 2)
+        {
             return None;
         }
         let own = own.and_then(|unit| self.ledger.reservations.get(&unit).cloned());
         let (plan, _) = self.plan(|planner| {
             planner.dry_run(|planner| {
-                own.iter().flat_map(|held| &held.members).for_each(|pod| planner.cluster.unhold(*pod));
+                own.iter()
+                    .flat_map(|held| &held.members)
+                    .for_each(|pod| planner.cluster.unhold(*pod));
                 planner.clear(request, Grounds::Draining, &mut Ranking::default())
             })
         });
@@ -222,14 +268,20 @@ impl Engine {
         let is_news = seating.iter().any(|(pod, node)| self.cluster.hold_of(*pod) != Some(*node));
         if is_news {
             self.end_reservation(leaf);
-            seating.iter().for_each(|&(pod, node)| self.cluster.hold(pod, node, self.ledger.pod(pod).priority));
-            let nodes = self.plan(|planner| planner.node_list(seating.iter().map(|(_, node)| *node))).0;
+            seating.iter().for_each(|&(pod, node)| {
+                self.cluster.hold(pod, node, self.ledger.pod(pod).priority)
+            });
+            let nodes =
+                self.plan(|planner| planner.node_list(seating.iter().map(|(_, node)| *node))).0;
             self.raise(self.spokesman(unit, request), Cause::Reserved { nodes: nodes.into() });
             self.reports.note_holds_changed();
         }
         let members = seating.iter().map(|(pod, _)| *pod).collect();
         let (planned, layout_version) = (self.now(), self.cluster.layout_version());
-        self.ledger.reservations.insert(unit, Arc::new(Reservation { lead: request.lead, members, planned, layout_version }));
+        self.ledger.reservations.insert(
+            unit,
+            Arc::new(Reservation { lead: request.lead, members, planned, layout_version }),
+        );
         self.reservations.holders.insert(leaf, unit);
         if let (Unit::Pod(pod), true) = (unit, is_news) {
             self.line_up(pod);

@@ -51,7 +51,8 @@ impl Engine {
     pub(super) fn line_up(&mut self, id: PodId) {
         let pod = self.ledger.pod(id);
         let Some(app) = pod.app() else { return };
-        let keeps_to_domain = pod.gang.is_some_and(|gang| self.ledger.gang(gang).topology.is_some());
+        let keeps_to_domain =
+            pod.gang.is_some_and(|gang| self.ledger.gang(gang).topology.is_some());
         let class = if keeps_to_domain || self.cluster.hold_of(id).is_some() {
             Class::solo(pod.sequence)
         } else {
@@ -74,7 +75,9 @@ impl Engine {
                 self.pass_on_contention(id);
                 self.leave_line(id);
             }
-            PodState::InGang => self.ledger.pod(id).gang.into_iter().for_each(|gang| self.withdraw_request(gang)),
+            PodState::InGang => {
+                self.ledger.pod(id).gang.into_iter().for_each(|gang| self.withdraw_request(gang))
+            }
             PodState::Nominated => {
                 self.abandon_nomination(self.ledger.unit_of(id));
                 return self.stand_down(id);

@@ -27,7 +27,10 @@ impl Engine {
         let outcome = match mode {
             NodeMode::Update if !exists => return,
             NodeMode::Create if exists => Err(format!("node {name} already exists")),
-            _ => self.cluster.update_node(update, self.ledger.now, &mut events).map_err(|error| error.to_string()),
+            _ => self
+                .cluster
+                .update_node(update, self.ledger.now, &mut events)
+                .map_err(|error| error.to_string()),
         };
         let node = match outcome {
             Ok(node) => node,
@@ -75,7 +78,9 @@ impl Engine {
         self.changes += 1;
         let SharedObject { namespace, name, deleted, body } = object;
         match body {
-            ObjectBody::DisruptionBudget(budget) => self.set_budget(namespace, name, Some(budget).filter(|_| !deleted)),
+            ObjectBody::DisruptionBudget(budget) => {
+                self.set_budget(namespace, name, Some(budget).filter(|_| !deleted))
+            }
             body => self.cluster.update_object(SharedObject { namespace, name, deleted, body }),
         }
     }

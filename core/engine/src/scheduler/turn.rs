@@ -27,7 +27,8 @@ impl Engine {
             }
             if let Some(pick) = self.queues.next() {
                 self.serve(pick);
-            } else if !(self.retry_solos() || self.retry_preemptors() || self.review_reservations()) {
+            } else if !(self.retry_solos() || self.retry_preemptors() || self.review_reservations())
+            {
                 return self.report_waiting(allowance);
             }
         }
@@ -62,7 +63,8 @@ impl Engine {
             PodState::InLine(class) => class,
             _ => Class::solo(self.ledger.pod(pod).sequence),
         };
-        let is_placed = limit.is_none() && if class.is_solo() { self.place_solo(pod, class) } else { self.place_pod(pod) };
+        let is_placed = limit.is_none()
+            && if class.is_solo() { self.place_solo(pod, class) } else { self.place_pod(pod) };
         if is_placed {
             return;
         }
@@ -112,9 +114,14 @@ impl Engine {
     /// On success the cluster has the members on their nodes, and `commit` must follow.
     pub(super) fn seat(&mut self, request: &Request) -> Option<Seating> {
         self.cluster.begin();
-        let (seating, _) = self.plan(|planner| planner.seat_on_holds(request).or_else(|| planner.seat(request)));
+        let (seating, _) =
+            self.plan(|planner| planner.seat_on_holds(request).or_else(|| planner.seat(request)));
         let seating = seating.filter(|seating| self.is_within_limits(request, seating));
-        if seating.is_some() { self.cluster.commit() } else { self.cluster.rollback() }
+        if seating.is_some() {
+            self.cluster.commit()
+        } else {
+            self.cluster.rollback()
+        }
         seating
     }
 
@@ -122,10 +129,15 @@ impl Engine {
     /// stood in, or the members are of several applications.
     fn is_within_limits(&mut self, request: &Request, seating: &Seating) -> bool {
         let app_of = |pod: PodId| self.ledger.pod(pod).app();
-        if request.spares.is_empty() && seating.iter().all(|(pod, _)| app_of(*pod) == app_of(request.lead)) {
+        if request.spares.is_empty()
+            && seating.iter().all(|(pod, _)| app_of(*pod) == app_of(request.lead))
+        {
             return true;
         }
-        let members: Vec<_> = seating.iter().filter_map(|(pod, _)| Some((app_of(*pod)?, self.cluster.size_of(*pod)))).collect();
+        let members: Vec<_> = seating
+            .iter()
+            .filter_map(|(pod, _)| Some((app_of(*pod)?, self.cluster.size_of(*pod))))
+            .collect();
         self.queues.admits_together(&members)
     }
 

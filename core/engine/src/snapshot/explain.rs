@@ -37,30 +37,52 @@ pub enum ExplainError {
 
 impl Snapshot {
     /// With `node`, also gives every reason for that node.
-    pub fn explain(&self, namespace: &str, name: &str, node: Option<&str>) -> Result<Explanation, ExplainError> {
+    pub fn explain(
+        &self,
+        namespace: &str,
+        name: &str,
+        node: Option<&str>,
+    ) -> Result<Explanation, ExplainError> {
         let node = self.node_named(node)?;
-        let named = |(id, pod): &(PodId, &Pod)| pod.name == name && self.cluster.profile_of(*id).namespace == namespace;
+        let named = |(id, pod): &(PodId, &Pod)| {
+            pod.name == name && self.cluster.profile_of(*id).namespace == namespace
+        };
         let pod = format!("{namespace}/{name}");
-        let Some((id, _)) = self.ledger.pods().find(named) else { return Err(ExplainError::NoSuchPod(pod)) };
+        let Some((id, _)) = self.ledger.pods().find(named) else {
+            return Err(ExplainError::NoSuchPod(pod));
+        };
         if let Some(node) = self.cluster.node_of(id) {
-            return Err(ExplainError::NotPending { pod, node: self.cluster.node_name(node).clone() });
+            return Err(ExplainError::NotPending {
+                pod,
+                node: self.cluster.node_name(node).clone(),
+            });
         }
         Ok(self.explanation(&mut Cluster::from_state(self.cluster.clone()), id, node))
     }
 
     /// Every pending pod, each on its own, sorted by namespace and name.
-    pub fn explain_all<'a>(&'a self, node: Option<&'a str>) -> Result<impl Iterator<Item = Explanation> + 'a, ExplainError> {
+    pub fn explain_all<'a>(
+        &'a self,
+        node: Option<&'a str>,
+    ) -> Result<impl Iterator<Item = Explanation> + 'a, ExplainError> {
         let node = self.node_named(node)?;
-        let pending = self.ledger.pods().filter(|(_, pod)| !pod.state.is_placed() && pod.role != Role::Absent);
-        let mut pending: Vec<_> = pending.map(|(id, pod)| (&self.cluster.profile_of(id).namespace, &pod.name, id)).collect();
+        let pending = self
+            .ledger
+            .pods()
+            .filter(|(_, pod)| !pod.state.is_placed() && pod.role != Role::Absent);
+        let mut pending: Vec<_> = pending
+            .map(|(id, pod)| (&self.cluster.profile_of(id).namespace, &pod.name, id))
+            .collect();
         pending.sort_unstable();
         let mut cluster = Cluster::from_state(self.cluster.clone());
         Ok(pending.into_iter().map(move |(_, _, id)| self.explanation(&mut cluster, id, node)))
     }
 
     fn node_named(&self, name: Option<&str>) -> Result<Option<NodeId>, ExplainError> {
-        let find = |name: &str| self.cluster.nodes().find(|node| self.cluster.node_name(*node) == name);
-        name.map(|name| find(name).ok_or_else(|| ExplainError::NoSuchNode(name.to_owned()))).transpose()
+        let find =
+            |name: &str| self.cluster.nodes().find(|node| self.cluster.node_name(*node) == name);
+        name.map(|name| find(name).ok_or_else(|| ExplainError::NoSuchNode(name.to_owned())))
+            .transpose()
     }
 
     fn explanation(&self, cluster: &mut Cluster, id: PodId, node: Option<NodeId>) -> Explanation {
@@ -74,13 +96,19 @@ impl Snapshot {
         let reason = status.as_ref().map(|status| status.reason);
         let mut notes = Vec::new();
         if pod.gated {
-            notes.push("The pod has scheduling gates, and is not scheduled until they are removed.".to_owned());
+            notes.push(
+                "The pod has scheduling gates, and is not scheduled until they are removed."
+                    .to_owned(),
+            );
         } else if pod.state == PodState::BackingOff {
             notes.push("Its last bind was refused; it is tried again after a delay.".to_owned());
         }
         if let Some(status) = status {
             // The report ignores holds, so the status has news only when the report found nodes.
-            notes.extend(Some(status.diagnosis).filter(|text| !text.is_empty() && !nodes.feasible_nodes.is_empty()));
+            notes.extend(
+                Some(status.diagnosis)
+                    .filter(|text| !text.is_empty() && !nodes.feasible_nodes.is_empty()),
+            );
             notes.extend(status.notes);
         }
         notes.extend(planner.reservation_notes(id));
@@ -90,7 +118,10 @@ impl Snapshot {
         Explanation {
             namespace: self.cluster.profile_of(id).namespace.clone(),
             name: pod.name.clone(),
-            queue: pod.app().map(|app| self.books.path(self.books.leaf_of(app)).clone()).unwrap_or_default(),
+            queue: pod
+                .app()
+                .map(|app| self.books.path(self.books.leaf_of(app)).clone())
+                .unwrap_or_default(),
             reason,
             place_in_line: self.books.place_in_line(lead),
             nodes,
@@ -101,7 +132,9 @@ impl Snapshot {
 
     fn lead_of(&self, id: PodId) -> PodId {
         match self.ledger.unit_of(id) {
-            Unit::Gang(gang) => self.ledger.gang(gang).request.as_ref().map_or(id, |request| request.lead),
+            Unit::Gang(gang) => {
+                self.ledger.gang(gang).request.as_ref().map_or(id, |request| request.lead)
+            }
             Unit::Pod(_) => id,
         }
     }

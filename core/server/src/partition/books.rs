@@ -8,7 +8,10 @@ use berth_proto::berth::v1::reply::Reply;
 const ENTRIES_PER_MESSAGE: usize = 2_048;
 
 pub(super) fn of(engine: &Engine) -> Vec<Reply> {
-    let mut pods = engine.books().map(|(key, node)| (key.to_string(), node.map(ToString::to_string).unwrap_or_default())).peekable();
+    let mut pods = engine
+        .books()
+        .map(|(key, node)| (key.to_string(), node.map(ToString::to_string).unwrap_or_default()))
+        .peekable();
     let mut nodes = engine.node_names().map(ToString::to_string).peekable();
     let mut replies = Vec::new();
     loop {

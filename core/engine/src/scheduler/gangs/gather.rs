@@ -43,10 +43,14 @@ impl Engine {
     /// `None` if members are missing for whom there is no template.
     fn muster_groups(&mut self, id: GangId) -> Option<Muster> {
         let gang = self.ledger.gang(id);
-        let mut groups: Vec<_> = (0..gang.groups().len()).map(|group| (gang.minimum(group), Vec::new())).collect();
+        let mut groups: Vec<_> =
+            (0..gang.groups().len()).map(|group| (gang.minimum(group), Vec::new())).collect();
         for &member in &gang.members {
             let pod = self.ledger.pod(member);
-            let Some((missing, waiting)) = gang.group_of(pod).map(|group| &mut groups[group]) else { continue };
+            let Some((missing, waiting)) = gang.group_of(pod).map(|group| &mut groups[group])
+            else {
+                continue;
+            };
             if has_room(pod) {
                 *missing = missing.saturating_sub(1);
             } else if pod.state == PodState::InGang {
@@ -59,7 +63,11 @@ impl Engine {
             for surplus in waiting.split_off(missing.min(waiting.len())) {
                 match self.ledger.pod(surplus).role {
                     Role::Real => muster.spares.push(surplus),
-                    _ => self.ask_to_leave(surplus, ReleaseKind::PlaceholderReplaced, "its member has arrived".to_owned()),
+                    _ => self.ask_to_leave(
+                        surplus,
+                        ReleaseKind::PlaceholderReplaced,
+                        "its member has arrived".to_owned(),
+                    ),
                 }
             }
             waiting.extend(self.add_absent_members(id, group, missing - waiting.len()));
@@ -81,7 +89,9 @@ impl Engine {
                 muster.needed.extend((pod.state == PodState::InGang).then_some(member));
             }
         }
-        let amount = |name: &str| self.cluster.resources().find(name).map_or(0, |resource| sum.get(resource));
+        let amount = |name: &str| {
+            self.cluster.resources().find(name).map_or(0, |resource| sum.get(resource))
+        };
         total.iter().all(|(name, wanted)| amount(name) >= wanted.into()).then_some(muster)
     }
 
@@ -90,7 +100,9 @@ impl Engine {
         let shares = self.cluster.size_of(id).iter().map(|(resource, amount)| {
             (amount as f64 / self.cluster.capacity().get(resource).max(1) as f64).to_bits()
         });
-        let (largest, sum) = shares.fold((0, 0.0), |(largest, sum), share| (share.max(largest), sum + f64::from_bits(share)));
+        let (largest, sum) = shares.fold((0, 0.0), |(largest, sum), share| {
+            (share.max(largest), sum + f64::from_bits(share))
+        });
         let pod = self.ledger.pod(id);
         (largest, f64::to_bits(sum), pod.name.clone(), pod.key.clone(), pod.sequence)
     }
@@ -98,7 +110,11 @@ impl Engine {
     fn put_in_line(&mut self, id: GangId, Muster { needed: mut members, spares }: Muster) {
         members.sort_by_cached_key(|pod| std::cmp::Reverse(self.bulk(*pod)));
         let gang = self.ledger.gang(id);
-        if gang.request.as_ref().is_some_and(|request| request.members == members && request.spares == spares) {
+        if gang
+            .request
+            .as_ref()
+            .is_some_and(|request| request.members == members && request.spares == spares)
+        {
             return;
         }
         self.withdraw_request(id);
@@ -110,19 +126,34 @@ impl Engine {
         let mut size = Totals::default();
         members.iter().for_each(|pod| size.add(self.cluster.size_of(*pod)));
         let (topology, all) = (self.ledger.gang(id).topology.clone(), self.members(id));
-        let domain = topology.as_ref().and_then(|topology| self.plan(|planner| planner.domain_of(&all, &topology.key)).0);
-        let request = Arc::new(Request { lead, members, spares, size: size.to_size(), topology, domain });
+        let domain = topology
+            .as_ref()
+            .and_then(|topology| self.plan(|planner| planner.domain_of(&all, &topology.key)).0);
+        let request =
+            Arc::new(Request { lead, members, spares, size: size.to_size(), topology, domain });
 
         let pod = self.ledger.pod(lead);
         let Some(app) = pod.app() else { return };
-        let (class, priority, created, sequence) = (Class::solo(pod.sequence), pod.priority, pod.created, pod.sequence);
-        self.queues.enqueue(Entry { pod: lead, app, class, size: &request.size, priority, created, sequence });
+        let (class, priority, created, sequence) =
+            (Class::solo(pod.sequence), pod.priority, pod.created, pod.sequence);
+        self.queues.enqueue(Entry {
+            pod: lead,
+            app,
+            class,
+            size: &request.size,
+            priority,
+            created,
+            sequence,
+        });
         self.ledger.gang_mut(id).request = Some(request.clone());
         self.changes += 1;
 
         // The rest of a gang that is partly placed goes before everyone.
         let is_partial = self.any_member(id, has_room);
-        if is_partial && self.limit_on(&request).is_none() && self.place_unit(Unit::Gang(id), &request) {
+        if is_partial
+            && self.limit_on(&request).is_none()
+            && self.place_unit(Unit::Gang(id), &request)
+        {
             return;
         }
         if self.gangs.were_reserved.remove(&id) {

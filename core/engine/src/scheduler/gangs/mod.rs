@@ -47,22 +47,32 @@ impl Engine {
     pub(super) fn declare_gang(&mut self, declared: model::Gang) {
         let minimum: u64 = declared.groups.iter().map(|group| u64::from(group.min_members)).sum();
         let mut templates = declared.groups.iter().filter_map(|group| group.template.as_ref());
-        let problem = templates.find_map(|template| self.cluster.resources_mut().size(&template.request).err());
-        let too_large = || (minimum > MAX_GANG_MEMBERS).then(|| format!("a minimum of {minimum} pods is over the limit of {MAX_GANG_MEMBERS}"));
+        let problem = templates
+            .find_map(|template| self.cluster.resources_mut().size(&template.request).err());
+        let too_large = || {
+            (minimum > MAX_GANG_MEMBERS).then(|| {
+                format!("a minimum of {minimum} pods is over the limit of {MAX_GANG_MEMBERS}")
+            })
+        };
         if let Some(reason) = problem.map(|problem| problem.to_string()).or_else(too_large) {
             return self.outputs.push(Output::GangRejected { id: declared.id, reason });
         }
         let id = self.gang_named(&declared.id);
-        let templates = |groups: &[model::TaskGroup]| groups.iter().map(|it| (it.name.clone(), it.template.clone())).collect::<Vec<_>>();
+        let templates = |groups: &[model::TaskGroup]| {
+            groups.iter().map(|it| (it.name.clone(), it.template.clone())).collect::<Vec<_>>()
+        };
         let old = self.ledger.gang(id);
-        if templates(old.groups()) != templates(&declared.groups) || old.topology != declared.topology {
+        if templates(old.groups()) != templates(&declared.groups)
+            || old.topology != declared.topology
+        {
             self.withdraw_request(id);
             self.drop_absent_members(id);
             self.reopen(id);
             self.report_absent(id);
         }
         let gang = self.ledger.gang_mut(id);
-        (gang.hard, gang.timeout, gang.topology) = (declared.hard, declared.timeout, declared.topology);
+        (gang.hard, gang.timeout, gang.topology) =
+            (declared.hard, declared.timeout, declared.topology);
         gang.demand = Demand::Groups(declared.groups);
         self.changes += 1;
         self.touch_gang(id);
@@ -78,7 +88,9 @@ impl Engine {
         let gang = self.ledger.gang_mut(id);
         gang.demand = Demand::Placeholders(application.placeholder_ask.clone());
         gang.hard = application.hard_gang;
-        gang.timeout = application.placeholder_timeout.map(|timeout| timeout.saturating_sub(age).max(timeout::SHORTEST));
+        gang.timeout = application
+            .placeholder_timeout
+            .map(|timeout| timeout.saturating_sub(age).max(timeout::SHORTEST));
     }
 
     pub(super) fn retract_gang(&mut self, name: &Name) {
@@ -94,7 +106,9 @@ impl Engine {
     /// An si.v1 application ends by itself, and its gang with it.
     pub(super) fn retract_gangs_of_ended(&mut self, outputs_from: usize) {
         let ended = self.outputs[outputs_from..].iter().filter_map(|output| match output {
-            Output::ApplicationUpdated { id, state: AppState::Completed, .. } if self.is_si() => Some(id.clone()),
+            Output::ApplicationUpdated { id, state: AppState::Completed, .. } if self.is_si() => {
+                Some(id.clone())
+            }
             _ => None,
         });
         ended.collect::<Vec<_>>().iter().for_each(|name| self.retract_gang(name));
@@ -125,7 +139,8 @@ impl Engine {
         let pod = self.ledger.pod(id);
         let gang = if self.is_si() {
             let (name, is_placeholder) = (self.application_of(id), pod.role == Role::Placeholder);
-            let declared = self.gangs.by_name.get(&name).copied().filter(|_| !pod.task_group().is_empty());
+            let declared =
+                self.gangs.by_name.get(&name).copied().filter(|_| !pod.task_group().is_empty());
             declared.or_else(|| {
                 let gang = (is_placeholder && !name.is_empty()).then(|| self.gang_named(&name))?;
                 self.ledger.gang_mut(gang).demand = Demand::Placeholders(Resources::default());
@@ -172,7 +187,9 @@ impl Engine {
 
     /// Takes the gang out of line.
     pub(super) fn withdraw_request(&mut self, id: GangId) {
-        let Some(lead) = self.ledger.gang(id).request.as_ref().map(|request| request.lead) else { return };
+        let Some(lead) = self.ledger.gang(id).request.as_ref().map(|request| request.lead) else {
+            return;
+        };
         if self.ledger.reservations.contains_key(&Unit::Gang(id)) {
             self.gangs.were_reserved.insert(id);
         }
@@ -196,14 +213,20 @@ impl Engine {
     /// For a member that has room and no bind under way.
     pub(super) fn give_up_kept_room(&mut self, id: PodId) {
         self.reopen_gang_of(id);
-        if self.ledger.pod(id).role == Role::Absent { self.remove_pod(id) } else { self.start_over(id) }
+        if self.ledger.pod(id).role == Role::Absent {
+            self.remove_pod(id)
+        } else {
+            self.start_over(id)
+        }
     }
 
     /// The pod that events about a unit regard.
     pub(super) fn spokesman(&self, unit: Unit, request: &Request) -> PodId {
         let is_real = |pod: &PodId| self.ledger.pod(*pod).role == Role::Real;
         match unit {
-            Unit::Gang(gang) if !is_real(&request.lead) => self.members(gang).into_iter().find(is_real).unwrap_or(request.lead),
+            Unit::Gang(gang) if !is_real(&request.lead) => {
+                self.members(gang).into_iter().find(is_real).unwrap_or(request.lead)
+            }
             _ => request.lead,
         }
     }
@@ -213,7 +236,13 @@ impl Engine {
     }
 
     fn members_in(&self, id: GangId, state: PodState) -> Vec<PodId> {
-        self.ledger.gang(id).members.iter().copied().filter(|pod| self.ledger.pod(*pod).state == state).collect()
+        self.ledger
+            .gang(id)
+            .members
+            .iter()
+            .copied()
+            .filter(|pod| self.ledger.pod(*pod).state == state)
+            .collect()
     }
 
     fn any_member(&self, id: GangId, test: impl Fn(&crate::ledger::Pod) -> bool) -> bool {

@@ -32,7 +32,9 @@ impl Engine {
         self.follow_application(id);
         self.start_afresh_if_over(id);
         self.rest_if_all_refused(id);
-        if !self.is_si() && !self.any_member(id, |pod| pod.role == Role::Real && !pod.is_departing()) {
+        if !self.is_si()
+            && !self.any_member(id, |pod| pod.role == Role::Real && !pod.is_departing())
+        {
             self.withdraw_request(id);
             self.drop_absent_members(id);
             self.set_deadline(id, None);
@@ -69,7 +71,10 @@ impl Engine {
         self.set_deadline(id, None);
         self.drop_absent_members(id);
         for pod in self.members(id) {
-            if matches!(self.ledger.pod(pod).state, PodState::InLine(_) | PodState::Nominated | PodState::Kept) {
+            if matches!(
+                self.ledger.pod(pod).state,
+                PodState::InLine(_) | PodState::Nominated | PodState::Kept
+            ) {
                 self.start_over(pod);
             }
         }
@@ -80,7 +85,9 @@ impl Engine {
         let members = self.ledger.gang(id).members.iter().map(|pod| self.ledger.pod(*pod));
         let refused = members.filter(|pod| pod.state == PodState::Kept && pod.role != Role::Absent);
         let Some(refusals) = refused.map(|pod| pod.refusals).max() else { return };
-        if !self.any_member(id, |pod| matches!(pod.state, PodState::Bound | PodState::Decided { .. })) {
+        if !self
+            .any_member(id, |pod| matches!(pod.state, PodState::Bound | PodState::Decided { .. }))
+        {
             let until = self.now() + backoff(refusals);
             self.regroup(id);
             self.ledger.gang_mut(id).resting_until = Some(until);
@@ -92,7 +99,8 @@ impl Engine {
     fn line_up_the_rest(&mut self, id: GangId) {
         let gang = self.ledger.gang(id);
         // An si.v1 gang is its placeholders. With none, there is nothing to wait for.
-        let is_bare = matches!(gang.demand, Demand::Placeholders(_)) && !self.any_member(id, |pod| pod.role == Role::Placeholder);
+        let is_bare = matches!(gang.demand, Demand::Placeholders(_))
+            && !self.any_member(id, |pod| pod.role == Role::Placeholder);
         if gang.phase == Phase::Gathering && !is_bare {
             return;
         }
@@ -100,7 +108,11 @@ impl Engine {
             match self.ledger.pod(pod).role {
                 Role::Real => self.line_up(pod),
                 Role::Placeholder if self.is_si() => self.line_up(pod),
-                _ => self.ask_to_leave(pod, ReleaseKind::PlaceholderReplaced, "its member has arrived".to_owned()),
+                _ => self.ask_to_leave(
+                    pod,
+                    ReleaseKind::PlaceholderReplaced,
+                    "its member has arrived".to_owned(),
+                ),
             }
         }
     }
@@ -113,7 +125,9 @@ impl Engine {
         let gang = self.ledger.gang_mut(id);
         (gang.request, gang.phase) = (None, Phase::Placed);
         self.gangs.were_reserved.remove(&id);
-        let together = seating.iter().filter(|(pod, _)| self.ledger.pod(*pod).role != Role::Absent).count() as u32;
+        let together =
+            seating.iter().filter(|(pod, _)| self.ledger.pod(*pod).role != Role::Absent).count()
+                as u32;
         for &(pod, node) in seating {
             self.ledger.pod_mut(pod).essential = true;
             self.decide(pod, node, together);
@@ -129,7 +143,9 @@ impl Engine {
     /// An si.v1 application whose gang timed out moves on once the last placeholder is gone.
     fn follow_application(&mut self, id: GangId) {
         let (gang, now) = (self.ledger.gang(id), self.now());
-        let Some(app) = self.queues.find_application(&gang.name).filter(|_| self.is_si()) else { return };
+        let Some(app) = self.queues.find_application(&gang.name).filter(|_| self.is_si()) else {
+            return;
+        };
         if self.any_member(id, |pod| pod.role == Role::Placeholder) {
             return;
         }

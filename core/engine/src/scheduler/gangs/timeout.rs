@@ -14,7 +14,9 @@ pub(super) const SHORTEST: Duration = Duration::from_millis(1);
 
 /// Is part of the minimum, has its node, and is not yet known to be bound there.
 fn is_unbound(pod: &Pod) -> bool {
-    pod.role == Role::Real && pod.essential && matches!(pod.state, PodState::Kept | PodState::Decided { .. })
+    pod.role == Role::Real
+        && pod.essential
+        && matches!(pod.state, PodState::Kept | PodState::Decided { .. })
 }
 
 impl Engine {
@@ -35,9 +37,15 @@ impl Engine {
     /// timeout, the gang got going once, and whatever is missing has left since. Otherwise the clock is set.
     pub(super) fn started_long_ago(&mut self, id: GangId) -> bool {
         let gang = self.ledger.gang(id);
-        let placed = gang.members.iter().map(|pod| self.ledger.pod(*pod)).filter(|pod| pod.state.is_placed() && has_room(pod));
+        let placed = gang
+            .members
+            .iter()
+            .map(|pod| self.ledger.pod(*pod))
+            .filter(|pod| pod.state.is_placed() && has_room(pod));
         let is_unseen = gang.deadline.is_none() && gang.demand != Demand::Undeclared;
-        let Some(first) = placed.map(|pod| pod.started).min().filter(|_| is_unseen) else { return false };
+        let Some(first) = placed.map(|pod| pod.started).min().filter(|_| is_unseen) else {
+            return false;
+        };
         let deadline = first + self.timeout_of(id);
         let has_placeholders = self.any_member(id, |pod| pod.role == Role::Placeholder);
         if deadline > self.now() || has_placeholders {
@@ -51,7 +59,11 @@ impl Engine {
     pub(in crate::scheduler) fn note_gang_blocked(&mut self, id: GangId) {
         let gang = self.ledger.gang(id);
         let is_by_count = gang.groups().iter().any(|group| group.name.is_empty());
-        if gang.deadline.is_some() || gang.timeout.is_none() || is_by_count || gang.demand == Demand::Undeclared {
+        if gang.deadline.is_some()
+            || gang.timeout.is_none()
+            || is_by_count
+            || gang.demand == Demand::Undeclared
+        {
             return;
         }
         let mut waiting = self.members_in(id, PodState::InGang);
@@ -63,8 +75,12 @@ impl Engine {
 
     pub(super) fn stop_clock_if_whole(&mut self, id: GangId) {
         let gang = self.ledger.gang(id);
-        let is_starting = |pod: &Pod| is_unbound(pod) || (pod.role != Role::Real && !pod.is_departing());
-        if gang.deadline.is_some() && gang.phase != Phase::Gathering && !self.any_member(id, is_starting) {
+        let is_starting =
+            |pod: &Pod| is_unbound(pod) || (pod.role != Role::Real && !pod.is_departing());
+        if gang.deadline.is_some()
+            && gang.phase != Phase::Gathering
+            && !self.any_member(id, is_starting)
+        {
             self.set_deadline(id, None);
         }
     }
@@ -74,11 +90,16 @@ impl Engine {
         self.abandon_nomination(Unit::Gang(id));
         self.withdraw_request(id);
         let gang = self.ledger.gang(id);
-        let (name, hard, is_gathering) = (gang.name.clone(), gang.hard, gang.phase == Phase::Gathering);
+        let (name, hard, is_gathering) =
+            (gang.name.clone(), gang.hard, gang.phase == Phase::Gathering);
         // Stand-ins for members that never came are no failure, and are only let go.
         let is_by_count = gang.groups().iter().any(|group| group.name.is_empty());
-        let waits = |pod: &Pod| matches!(pod.state, PodState::InGang | PodState::BackingOff) && (pod.role == Role::Real || self.is_si());
-        let has_failed = self.any_member(id, is_unbound) || (is_gathering && (is_by_count || self.any_member(id, waits)));
+        let waits = |pod: &Pod| {
+            matches!(pod.state, PodState::InGang | PodState::BackingOff)
+                && (pod.role == Role::Real || self.is_si())
+        };
+        let has_failed = self.any_member(id, is_unbound)
+            || (is_gathering && (is_by_count || self.any_member(id, waits)));
         let (phase, state) = match (has_failed, hard) {
             (false, _) => (Phase::Placed, None),
             (true, false) => (Phase::Dissolved, Some(AppState::Resuming)),
@@ -86,10 +107,13 @@ impl Engine {
         };
         self.ledger.gang_mut(id).phase = phase;
         self.changes += 1;
-        if let Some((app, state)) = self.queues.find_application(&name).filter(|_| self.is_si()).zip(state) {
+        if let Some((app, state)) =
+            self.queues.find_application(&name).filter(|_| self.is_si()).zip(state)
+        {
             self.queues.set_state(app, state, self.ledger.now);
         }
-        let message = format!("gang {name} was not whole within {}s", self.timeout_of(id).as_secs());
+        let message =
+            format!("gang {name} was not whole within {}s", self.timeout_of(id).as_secs());
         // Those on no node go first, so that no placeholder's room is handed on.
         let mut members = self.members(id);
         members.sort_by_key(|pod| self.ledger.pod(*pod).state.is_placed());

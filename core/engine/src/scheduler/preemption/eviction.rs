@@ -23,13 +23,22 @@ pub(super) enum Purpose {
 
 impl Engine {
     /// `asker` is the unit that gains the room, and the pod that speaks for it.
-    pub(in crate::scheduler) fn evict(&mut self, victim: PodId, asker: Option<(Unit, PodId)>, why: &Arc<str>) {
+    pub(in crate::scheduler) fn evict(
+        &mut self,
+        victim: PodId,
+        asker: Option<(Unit, PodId)>,
+        why: &Arc<str>,
+    ) {
         let by = asker.map(|(_, pod)| Box::new(self.reference(pod)));
-        let message = by.as_ref().map_or_else(|| format!("Preempted: {why}"), |by| format!("Preempted by {by}: {why}"));
+        let message = by
+            .as_ref()
+            .map_or_else(|| format!("Preempted: {why}"), |by| format!("Preempted by {by}: {why}"));
         self.ask_to_leave(victim, ReleaseKind::Preempted, message);
         self.raise(victim, Cause::Preempted { by, why: why.clone() });
         self.ledger.budgets.adjust(self.cluster.profile_of(victim), -1);
-        self.preemption.evicting.insert(victim, asker.map_or(Purpose::QuotaCut, |(unit, _)| Purpose::For(unit)));
+        self.preemption
+            .evicting
+            .insert(victim, asker.map_or(Purpose::QuotaCut, |(unit, _)| Purpose::For(unit)));
         if let Some((unit, _)) = asker {
             self.preemption.nominations.add_victim(unit, victim);
         }
@@ -70,11 +79,27 @@ impl Engine {
     }
 
     /// `None` removes it.
-    pub(in crate::scheduler) fn set_budget(&mut self, namespace: Name, name: Name, budget: Option<DisruptionBudget>) {
-        let asked = self.preemption.evicting.keys().filter(|id| self.ledger.pod(**id).departure == Departure::Asked);
-        let asked: Vec<_> = asked.map(|id| (self.ledger.pod(*id).name.clone(), &**self.cluster.profile_of(*id))).collect();
+    pub(in crate::scheduler) fn set_budget(
+        &mut self,
+        namespace: Name,
+        name: Name,
+        budget: Option<DisruptionBudget>,
+    ) {
+        let asked = self
+            .preemption
+            .evicting
+            .keys()
+            .filter(|id| self.ledger.pod(**id).departure == Departure::Asked);
+        let asked: Vec<_> = asked
+            .map(|id| (self.ledger.pod(*id).name.clone(), &**self.cluster.profile_of(*id)))
+            .collect();
         match budget {
-            Some(budget) => self.ledger.budgets.set(namespace, name, budget, asked.iter().map(|(name, pod)| (name, *pod))),
+            Some(budget) => self.ledger.budgets.set(
+                namespace,
+                name,
+                budget,
+                asked.iter().map(|(name, pod)| (name, *pod)),
+            ),
             None => self.ledger.budgets.remove(&namespace, &name),
         }
         if self.ledger.state_complete {

@@ -76,7 +76,12 @@ impl Engine {
         let now = self.now();
         let ([ever, current], next) = self
             .plan(|planner| {
-                let useful = |at| planner.grounds(request, at).ok().map(|grounds| (grounds, !planner.nobody_is_lower(request, grounds)));
+                let useful = |at| {
+                    planner
+                        .grounds(request, at)
+                        .ok()
+                        .map(|grounds| (grounds, !planner.nobody_is_lower(request, grounds)))
+                };
                 ([useful(Time(i64::MAX)), useful(now)], planner.next_grounds(request))
             })
             .0;
@@ -91,21 +96,34 @@ impl Engine {
         current.and_then(|(grounds, could_help)| could_help.then_some(grounds))
     }
 
-    fn plan_clearance(&mut self, request: &Request, key: (Class, QueueId, Grounds)) -> Option<Clearance> {
+    fn plan_clearance(
+        &mut self,
+        request: &Request,
+        key: (Class, QueueId, Grounds),
+    ) -> Option<Clearance> {
         let (now, inputs, (class, _, grounds)) = (self.now(), self.preemption.inputs, key);
-        let kept = self.preemption.rankings.remove(&key).filter(|kept| kept.inputs == inputs || now < kept.expires);
+        let kept = self
+            .preemption
+            .rankings
+            .remove(&key)
+            .filter(|kept| kept.inputs == inputs || now < kept.expires);
         // An old ranking may lack the very node that could be cleared, so its failure proves nothing.
         for kept in kept.into_iter().map(Some).chain([None]) {
             let expires = kept.as_ref().map(|kept| kept.expires);
             let mut ranking = kept.map(|kept| kept.ranking).unwrap_or_default();
-            let ((plan, ripe_at), work) = self.plan(|planner| (planner.clear(request, grounds, &mut ranking), planner.ripe_at));
+            let ((plan, ripe_at), work) = self
+                .plan(|planner| (planner.clear(request, grounds, &mut ranking), planner.ripe_at));
             if plan.is_some() {
-                let lasting = if work < RANKING_WORTH_KEEPING { now } else { now + pause_for(work) };
+                let lasting =
+                    if work < RANKING_WORTH_KEEPING { now } else { now + pause_for(work) };
                 if self.preemption.rankings.len() >= MAX_RANKINGS {
                     self.preemption.forget_rankings();
                 }
                 if !class.is_solo() {
-                    self.preemption.rankings.insert(key, KeptRanking { ranking, inputs, expires: expires.unwrap_or(lasting) });
+                    self.preemption.rankings.insert(
+                        key,
+                        KeptRanking { ranking, inputs, expires: expires.unwrap_or(lasting) },
+                    );
                 }
                 return plan;
             }
@@ -114,7 +132,13 @@ impl Engine {
         None
     }
 
-    fn carry_out(&mut self, unit: Unit, request: &std::sync::Arc<Request>, grounds: Grounds, plan: Clearance) -> bool {
+    fn carry_out(
+        &mut self,
+        unit: Unit,
+        request: &std::sync::Arc<Request>,
+        grounds: Grounds,
+        plan: Clearance,
+    ) -> bool {
         self.displace_reservations(request, grounds, &plan.seating);
         if plan.victims.is_empty() {
             if self.limit_on(request).is_none() && self.place_unit(unit, request) {
@@ -129,14 +153,23 @@ impl Engine {
             Grounds::RequiredNode => "it can run on no other node".to_owned(),
             Grounds::Queues { guarantee: false, .. } => "it has a higher priority".to_owned(),
             Grounds::Queues { priority: false, .. } => {
-                format!("queue {} is under its guarantee", self.queues.path(self.leaf_of(request.lead)))
+                format!(
+                    "queue {} is under its guarantee",
+                    self.queues.path(self.leaf_of(request.lead))
+                )
             }
-            _ => format!("it has a higher priority, or queue {} is under its guarantee", self.queues.path(self.leaf_of(request.lead))),
+            _ => format!(
+                "it has a higher priority, or queue {} is under its guarantee",
+                self.queues.path(self.leaf_of(request.lead))
+            ),
         };
         let asker = self.spokesman(unit, request);
         if let Some(first) = plan.victims.first() {
-            let nodes = self.plan(|planner| planner.node_list(plan.seating.iter().map(|(_, node)| *node))).0;
-            let (first_victim, victims) = (Box::new(self.reference(first.pod)), plan.victims.len() as u32);
+            let nodes = self
+                .plan(|planner| planner.node_list(plan.seating.iter().map(|(_, node)| *node)))
+                .0;
+            let (first_victim, victims) =
+                (Box::new(self.reference(first.pod)), plan.victims.len() as u32);
             self.raise(asker, Cause::Preempting { first_victim, victims, node: nodes.into() });
         }
         let why = why.into();

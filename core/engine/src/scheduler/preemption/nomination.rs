@@ -35,7 +35,9 @@ impl Nominations {
     }
 
     pub(super) fn remove_victim(&mut self, unit: Unit, victim: PodId) {
-        self.by_unit.entry(unit).and_modify(|nomination| nomination.victims.retain(|pod| *pod != victim));
+        self.by_unit
+            .entry(unit)
+            .and_modify(|nomination| nomination.victims.retain(|pod| *pod != victim));
         self.to_review.insert(unit);
     }
 }
@@ -62,7 +64,13 @@ impl Engine {
         self.adjust_claims(&request, 1);
         let class = Class::solo(self.ledger.pod(request.lead).sequence);
         // Room may turn up elsewhere before the victims are gone.
-        self.solos.fail(class, self.leaf_of(request.lead), request.members.len(), self.changes, self.now());
+        self.solos.fail(
+            class,
+            self.leaf_of(request.lead),
+            request.members.len(),
+            self.changes,
+            self.now(),
+        );
         let nominations = &mut self.preemption.nominations;
         nominations.by_class.insert(class, unit);
         nominations.by_unit.insert(unit, Nomination { request, class, victims: Vec::new() });
@@ -77,7 +85,9 @@ impl Engine {
 
     fn adjust_claims(&mut self, request: &Request, sign: i128) {
         for &pod in &request.members {
-            let (Some(app), size) = (self.ledger.pod(pod).app(), self.cluster.size_of(pod)) else { continue };
+            let (Some(app), size) = (self.ledger.pod(pod).app(), self.cluster.size_of(pod)) else {
+                continue;
+            };
             self.ledger.claimed.adjust(&self.queues, app, size, sign);
             if sign > 0 { self.queues.claim(app, size) } else { self.queues.unclaim(app, size) }
         }
@@ -92,8 +102,15 @@ impl Engine {
 
     pub(in crate::scheduler) fn recheck_nominees_on(&mut self, node: NodeId) {
         if !self.preemption.nominations.by_unit.is_empty() {
-            let nominees = self.cluster.holds_on(node).iter().filter(|pod| self.ledger.pod(**pod).state == PodState::Nominated);
-            self.preemption.nominations.to_review.extend(nominees.map(|pod| self.ledger.unit_of(*pod)));
+            let nominees = self
+                .cluster
+                .holds_on(node)
+                .iter()
+                .filter(|pod| self.ledger.pod(**pod).state == PodState::Nominated);
+            self.preemption
+                .nominations
+                .to_review
+                .extend(nominees.map(|pod| self.ledger.unit_of(*pod)));
         }
     }
 
@@ -110,36 +127,55 @@ impl Engine {
 
     fn review_nominee(&mut self, unit: Unit) {
         let Some(nomination) = self.preemption.nominations.by_unit.get(&unit) else { return };
-        let (request, class, has_victims) = (nomination.request.clone(), nomination.class, !nomination.victims.is_empty());
+        let (request, class, has_victims) =
+            (nomination.request.clone(), nomination.class, !nomination.victims.is_empty());
         let work = self.work;
         self.adjust_claims(&request, -1);
-        if let Some(seating) = self.limit_on(&request).is_none().then(|| self.seat(&request)).flatten() {
+        if let Some(seating) =
+            self.limit_on(&request).is_none().then(|| self.seat(&request)).flatten()
+        {
             self.close_nomination(unit);
             return self.commit(unit, &seating);
         }
         let nodes = || request.members.iter().filter_map(|pod| self.cluster.hold_of(*pod));
-        let keeps_hope = nodes().all(|node| self.cluster.is_present(node)) && (has_victims || self.is_room_coming(&request, nodes()));
+        let keeps_hope = nodes().all(|node| self.cluster.is_present(node))
+            && (has_victims || self.is_room_coming(&request, nodes()));
         self.adjust_claims(&request, 1);
         if keeps_hope {
-            self.solos.fail(class, self.leaf_of(request.lead), self.work - work + 1, self.changes, self.now());
+            self.solos.fail(
+                class,
+                self.leaf_of(request.lead),
+                self.work - work + 1,
+                self.changes,
+                self.now(),
+            );
         } else {
             self.abandon_nomination(unit);
         }
     }
 
     /// Whether pods are leaving these nodes, or the queue whose maximum holds the request.
-    pub(super) fn is_room_coming(&self, request: &Request, mut nodes: impl Iterator<Item = NodeId>) -> bool {
+    pub(super) fn is_room_coming(
+        &self,
+        request: &Request,
+        mut nodes: impl Iterator<Item = NodeId>,
+    ) -> bool {
         match self.limit_on(request) {
             Some(Limit::QueueMax(queue)) => self.ledger.departing.has_any(queue),
             Some(_) => false,
-            None => nodes.any(|node| self.cluster.pods_on(node).iter().any(|pod| self.ledger.pod(*pod).is_departing())),
+            None => nodes.any(|node| {
+                self.cluster.pods_on(node).iter().any(|pod| self.ledger.pod(*pod).is_departing())
+            }),
         }
     }
 
     fn close_nomination(&mut self, unit: Unit) -> Option<Arc<Request>> {
-        let Nomination { request, class, victims } = self.preemption.nominations.by_unit.remove(&unit)?;
+        let Nomination { request, class, victims } =
+            self.preemption.nominations.by_unit.remove(&unit)?;
         self.preemption.nominations.by_class.remove(&class);
-        self.preemption.evicting.extend(victims.into_iter().map(|victim| (victim, Purpose::Lapsed)));
+        self.preemption
+            .evicting
+            .extend(victims.into_iter().map(|victim| (victim, Purpose::Lapsed)));
         Some(request)
     }
 
@@ -158,7 +194,10 @@ impl Engine {
 
     pub(in crate::scheduler) fn note_earlier_nomination(&mut self, id: PodId) {
         let pod = self.ledger.pod(id);
-        if pod.app().is_some() && pod.nominated_node().is_some() && !self.ledger.options.observe_only {
+        if pod.app().is_some()
+            && pod.nominated_node().is_some()
+            && !self.ledger.options.observe_only
+        {
             self.preemption.nominations.earlier.push((id, pod.sequence));
         }
     }
@@ -167,16 +206,21 @@ impl Engine {
     pub(in crate::scheduler) fn restore_nominations(&mut self) {
         for (id, sequence) in std::mem::take(&mut self.preemption.nominations.earlier) {
             let (pod, unit) = (self.ledger.pod(id), self.ledger.unit_of(id));
-            if pod.sequence != sequence || pod.state == PodState::Nominated || pod.state.is_placed() {
+            if pod.sequence != sequence || pod.state == PodState::Nominated || pod.state.is_placed()
+            {
                 continue;
             }
             let is_in_line = matches!(pod.state, PodState::InLine(_) | PodState::InGang);
-            let request = self.request_for(unit).filter(|request| is_in_line && request.members.contains(&id));
+            let request = self
+                .request_for(unit)
+                .filter(|request| is_in_line && request.members.contains(&id));
             let Some(request) = request else {
                 self.send_nomination(id, None);
                 continue;
             };
-            let nominated = |pod: &PodId| Some((*pod, self.cluster.find_node(self.ledger.pod(*pod).nominated_node()?)?));
+            let nominated = |pod: &PodId| {
+                Some((*pod, self.cluster.find_node(self.ledger.pod(*pod).nominated_node()?)?))
+            };
             let seating: Seating = request.members.iter().filter_map(nominated).collect();
             if seating.is_empty() {
                 self.send_nomination(id, None);

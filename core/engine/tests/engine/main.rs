@@ -1,0 +1,4 @@
+//! The engine's rules, on a virtual clock.
+
+mod binding;
+mod support;
