@@ -1,4 +1,5 @@
 //! The `berth` binary, run as a user runs it, with no cluster.
 
 mod bad_input;
+mod load;
 mod support;

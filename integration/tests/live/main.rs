@@ -10,6 +10,7 @@ mod events;
 mod founding;
 mod gangs;
 mod ha;
+mod load;
 mod placement;
 mod queues;
 mod random;

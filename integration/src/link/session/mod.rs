@@ -1,0 +1,117 @@
+//! Driving a core over berth.v1, as a shim does: every decision is answered with a bind.
+
+mod batch;
+mod wire;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Result, bail};
+use berth_proto::berth::v1 as pb;
+use berth_proto::client::Connection;
+use berth_proto::si::v1::TerminationType;
+use futures::StreamExt;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::Streaming;
+
+use self::wire::{Replies, Reply};
+use super::messages::{self, ask_of, failure, node_of};
+use super::{Bulletin, Command, Link, News};
+use crate::check::Entry;
+use crate::plan::Plan;
+
+/// Keeps federation from placing real work on the driver's nodes.
+const CLUSTER_TAINT: &str = "berth.dev/load";
+
+/// Each becomes one batch, and is encoded only when the stream can take it.
+enum Outgoing {
+    Command(Command),
+    /// Decisions to confirm, with their asks, and victims to give up.
+    Answers {
+        bound: Vec<(u64, u32)>,
+        evicted: Vec<(u32, TerminationType)>,
+    },
+}
+
+pub(crate) async fn open(
+    core: &Connection,
+    cluster_id: &str,
+    queues: String,
+    plan: Arc<Plan>,
+) -> Result<Link> {
+    let taint = pb::Taint {
+        key: CLUSTER_TAINT.into(),
+        value: String::new(),
+        effect: pb::TaintEffect::NoSchedule.into(),
+    };
+    let hello = pb::Hello {
+        cluster_id: cluster_id.into(),
+        // No real cluster has this UID, so the core refuses us before it would fence one off.
+        cluster_uid: format!("load-{cluster_id}"),
+        cluster_taints: vec![taint],
+        queues,
+        version: env!("CARGO_PKG_VERSION").into(),
+        ..pb::Hello::default()
+    };
+    let (outgoing, queued) = mpsc::unbounded_channel();
+    let opening = futures::stream::iter(batch::opening(hello, plan.clone()));
+    let encoding = plan.clone();
+    let rest = UnboundedReceiverStream::new(queued).map(move |next| batch::encode(&encoding, next));
+    let replies = wire::open(core, opening.chain(rest)).await.map_err(failure)?;
+    let (bulletins, news) = mpsc::unbounded_channel();
+    let answers = outgoing.downgrade();
+    tokio::spawn(async move {
+        if let Err(error) = read(&plan, replies, &answers, &bulletins).await {
+            let _ = bulletins.send(Err(error));
+        }
+    });
+    let commands = Box::new(move |command| drop(outgoing.send(Outgoing::Command(command))));
+    Ok(Link { commands, news, settles: true, reports_events: false })
+}
+
+async fn read(
+    plan: &Plan,
+    mut stream: Streaming<Replies>,
+    answers: &mpsc::WeakUnboundedSender<Outgoing>,
+    bulletins: &mpsc::UnboundedSender<Bulletin>,
+) -> Result<()> {
+    while let Some(Replies { replies }) = stream.message().await.map_err(failure)? {
+        let time = Instant::now();
+        let mut news = Vec::with_capacity(replies.len());
+        let (mut bound, mut evicted) = (Vec::new(), Vec::new());
+        for reply in replies.into_iter().filter_map(|wrapper| wrapper.reply) {
+            news.push(match reply {
+                Reply::Decision(made) => match (ask_of(plan, &made.key), node_of(plan, &made.node))
+                {
+                    (Some(ask), Some(node)) => {
+                        bound.push((made.id, ask));
+                        News::Fact(Entry::Placed { ask, node })
+                    }
+                    _ => News::Fact(Entry::Unknown),
+                },
+                Reply::Evict(release) => {
+                    let ask = ask_of(plan, release.allocation_key.as_bytes());
+                    evicted.extend(ask.map(|ask| (ask, release.termination_type())));
+                    News::Fact(ask.map_or(Entry::Unknown, Entry::Evicted))
+                }
+                Reply::Rejection(rejection) => rejected(plan, *rejection)?,
+                Reply::Synced(_) => News::Settled,
+            });
+        }
+        if let Some(answers) = answers.upgrade().filter(|_| bound.len() + evicted.len() > 0) {
+            let _ = answers.send(Outgoing::Answers { bound, evicted });
+        }
+        let _ = bulletins.send(Ok((time, news)));
+    }
+    bail!("the core ended the session")
+}
+
+fn rejected(plan: &Plan, rejection: pb::Rejection) -> Result<News> {
+    let kind = rejection.kind();
+    let pb::Rejection { id, reason, .. } = rejection;
+    match messages::ask_of(plan, id.as_bytes()) {
+        Some(ask) if kind == pb::rejection::Kind::Ask => Ok(News::Rejected { ask, reason }),
+        _ => bail!("the core rejected {id}: {reason}"),
+    }
+}
