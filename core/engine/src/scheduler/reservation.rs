@@ -159,6 +159,34 @@ impl Engine {
         seating: &Seating,
     ) {
         let priority = self.ledger.pod(request.lead).priority;
+        self.displace(seating, |engine, holder| {
+            holder != request.lead
+                && (engine.ledger.pod(holder).priority < priority
+                    || engine
+                        .plan(|planner| planner.overrides_reservation(request, grounds, holder))
+                        .0)
+        });
+    }
+
+    /// Ends the reservations that alone keep the rest of a partly placed gang out.
+    pub(super) fn displace_reservations_for_rest(&mut self, request: &Request) {
+        let reserved: Vec<_> =
+            self.ledger.reservations.values().flat_map(|held| held.members.clone()).collect();
+        if reserved.is_empty()
+            || self.plan(|planner| planner.dry_run(|planner| planner.seat(request))).0.is_some()
+        {
+            return;
+        }
+        let (seating, _) = self.plan(|planner| {
+            planner.dry_run(|planner| {
+                reserved.iter().for_each(|pod| planner.cluster.unhold(*pod));
+                planner.seat(request)
+            })
+        });
+        self.displace(&seating.unwrap_or_default(), |_, _| true);
+    }
+
+    fn displace(&mut self, seating: &Seating, yields: impl Fn(&mut Self, PodId) -> bool) {
         for (leaf, unit) in self.reservations.holders.clone() {
             let Some(held) = self.ledger.reservations.get(&unit).cloned() else { continue };
             let is_wanted = |pod: &PodId| {
@@ -166,13 +194,7 @@ impl Engine {
                     .hold_of(*pod)
                     .is_some_and(|held| seating.iter().any(|(_, node)| *node == held))
             };
-            if held.lead != request.lead
-                && held.members.iter().any(is_wanted)
-                && (self.ledger.pod(held.lead).priority < priority
-                    || self
-                        .plan(|planner| planner.overrides_reservation(request, grounds, held.lead))
-                        .0)
-            {
+            if held.members.iter().any(is_wanted) && yields(self, held.lead) {
                 self.end_reservation(leaf);
                 self.reservations.reconsider(leaf);
             }

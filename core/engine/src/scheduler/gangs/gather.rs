@@ -149,12 +149,11 @@ impl Engine {
         self.changes += 1;
 
         // The rest of a gang that is partly placed goes before everyone.
-        let is_partial = self.any_member(id, has_room);
-        if is_partial
-            && self.limit_on(&request).is_none()
-            && self.place_unit(Unit::Gang(id), &request)
-        {
-            return;
+        if self.any_member(id, has_room) && self.limit_on(&request).is_none() {
+            self.displace_reservations_for_rest(&request);
+            if self.place_unit(Unit::Gang(id), &request) {
+                return;
+            }
         }
         if self.gangs.were_reserved.remove(&id) {
             self.reserve_at_once(lead);

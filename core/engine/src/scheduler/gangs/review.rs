@@ -132,11 +132,6 @@ impl Engine {
             self.ledger.pod_mut(pod).essential = true;
             self.decide(pod, node, together);
         }
-        // Members that a spare stood in for, in a gang that was nominated.
-        for pod in self.members_in(id, PodState::Nominated) {
-            self.set_state(pod, PodState::Idle);
-            self.await_turn(pod);
-        }
         self.touch_gang(id);
     }
 

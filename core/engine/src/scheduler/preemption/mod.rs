@@ -135,7 +135,7 @@ impl Engine {
     fn carry_out(
         &mut self,
         unit: Unit,
-        request: &std::sync::Arc<Request>,
+        request: &Request,
         grounds: Grounds,
         plan: Clearance,
     ) -> bool {
@@ -148,7 +148,7 @@ impl Engine {
                 return false;
             }
         }
-        self.nominate(unit, request.clone(), &plan.seating);
+        self.nominate(unit, request, &plan.seating);
         let why = match grounds {
             Grounds::RequiredNode => "it can run on no other node".to_owned(),
             Grounds::Queues { guarantee: false, .. } => "it has a higher priority".to_owned(),

@@ -48,11 +48,13 @@ impl Engine {
     }
 
     /// Takes the unit out of line.
-    pub(super) fn nominate(&mut self, unit: Unit, request: Arc<Request>, seating: &Seating) {
+    pub(super) fn nominate(&mut self, unit: Unit, request: &Request, seating: &Seating) {
         match unit {
             Unit::Gang(gang) => self.withdraw_request(gang),
             Unit::Pod(pod) => self.leave_line(pod),
         }
+        // The plan is for these members, and the spares may come and go meanwhile.
+        let request = Arc::new(Request { spares: Vec::new(), ..request.clone() });
         for &pod in &request.members {
             self.ledger.pod_mut(pod).essential = matches!(unit, Unit::Gang(_));
             self.set_state(pod, PodState::Nominated);
@@ -225,7 +227,7 @@ impl Engine {
             if seating.is_empty() {
                 self.send_nomination(id, None);
             } else {
-                self.nominate(unit, request, &seating);
+                self.nominate(unit, &request, &seating);
                 self.preemption.nominations.to_review.insert(unit);
             }
         }
