@@ -104,6 +104,10 @@ impl Cluster {
             insert_sorted(&mut load.attached, pod);
             state.storage.mount(pod, shape, node, volumes);
             self.sleepers.claims_changed(&state.storage, pod, shape);
+            // A disk that is attached already counts against no limit.
+            if !shape.rules.disks.is_empty() {
+                self.sleepers.node_eased(node);
+            }
         }
         let size = &self.state.pod_shape(pod).size;
         self.ranking.load_changed(&self.state, node, size);

@@ -249,8 +249,12 @@ impl VolumePlan {
         let taken = self.exclusive.iter().any(|(claim, in_use)| *in_use || held_for_another(claim));
         verdict.fail_if(taken, Obstacle::ClaimInUse)?;
 
-        let over_limit =
-            attach::exceeds_limit(&state.storage, &node.name, &self.handles, neighbours());
+        // A held pod may bring the very volume that is wanted, but it may also never come.
+        let over_limit_with = |held: &[PodId]| {
+            let pods = state.load(id).attached.iter().chain(held).map(|pod| state.pod_shape(*pod));
+            attach::exceeds_limit(&state.storage, &node.name, &self.handles, pods)
+        };
+        let over_limit = over_limit_with(&[]) || !held.is_empty() && over_limit_with(held);
         verdict.fail_if(over_limit, Obstacle::AttachLimit)?;
         if let Some(bound) = self.bound.iter().find(|bound| !bound.reaches(&node.labels)) {
             verdict(if bound.volume.is_some() {
