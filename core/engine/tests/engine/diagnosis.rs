@@ -25,7 +25,8 @@ fn remedies(report: &NodeReport) -> Vec<(&str, String)> {
 /// Of 31 nodes, the four in the pod's pool and its volume's zone are all unwell.
 fn zookeeper(world: &mut World) -> Pod {
     let place = |name: String, pool, zone| node(&name, 8).label("pool", pool).label(ZONE, zone);
-    let taints = [(LEAVING, "1700000001"), (LEAVING, "1700000002"), (STARTING, "true"), (NOT_READY, "")];
+    let taints =
+        [(LEAVING, "1700000001"), (LEAVING, "1700000002"), (STARTING, "true"), (NOT_READY, "")];
     for (index, (key, value)) in taints.into_iter().enumerate() {
         place(format!("sick-{index}"), "data", "a").taint(key, value).join(world);
     }
@@ -46,7 +47,10 @@ fn c4_the_diagnosis_finds_the_four_nodes_that_matter_and_the_pod_runs_once_one_h
          4 node(s) had untolerated taint(s), 9 node(s) didn't match Pod's node affinity/selector."
     );
     for text in [&report.diagnosis, world.message("zk-0")] {
-        assert_mentions(text, &["zone=a", "pool=data", "4 nodes satisfy both", "leaving or not ready"]);
+        assert_mentions(
+            text,
+            &["zone=a", "pool=data", "4 nodes satisfy both", "leaving or not ready"],
+        );
         assert_mentions(text, &[&format!("{LEAVING} on 2"), STARTING, NOT_READY]);
         assert_mentions(text, &["Healing one, or adding such a node", "Preemption cannot help"]);
         assert!(!text.contains("olerat") || text.find("olerat") > text.find("0/31"), "{text}");
@@ -70,9 +74,14 @@ fn hidden_node_details_stay_out_of_all_that_a_pod_is_told() {
     let mut world = World::with(options, PartitionConfig::default());
     let zookeeper = zookeeper(&mut world);
     node("vault", 8).label("pool", "secret").taint("classified", "x").join(&mut world);
-    let class = StorageClass { provisioner: "csi".into(), wait_for_first_consumer: true, ..Default::default() };
+    let class = StorageClass {
+        provisioner: "csi".into(),
+        wait_for_first_consumer: true,
+        ..Default::default()
+    };
     world.object("", "disk", ObjectBody::StorageClass(class));
-    let pinned = Claim { storage_class: "disk".into(), selected_node: "vault".into(), ..Claim::default() };
+    let pinned =
+        Claim { storage_class: "disk".into(), selected_node: "vault".into(), ..Claim::default() };
     world.object("default", "pinned", ObjectBody::Claim(pinned));
     world.add(zookeeper);
     world.add(pod("intruder", 1).selecting("pool", "secret"));
@@ -122,8 +131,14 @@ fn f10_the_gpu_shortage_leads_and_every_node_is_accounted_for() {
         assert!(!text.contains("pool-"), "{text}");
     }
     let opened = |change| remedies(&report).iter().position(|(text, _)| *text == change);
-    assert_eq!(report.remedies[opened("lower the nvidia.com/gpu request to 4").unwrap()].nodes.len(), 16);
-    assert_eq!(report.remedies[opened("free 4 nvidia.com/gpu on gpu-00").unwrap()].nodes, ["gpu-00"]);
+    assert_eq!(
+        report.remedies[opened("lower the nvidia.com/gpu request to 4").unwrap()].nodes.len(),
+        16
+    );
+    assert_eq!(
+        report.remedies[opened("free 4 nvidia.com/gpu on gpu-00").unwrap()].nodes,
+        ["gpu-00"]
+    );
 }
 
 #[test]
@@ -134,7 +149,10 @@ fn a_volume_and_a_selector_that_contradict_each_other_are_both_named() {
     world.claim_in_zone("disk", "a");
     let report = world.diagnose(pod("db", 1).selecting("pool", "data").claiming("disk"));
     assert_mentions(&report.diagnosis, &["claim disk", "zone=a", "pool=data", "conflict"]);
-    assert_eq!(remedies(&report)[0], ("remove pool from the node selector or affinity", "n1".into()));
+    assert_eq!(
+        remedies(&report)[0],
+        ("remove pool from the node selector or affinity", "n1".into())
+    );
 }
 
 #[test]
@@ -177,7 +195,8 @@ fn a_node_that_needs_two_changes_gets_a_remedy_and_reasons_that_name_both() {
     let report = world.diagnose(pod("web", 6));
     let both = "tolerate the taint dedicated=ml:NoSchedule, and lower the cpu request to 4";
     assert_eq!(remedies(&report), [(both, "n1".into())]);
-    let reasons = world.engine.snapshot().explain("default", "web", Some("n1")).unwrap().node_reasons;
+    let reasons =
+        world.engine.snapshot().explain("default", "web", Some("n1")).unwrap().node_reasons;
     assert_eq!(
         reasons,
         [

@@ -1,16 +1,16 @@
 //! The engine's rules, on a virtual clock.
 
 mod binding;
-mod gangs;
-mod placeholders;
-mod preemption;
-mod reservation;
-mod simulation;
-mod support;
 mod diagnosis;
+mod gangs;
 mod naive;
 mod oracle;
+mod placeholders;
+mod preemption;
 mod ranking;
 mod remedies;
+mod reservation;
 mod scene;
+mod simulation;
+mod support;
 mod taints;

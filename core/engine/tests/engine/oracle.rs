@@ -27,7 +27,8 @@ impl Twins {
         let world = World { order: random.order(), ..World::default() };
         let config = PartitionConfig { node_order: world.order.clone(), ..Default::default() };
         let mut engine = Engine::new(Options::default(), Arc::new(config));
-        let application = Application { id: APPLICATION, user: "user".into(), ..Default::default() };
+        let application =
+            Application { id: APPLICATION, user: "user".into(), ..Default::default() };
         engine.apply(Input::AddApplication(Box::new(application)), Time(0));
         engine.apply(Input::StateComplete, Time(0));
         let mut twins = Self { engine, world, seed, history: Vec::new() };

@@ -68,7 +68,9 @@ impl Pod {
     }
 
     pub fn claiming(self, claim: &str) -> Self {
-        self.rules(|rules| rules.claims.push(ClaimUse { name: claim.into(), ..ClaimUse::default() }))
+        self.rules(|rules| {
+            rules.claims.push(ClaimUse { name: claim.into(), ..ClaimUse::default() })
+        })
     }
 }
 

@@ -7,9 +7,13 @@ use crate::scene::*;
 use crate::support::*;
 
 fn write_taints(world: &mut World, source: &str, manager: &str, keys: &[&str]) {
-    let taint =
-        |key: &&str| Taint { key: (*key).into(), value: "x".into(), effect: TaintEffect::NoSchedule };
-    let (source, manager, taints) = (source.into(), manager.into(), keys.iter().map(taint).collect());
+    let taint = |key: &&str| Taint {
+        key: (*key).into(),
+        value: "x".into(),
+        effect: TaintEffect::NoSchedule,
+    };
+    let (source, manager, taints) =
+        (source.into(), manager.into(), keys.iter().map(taint).collect());
     let taints = Some(TaintUpdate { source, manager, taints });
     NodeUpdate { name: "n1".into(), taints, ..NodeUpdate::default() }.join(world);
     world.settle();
@@ -70,7 +74,10 @@ fn c3_tolerations_that_share_a_key_all_count() {
         for name in ["ml", "etl", "web"] {
             node(name, 1).taint("dedicated", name).join(&mut world);
         }
-        world.add_many(3, pod("p", 1).tolerating("dedicated", first).tolerating("dedicated", second));
+        world.add_many(
+            3,
+            pod("p", 1).tolerating("dedicated", first).tolerating("dedicated", second),
+        );
         world.settle();
         assert_eq!(world.placed.values().collect::<Vec<_>>(), ["etl", "ml"]);
     }

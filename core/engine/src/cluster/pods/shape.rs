@@ -47,6 +47,9 @@ pub(in crate::cluster) struct ShapeIndex {
     /// How often each id has been given up, which tells a stale `Recent`.
     generations: Vec<u32>,
     reshaped: Vec<PodId>,
+    /// The shapes that `reshaped` pods had. The line still files them so, and each is kept alive
+    /// until it has been told, or a new shape could take over the id and its sleep.
+    outgrown: Vec<ShapeId>,
     keys_in_use: usize,
 }
 
@@ -70,6 +73,12 @@ fn keys_read_by(rules: &Rules) -> impl Iterator<Item = &Name> {
 impl Cluster {
     /// Pods on no node whose `shape_of` changed, because a selector began to read one of their labels.
     pub(crate) fn take_reshaped(&mut self) -> Vec<PodId> {
+        if self.shapes.reshaped.is_empty() {
+            return Vec::new();
+        }
+        for shape in std::mem::take(&mut self.shapes.outgrown) {
+            self.release_shape(shape);
+        }
         let mut pods = std::mem::take(&mut self.shapes.reshaped);
         pods.retain(|pod| {
             self.state.pods[pod.index()].profile.is_some() && self.node_of(*pod).is_none()
@@ -178,10 +187,12 @@ impl Cluster {
         }
         self.state.shapes[new.index()].pods += 1;
         self.state.pods[pod.index()].shape = new;
-        match self.node_of(pod) {
-            Some(_) => self.peers.move_member(pod, old, new),
-            None => self.shapes.reshaped.push(pod),
+        if self.node_of(pod).is_some() {
+            self.peers.move_member(pod, old, new);
+            self.release_shape(old);
+        } else {
+            self.shapes.reshaped.push(pod);
+            self.shapes.outgrown.push(old);
         }
-        self.release_shape(old);
     }
 }
