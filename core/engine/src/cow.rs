@@ -38,6 +38,19 @@ impl<T: Clone + Default> CowVec<T> {
         &mut self[index]
     }
 
+    /// The indices at which the two may differ: those of the chunks that they do not share.
+    pub(crate) fn unshared<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = usize> + 'a {
+        let address = |items: &Self, leaf: usize| {
+            items.branches.get(leaf / FANOUT)?.get(leaf % FANOUT).map(Arc::as_ptr)
+        };
+        let (shorter, longer) = (self.len.min(other.len), self.len.max(other.len));
+        (0..longer.div_ceil(FANOUT)).flat_map(move |leaf| {
+            let (start, end) = (leaf * FANOUT, longer.min((leaf + 1) * FANOUT));
+            let is_shared = address(self, leaf) == address(other, leaf);
+            (if is_shared { start.max(shorter) } else { start })..end
+        })
+    }
+
     pub(crate) fn iter(&self) -> impl Iterator<Item = &T> {
         self.branches
             .iter()

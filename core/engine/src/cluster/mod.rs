@@ -12,6 +12,7 @@
 //! | `judge` | Whether one node takes one shape, by all of the above |
 //! | `rank` | Which of the nodes that do is best |
 //! | `sleep` | When a shape that fitted nowhere is worth another try |
+//! | `room` | How many more pods of a shape the nodes hold, and how many they have |
 //! | `explain` | Why it fitted nowhere, and what would change that |
 
 mod anchored;
@@ -22,6 +23,7 @@ mod obstacle;
 mod peers;
 mod pods;
 mod rank;
+mod room;
 mod sleep;
 mod state;
 mod storage;
@@ -31,6 +33,7 @@ pub(crate) mod view;
 
 use crate::ids::NodeId;
 use crate::resource::ResourceTable;
+pub(crate) use room::{FreeRoom, Roll};
 pub(crate) use state::ClusterState;
 
 /// A bit per `NodeId`.

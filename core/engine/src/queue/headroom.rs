@@ -3,65 +3,126 @@
 use super::books::{Books, Identity};
 use super::limits::Account;
 use super::placement::Placement;
-use crate::model::{Application, Name, Resources};
+use super::quota::Quota;
+use crate::ids::QueueId;
+use crate::model::{Application, Name};
 use crate::resource::{ResourceTable, Size, Totals};
 
+/// Where an application would be charged. The leaf may not exist yet.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Destination {
+    application: Name,
+    leaf: String,
+    nearest: QueueId,
+    accounts: Vec<Account>,
+}
+
+/// Usage that is expected, and not on the books yet.
+pub(crate) type Promise = (Destination, Totals);
+
+/// The tightest limit: how many more pods it admits, and the queue that sets it.
+pub(crate) type Headroom = Option<(u64, Name)>;
+
+/// One queue's or one account's limits, and what counts against them.
+struct Bound<'a> {
+    path: &'a str,
+    max: &'a Quota,
+    used: &'a Totals,
+    max_running: u64,
+    running: u64,
+    covers: &'a dyn Fn(&Destination) -> bool,
+}
+
 impl Books {
-    /// The path of the leaf that it would get. The error is why no queue admits it.
-    pub(crate) fn queue_for(&self, application: &Application) -> Result<Name, String> {
-        let identity = &Identity::of(application);
-        Placement { books: self, application, identity }.choose().map(Name::from)
+    /// Runs the placement rules, creating nothing. The error is why no queue would admit it.
+    pub(crate) fn destination(&self, application: &Application) -> Result<Destination, String> {
+        let identity = Identity::of(application);
+        let leaf = Placement { books: self, application, identity: &identity }.choose()?;
+        let nearest = self.nearest_queue(&leaf);
+        let group = self.charged_group(nearest, &identity).cloned();
+        let accounts = [Account::User(identity.user)].into_iter().chain(group).collect();
+        Ok(Destination { application: identity.id, leaf, nearest, accounts })
     }
 
-    /// How many pods of this size every limit would let it run. `u64::MAX` if none applies.
+    /// Under every queue, user and group limit. `None` if none applies to pods of this size.
     pub(crate) fn headroom(
         &self,
-        application: &Application,
+        at: &Destination,
         size: &Size,
-        resources: &ResourceTable,
-    ) -> Result<u64, String> {
-        let path = self.queue_for(application)?;
-        let nearest = self.nearest_queue(&path);
-        let mut room = u64::MAX;
-        let mut bound = |max: &Resources, used: &Totals, max_running: u64, running: u64| {
-            for (resource, each) in size.iter() {
-                if let Some(max) = max.get(resources.name(resource)) {
-                    let copies = (i128::from(max) - used.get(resource)) / i128::from(each);
-                    room = room.min(copies.try_into().unwrap_or(0));
-                }
-            }
-            if max_running > 0 && running >= max_running {
-                room = 0;
+        promises: &[Promise],
+        resources: &mut ResourceTable,
+    ) -> Headroom {
+        let mut tightest: Headroom = None;
+        let mut apply = |bound: Bound<'_>| {
+            if let Some(copies) = self.copies_within(&bound, at, size, promises)
+                && tightest.as_ref().is_none_or(|(fewest, _)| copies < *fewest)
+            {
+                tightest = Some((copies, bound.path.into()));
             }
         };
-
-        let spec = &self.queue(nearest).spec;
-        if spec.path != path {
-            let template = spec.template.clone().unwrap_or_default();
-            let mut quotas = application.namespace_max.iter().chain([&template.max]);
-            if let Some(max) = quotas.find(|max| max.iter().any(|(_, amount)| amount > 0)) {
-                bound(max, &Totals::default(), 0, 0);
-            }
+        let nothing = Totals::default();
+        let nearest = &self.queue(at.nearest).spec;
+        if let Some(template) = nearest.template.as_ref().filter(|_| nearest.path != at.leaf) {
+            apply(Bound {
+                path: &at.leaf,
+                max: &Quota::new(&template.max, resources),
+                used: &nothing,
+                max_running: template.max_applications,
+                running: 0,
+                covers: &|other| other.leaf == at.leaf,
+            });
         }
-        let identity = Identity::of(application);
-        let user = Account::User(identity.user.clone());
-        let accounts = [Some(&user), self.charged_group(nearest, &identity)];
-        for (id, queue) in self.lineage(nearest) {
+        for (id, queue) in self.lineage(at.nearest) {
             let spec = &queue.spec;
-            bound(
-                &spec.max.named(resources),
-                &queue.committed,
-                spec.max_applications,
-                queue.running,
-            );
-            for account in accounts.into_iter().flatten() {
+            let below = |other: &Destination| self.lineage(other.nearest).any(|(up, _)| up == id);
+            apply(Bound {
+                path: &spec.path,
+                max: &spec.max,
+                used: &queue.committed,
+                max_running: spec.max_applications,
+                running: queue.running,
+                covers: &below,
+            });
+            for account in &at.accounts {
                 let Some(allowance) = spec.limits.allowance(account) else { continue };
-                let meter = self.meters.iter().find(|m| m.queue == id && m.account == *account);
-                let (used, running) =
-                    meter.map(|m| (m.committed.clone(), m.running)).unwrap_or_default();
-                bound(&allowance.max.named(resources), &used, allowance.max_applications, running);
+                let meter = self.meters.iter().find(|it| it.queue == id && it.account == *account);
+                apply(Bound {
+                    path: &spec.path,
+                    max: &allowance.max,
+                    used: meter.map_or(&nothing, |meter| &meter.committed),
+                    max_running: allowance.max_applications,
+                    running: meter.map_or(0, |meter| meter.running),
+                    covers: &|other| below(other) && other.accounts.contains(account),
+                });
             }
         }
-        Ok(room)
+        tightest
+    }
+
+    fn copies_within(
+        &self,
+        bound: &Bound<'_>,
+        at: &Destination,
+        size: &Size,
+        promises: &[Promise],
+    ) -> Option<u64> {
+        let promised = || promises.iter().filter(|(other, _)| (bound.covers)(other));
+        if bound.max_running > 0 && !self.is_running(&at.application) {
+            let expected = promised().map(|(other, _)| &other.application);
+            let ahead = expected.filter(|id| **id != at.application && !self.is_running(id));
+            if bound.running + ahead.count() as u64 >= bound.max_running {
+                return Some(0);
+            }
+        }
+        let copies = bound.max.amounts().iter().filter_map(|&(resource, limit)| {
+            let promised: i128 = promised().map(|(_, total)| total.get(resource)).sum();
+            let left = i128::from(limit) - bound.used.get(resource) - promised;
+            left.max(0).checked_div(size.get(resource).into())
+        });
+        copies.min().map(|copies| copies as u64)
+    }
+
+    fn is_running(&self, application: &Name) -> bool {
+        self.live_apps().any(|(_, app)| app.counted && app.identity().id == *application)
     }
 }

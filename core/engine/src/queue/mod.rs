@@ -3,7 +3,7 @@
 mod books;
 pub mod config;
 mod describe;
-mod headroom;
+pub(crate) mod headroom;
 mod history;
 mod lifecycle;
 mod limits;

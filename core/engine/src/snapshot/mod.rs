@@ -1,8 +1,10 @@
 //! An immutable view of one partition, for any thread to read.
 
 mod explain;
+mod room;
 
 pub use explain::{ExplainError, Explanation};
+pub use room::{Fit, Replicas, Template, Vacancy};
 
 use crate::cluster::ClusterState;
 use crate::cluster::view::NodeView;

@@ -1,0 +1,236 @@
+//! How many more copies of a pod a cluster could really run.
+
+use std::sync::Arc;
+
+use super::Snapshot;
+use crate::cluster::{Cluster, FreeRoom, Roll};
+use crate::ids::PodId;
+use crate::model::{Application, Name, Profile, Resources, Rules, kubernetes_name};
+use crate::queue::Books;
+use crate::queue::headroom::{Destination, Promise};
+use crate::resource::{Size, Totals};
+
+/// Kubernetes supports no more pods in a cluster, and each copy that is placed takes work.
+const MAX_COPIES: u32 = 150_000;
+/// Where copies must be tried one by one, this bounds how long one count keeps others waiting.
+const MAX_TRIED: u32 = 10_000;
+
+/// A pod that is still to be created, and who will submit it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Template {
+    pub profile: Arc<Profile>,
+    pub application: Name,
+    /// The queue asked for. Empty leaves it to the placement rules.
+    pub queue: Name,
+    pub user: Name,
+    pub groups: Vec<Name>,
+    /// Its replicas may be in any namespace, not only the profile's.
+    pub any_namespace: bool,
+}
+
+/// The pods that look like a template's replicas.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Replicas {
+    pub placed: u32,
+    /// Those of `placed` that ask for exactly what the template does.
+    pub identical: u32,
+    pub waiting: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Fit {
+    pub copies: u32,
+    /// What stops more from fitting. Empty if enough do.
+    pub shortage: String,
+}
+
+/// A private overlay on a snapshot, in which pods that are expected take their room.
+#[derive(Default)]
+pub struct Vacancy {
+    cluster: Cluster,
+    books: Books,
+    promises: Vec<Promise>,
+    next_pod: u32,
+    free: FreeRoom,
+    roll: Roll,
+}
+
+impl Snapshot {
+    pub fn node_count(&self) -> u32 {
+        self.cluster.present_count() as u32
+    }
+}
+
+impl Vacancy {
+    /// Forgets what was assumed. It costs about as much as differs from the last snapshot.
+    pub fn reset(&mut self, snapshot: &Snapshot) {
+        self.cluster.restart_from(snapshot.cluster.clone());
+        self.books = snapshot.books.clone();
+        self.promises.clear();
+        self.next_pod = snapshot.cluster.first_unused_pod().0;
+        self.roll.follow(&snapshot.cluster);
+    }
+
+    /// Among the snapshot's pods. A replica carries all the template's labels and asks for no less
+    /// than it, which allows for injected sidecars. Without labels, it asks for exactly the same.
+    pub fn replicas(&mut self, template: &Template) -> Replicas {
+        let Profile { request: wanted, namespace, labels, .. } = &*template.profile;
+        let mut replicas = Replicas::default();
+        let Some(requests) = self.roll.carrying(labels) else { return replicas };
+        let is_larger = |request: &Resources| {
+            request != wanted
+                && wanted.iter().all(|(name, amount)| request.get(name).unwrap_or(0) >= amount)
+        };
+        let larger = (!labels.is_empty()).then_some(requests).into_iter().flatten();
+        let larger = larger.filter(|(request, _)| is_larger(request));
+        for (request, namespaces) in requests.get_key_value(wanted).into_iter().chain(larger) {
+            let own = namespaces.iter().filter(|it| template.any_namespace || it.0 == namespace);
+            for (_, [placed, waiting]) in own {
+                replicas.placed += placed;
+                replicas.identical += if request == wanted { *placed } else { 0 };
+                replicas.waiting += waiting;
+            }
+        }
+        replicas
+    }
+
+    /// Places up to `copies` where the scheduler would, and charges them. Returns how many fitted.
+    pub fn assume(&mut self, template: &Template, copies: u32) -> u32 {
+        let Ok(size) = self.cluster.resources_mut().size(&template.profile.request) else {
+            return 0;
+        };
+        let (allowed, _) = self.quota(template, &size);
+        let placed = self.place_copies(template, 0, copies.min(allowed));
+        self.next_pod += placed;
+        if let Ok(destination) = self.destination(template) {
+            let known = self.promises.iter().position(|(known, _)| *known == destination);
+            let position = known.unwrap_or_else(|| {
+                self.promises.push((destination, Totals::default()));
+                self.promises.len() - 1
+            });
+            for (resource, amount) in size.iter() {
+                self.promises[position].1.adjust(resource, i128::from(amount) * i128::from(placed));
+            }
+        }
+        placed
+    }
+
+    /// How many more copies pass every filter and limit, without preemption. Where copies affect
+    /// each other they are placed one by one, and the count stops at `enough`.
+    pub fn fit(&mut self, template: &Template, enough: u32) -> Fit {
+        let probe = PodId(self.next_pod);
+        if let Err(error) = self.cluster.add_pod(probe, &template.profile, 0) {
+            return Fit { copies: 0, shortage: error.to_string() };
+        }
+        let size = self.cluster.size_of(probe).clone();
+        let nodes = self.cluster.admitted(probe).clone();
+        let plain =
+            !binds_its_copies(&template.profile.rules) && self.cluster.only_resources_decide(probe);
+        let (allowed, limit) = self.quota(template, &size);
+        let by_resources = narrow(self.free.copies(&self.cluster, &size, &nodes));
+        let on_nodes = if plain {
+            by_resources
+        } else {
+            let placed = self.place_copies(template, 1, enough.min(by_resources).min(MAX_TRIED));
+            (1..=placed).for_each(|copy| self.cluster.remove_pod(PodId(probe.0 + copy)));
+            placed
+        };
+        self.cluster.remove_pod(probe);
+
+        let copies = on_nodes.min(allowed);
+        let eligible = nodes.count_ones(..);
+        let shortage = if copies >= enough {
+            String::new()
+        } else if eligible == 0 {
+            "no node is schedulable and passes the selectors and taints".into()
+        } else if allowed <= on_nodes {
+            limit
+        } else if on_nodes == by_resources {
+            let scarcest = self.free.scarcest(&self.cluster, &size, &nodes);
+            let name =
+                scarcest.map_or("room", |id| kubernetes_name(self.cluster.resources().name(id)));
+            format!(
+                "short of {name} on {eligible} eligible node{}",
+                if eligible == 1 { "" } else { "s" }
+            )
+        } else if on_nodes == MAX_TRIED {
+            "no more are counted of a pod with affinity, spread, ports or volumes".into()
+        } else {
+            "pod affinity, spread, ports or volumes bar the nodes that have room".into()
+        };
+        Fit { copies, shortage }
+    }
+
+    /// The most copies that the nodes' sizes would allow if every other pod left.
+    pub fn ceiling(&mut self, template: &Template) -> u32 {
+        let probe = PodId(self.next_pod);
+        if self.cluster.add_pod(probe, &template.profile, 0).is_err() {
+            return 0;
+        }
+        let nodes = self.cluster.candidates(probe);
+        let copies = self.cluster.copies_on_empty(self.cluster.size_of(probe), &nodes);
+        self.cluster.remove_pod(probe);
+        narrow(copies)
+    }
+
+    /// The copies take the ids from `next_pod + skip` on.
+    fn place_copies(&mut self, template: &Template, skip: u32, most: u32) -> u32 {
+        let mut placed = 0;
+        while placed < most.min(MAX_COPIES) {
+            let pod = PodId(self.next_pod + skip + placed);
+            if self.cluster.add_pod(pod, &template.profile, 0).is_err() {
+                break;
+            }
+            let Some(node) = self.cluster.choose(pod, None) else {
+                self.cluster.remove_pod(pod);
+                break;
+            };
+            self.cluster.place(pod, node);
+            placed += 1;
+        }
+        placed
+    }
+
+    fn destination(&self, template: &Template) -> Result<Destination, String> {
+        self.books.destination(&Application {
+            id: template.application.clone(),
+            queue: template.queue.clone(),
+            user: template.user.clone(),
+            groups: template.groups.clone(),
+            tags: [("namespace", template.profile.namespace.clone())].into_iter().collect(),
+            ..Application::default()
+        })
+    }
+
+    /// How many copies the queues allow, and why no more.
+    fn quota(&mut self, template: &Template, size: &Size) -> (u32, String) {
+        let unlimited = (u32::MAX, String::new());
+        match self.destination(template) {
+            Ok(at) => {
+                (self.books.headroom(&at, size, &self.promises, self.cluster.resources_mut()))
+                    .map_or(unlimited, |(copies, queue)| {
+                        (narrow(copies), format!("a limit of queue {queue}"))
+                    })
+            }
+            // Pods that name no queue may well be meant for another scheduler.
+            Err(_) if template.queue.is_empty() => unlimited,
+            Err(why) => (0, why),
+        }
+    }
+}
+
+/// Whether one copy can decide where the next may go, other than by the resources that it takes.
+fn binds_its_copies(rules: &Rules) -> bool {
+    !(rules.affinity.is_empty()
+        && rules.anti_affinity.is_empty()
+        && rules.spread.iter().all(|spread| spread.preferred)
+        && rules.ports.is_empty()
+        && rules.claims.is_empty()
+        && rules.disks.is_empty())
+}
+
+fn narrow(copies: u64) -> u32 {
+    copies.try_into().unwrap_or(u32::MAX)
+}
