@@ -1,0 +1,87 @@
+//! Hands out units one at a time: replicas to clusters, or places on the list.
+
+use std::cmp::{Ordering, Reverse};
+use std::collections::{BTreeMap, BinaryHeap};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Seat<'a> {
+    pub(crate) domain: &'a str,
+    pub(crate) count: u32,
+    pub(crate) limit: u32,
+    /// Seats share in proportion to this. Seats of weight 0 are filled in order.
+    pub(crate) weight: u32,
+    /// Served only once the others in its domain are full.
+    pub(crate) last_resort: bool,
+}
+
+/// Gives up to `units` to the seats, always to the emptiest domain that can take one, and never
+/// lifting a domain more than `max_skew` above the emptiest of all. Within a domain it follows
+/// Webster's method, under which dealing more never takes a unit back.
+pub(crate) fn deal(seats: &mut [Seat<'_>], units: u64, max_skew: Option<u32>) {
+    let mut domains = BTreeMap::<&str, (u64, BinaryHeap<Turn>)>::new();
+    for (index, seat) in seats.iter().enumerate() {
+        let (load, line) = domains.entry(seat.domain).or_default();
+        *load += u64::from(seat.count);
+        line.extend(Turn::of(index, seat));
+    }
+    let (loads, mut lines): (Vec<u64>, Vec<_>) = domains.into_values().unzip();
+    let mut open: BinaryHeap<_> = (loads.into_iter().enumerate())
+        .map(|(domain, load)| (Reverse(load), lines[domain].pop(), domain))
+        .collect();
+
+    let mut ceiling = u64::MAX;
+    let mut left = units;
+    while left > 0
+        && let Some((Reverse(load), turn, domain)) = open.pop()
+    {
+        let Some(turn) = turn else {
+            // This domain is full, so it stays the floor that the others are measured from.
+            ceiling = max_skew.map_or(ceiling, |skew| ceiling.min(load + u64::from(skew)));
+            continue;
+        };
+        // A full domain of equal load sorts later, but any skew allows this one unit.
+        if load >= ceiling {
+            break;
+        }
+        let seat = &mut seats[turn.index];
+        seat.count += 1;
+        left -= 1;
+        lines[domain].extend(Turn::of(turn.index, seat));
+        open.push((Reverse(load + 1), lines[domain].pop(), domain));
+    }
+}
+
+/// A seat's bid for the next unit. The greatest wins.
+#[derive(PartialEq, Eq)]
+struct Turn {
+    last_resort: bool,
+    weight: u64,
+    divisor: u64,
+    index: usize,
+}
+
+impl Turn {
+    fn of(index: usize, seat: &Seat<'_>) -> Option<Self> {
+        (seat.count < seat.limit).then(|| Self {
+            last_resort: seat.last_resort,
+            weight: seat.weight.into(),
+            divisor: 2 * u64::from(seat.count) + 1,
+            index,
+        })
+    }
+}
+
+impl Ord for Turn {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let cross = |a: &Self, b: &Self| u128::from(a.weight) * u128::from(b.divisor);
+        (other.last_resort.cmp(&self.last_resort))
+            .then_with(|| cross(self, other).cmp(&cross(other, self)))
+            .then_with(|| other.index.cmp(&self.index))
+    }
+}
+
+impl PartialOrd for Turn {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}

@@ -1,0 +1,62 @@
+//! The clusters that a decision chooses from.
+
+use std::time::Duration;
+
+use berth_engine::model::{Labels, Name, Taint};
+
+#[derive(Clone, Debug, Default)]
+pub struct Fleet {
+    /// Names are unique.
+    pub members: Vec<Member>,
+    /// For how long a cluster that is not a member has certainly been out of contact.
+    pub unlisted_silence: Duration,
+    /// Peer cores that do not answer, behind which there may be more clusters.
+    pub unreachable_peers: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Member {
+    pub name: Name,
+    pub labels: Labels,
+    /// Each with its age.
+    pub taints: Vec<(Taint, Duration)>,
+    pub health: Health,
+    /// For how long it has not been ready.
+    pub silence: Duration,
+    /// For the placement being decided.
+    pub room: Room,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Health {
+    #[default]
+    Ready,
+    /// Connected, but its state is not complete yet.
+    Syncing,
+    Disconnected,
+    /// Its peer core does not answer.
+    Unreachable,
+}
+
+/// One cluster's room for one placement.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Room {
+    /// How many of its previous replicas the cluster can go on running.
+    pub keeps: u32,
+    /// How many it could run in all. At least `keeps`.
+    pub holds: u32,
+    /// What stops it from holding more. Empty if it holds every replica.
+    pub shortage: String,
+}
+
+impl Health {
+    /// Completes "the cluster ...".
+    pub(crate) fn describe(self) -> &'static str {
+        match self {
+            Self::Ready => "is ready",
+            Self::Syncing => "has not sent its whole state yet",
+            Self::Disconnected => "is disconnected",
+            Self::Unreachable => "is behind a peer core that does not answer",
+        }
+    }
+}
