@@ -4,6 +4,7 @@ mod commands;
 mod connect;
 mod offline;
 mod output;
+mod peers;
 mod prose;
 mod telemetry;
 

@@ -8,6 +8,7 @@ use berth_server::{Core, Limits, Options, Security, TlsFiles};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::output;
+use crate::peers::PeerFlags;
 
 #[derive(clap::Args)]
 #[group(id = "core-command")]
@@ -63,6 +64,9 @@ pub struct CoreFlags {
     /// Events kept for `berth get events`
     #[arg(long, value_name = "N", default_value_t = Limits::default().events, help_heading = "Limits")]
     max_events: usize,
+
+    #[command(flatten)]
+    peers: PeerFlags,
 }
 
 impl CoreFlags {
@@ -77,6 +81,7 @@ impl CoreFlags {
             listen: self.listen,
             http: Some(self.http),
             queues,
+            federation: self.peers.options(),
             security: Security { tls, http_token: self.http_token_file, insecure: self.insecure },
             limits: Limits {
                 clusters: self.max_clusters,

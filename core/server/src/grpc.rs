@@ -9,6 +9,7 @@ use axum::extract::{Request, State};
 use axum::middleware::{self, Next};
 use axum::response::Response;
 use berth_proto::berth::v1::admin_server::AdminServer;
+use berth_proto::berth::v1::federation_server::{self, FederationServer};
 use berth_proto::berth::v1::inspector_server::InspectorServer;
 use berth_proto::berth::v1::sessions_server::SessionsServer;
 use berth_proto::berth::v1::{admin_server, inspector_server, sessions_server};
@@ -25,6 +26,7 @@ use tonic_health::pb::health_server;
 use tower::ServiceBuilder;
 
 use crate::admin::AdminService;
+use crate::federation::FederationService;
 use crate::inspect::InspectorService;
 use crate::listener::Listener;
 use crate::security::Access;
@@ -66,6 +68,7 @@ async fn routes(shared: &Arc<Shared>) -> Routes {
         sessions_server::SERVICE_NAME,
         inspector_server::SERVICE_NAME,
         admin_server::SERVICE_NAME,
+        federation_server::SERVICE_NAME,
     ] {
         health.set_service_status(service, ServingStatus::Serving).await;
     }
@@ -76,12 +79,14 @@ async fn routes(shared: &Arc<Shared>) -> Routes {
     };
     let si = SchedulerServer::new(SiService::new(shared.clone()));
     let sessions = SessionsServer::new(SessionService(shared.clone()));
+    let federation = FederationServer::new(FederationService(shared.clone()));
     Routes::new(health_service)
         .add_service(reflection().build_v1().expect("the descriptors come from the build"))
         .add_service(reflection().build_v1alpha().expect("the descriptors come from the build"))
         .add_service(si.max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(sessions.max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(InspectorServer::new(InspectorService(shared.clone())))
+        .add_service(federation.max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(AdminServer::new(AdminService(shared.clone())))
 }
 

@@ -8,6 +8,7 @@ mod admin;
 mod clock;
 mod cluster;
 mod convert;
+mod federation;
 mod file_watch;
 mod grpc;
 mod history;
@@ -34,6 +35,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+pub use self::federation::FederationOptions;
 pub use self::file_watch::FileWatch;
 pub use self::http_server::HttpsServer;
 pub use self::limits::Limits;
@@ -43,6 +45,7 @@ pub use self::start::{Core, Options, StartError};
 /// What every service of one core shares.
 struct Shared {
     registry: Arc<registry::Registry>,
+    federation: federation::Federation,
     history: history::History,
     readers: readers::Readers,
     queues: watch::Receiver<queue_source::CoreQueues>,

@@ -12,6 +12,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::federation::{Federation, FederationOptions};
 use crate::history::History;
 use crate::listener::Listener;
 use crate::queue_source::{CoreQueues, QueueSource};
@@ -32,6 +33,7 @@ pub struct Options {
     pub queues: Option<PathBuf>,
     pub security: Security,
     pub limits: Limits,
+    pub federation: FederationOptions,
 }
 
 impl Default for Options {
@@ -42,6 +44,7 @@ impl Default for Options {
             queues: None,
             security: Security::default(),
             limits: Limits::default(),
+            federation: FederationOptions::default(),
         }
     }
 }
@@ -57,6 +60,8 @@ pub enum StartError {
     Credentials(String),
     #[error("{0}")]
     Queues(String),
+    #[error("--peer: {0}")]
+    Peer(#[from] berth_proto::client::ConnectError),
 }
 
 /// A running core. Dropping it stops it.
@@ -73,12 +78,14 @@ pub struct Core {
 impl Core {
     /// Returns once the listeners accept connections.
     pub async fn start(options: Options) -> Result<Self, StartError> {
-        let Options { listen, http, queues, security, limits } = options;
+        let Options { listen, http, queues, security, limits, federation } = options;
         security.check(listen, http)?;
         let mut background = JoinSet::new();
+        let registry = Arc::new(Registry::new(limits.clone()));
         let shared = Arc::new(Shared {
             queues: follow_queues(queues, &mut background).await?,
-            registry: Arc::new(Registry::new(limits.clone())),
+            federation: Federation::start(federation, registry.clone(), &mut background)?,
+            registry,
             history: History::new(limits.events),
             readers: Readers::new(),
             shutdown: CancellationToken::new(),

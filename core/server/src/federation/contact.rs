@@ -1,0 +1,103 @@
+//! Since when each cluster has been silent or tainted, across its sessions.
+//!
+//! A time is taken when a change is noticed, which is never before it happened, so neither a
+//! failover nor the end of a toleration can come early.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use berth_engine::Snapshot;
+use berth_engine::model::{Name, Taint, Time};
+use berth_proto::berth::v1 as pb;
+use berth_proto::berth::v1::member_cluster::Health;
+
+use super::wire::millis;
+use crate::cluster::ClusterState;
+use crate::convert::taint_message;
+use crate::registry::Registry;
+
+pub(super) struct Contacts {
+    known: HashMap<Name, Contact>,
+    /// The core's start, or later if the registry has had to forget a cluster.
+    unlisted_since: Time,
+}
+
+#[derive(Default)]
+struct Contact {
+    silent_since: Option<Time>,
+    taints: Vec<(Taint, Time)>,
+}
+
+pub(super) struct Sighting {
+    pub(super) cluster: Arc<ClusterState>,
+    /// Only of a ready cluster.
+    pub(super) snapshot: Option<Arc<Snapshot>>,
+}
+
+impl Contacts {
+    pub(super) fn new(now: Time) -> Self {
+        Self { known: HashMap::new(), unlisted_since: now }
+    }
+
+    /// The two lists are in the same order.
+    pub(super) fn observe(
+        &mut self,
+        registry: &Registry,
+        now: Time,
+    ) -> (pb::ClusterList, Vec<Sighting>) {
+        let mut forgotten = std::mem::take(&mut self.known);
+        let observe = |cluster: Arc<ClusterState>| {
+            let mut contact = forgotten.remove(&cluster.id).unwrap_or_default();
+            let (message, snapshot) = contact.observe(&cluster, now);
+            self.known.insert(cluster.id.clone(), contact);
+            (message, Sighting { cluster, snapshot })
+        };
+        let (clusters, sightings) = registry.clusters().into_iter().map(observe).unzip();
+        for contact in forgotten.values() {
+            self.unlisted_since = self.unlisted_since.max(contact.silent_since.unwrap_or(now));
+        }
+        let unlisted_silent_millis = millis(now.since(self.unlisted_since));
+        (pb::ClusterList { clusters, unlisted_silent_millis, ..Default::default() }, sightings)
+    }
+}
+
+impl Contact {
+    fn observe(
+        &mut self,
+        cluster: &ClusterState,
+        now: Time,
+    ) -> (pb::MemberCluster, Option<Arc<Snapshot>>) {
+        let snapshot = cluster.snapshot("").or_else(|| cluster.partitions().first()?.snapshot());
+        let complete = snapshot.as_ref().is_some_and(|snapshot| snapshot.is_state_complete());
+        let (health, silent_since) = match (cluster.is_connected(), complete) {
+            (true, true) => (Health::Ready, None),
+            (false, true) => (Health::Disconnected, Some(cluster.last_seen())),
+            // A shim that reconnects without ever completing does not restart the count.
+            (true, false) => (Health::Syncing, self.silent_since.or(Some(now))),
+            (false, false) => (Health::Disconnected, self.silent_since.or(Some(now))),
+        };
+        self.silent_since = silent_since;
+
+        if !self.taints.iter().map(|(taint, _)| taint).eq(&cluster.taints) {
+            let known: HashMap<Taint, Time> = self.taints.drain(..).collect();
+            let since = |taint: &Taint| (taint.clone(), *known.get(taint).unwrap_or(&now));
+            self.taints = cluster.taints.iter().map(since).collect();
+        }
+        let taints = self.taints.iter().map(|(taint, since)| pb::ClusterTaint {
+            taint: Some(taint_message(taint)),
+            age_millis: millis(now.since(*since)),
+        });
+        let labels = cluster.labels.iter().map(|(key, value)| (key.to_string(), value.to_string()));
+        let message = pb::MemberCluster {
+            name: cluster.id.to_string(),
+            labels: labels.collect(),
+            taints: taints.collect(),
+            health: health.into(),
+            last_seen_unix_nanos: cluster.last_seen().0,
+            silent_millis: silent_since.map_or(0, |since| millis(now.since(since))),
+            nodes: snapshot.as_ref().map_or(0, |snapshot| snapshot.node_count()),
+            ..Default::default()
+        };
+        (message, snapshot.filter(|_| health == Health::Ready))
+    }
+}

@@ -1,0 +1,113 @@
+//! The clusters whose shims are connected to this core, and the claims on their room.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use berth_engine::model::{Name, Time};
+use berth_federation::{Ledger, Placement, Share};
+use berth_proto::berth::v1 as pb;
+
+use super::contact::{Contacts, Sighting};
+use super::wire;
+use crate::registry::Registry;
+use crate::{clock, lock};
+
+/// How late a silence or a taint may be noticed when nobody asks.
+const WATCH_INTERVAL: Duration = Duration::from_millis(500);
+/// How long an idle ledger may pin an old snapshot.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(15);
+
+pub(super) struct LocalFleet {
+    registry: Arc<Registry>,
+    /// Held only briefly, so the runtime's threads may take it.
+    contacts: Mutex<Contacts>,
+    /// Held while room is counted. A ledger outlives its cluster's sessions.
+    ledgers: Mutex<HashMap<Name, Ledger>>,
+    claim_lifetime: Duration,
+}
+
+/// The fleet at one moment, with the sole right to claim its room.
+pub(super) struct Survey<'a> {
+    ledgers: MutexGuard<'a, HashMap<Name, Ledger>>,
+    list: pb::ClusterList,
+    sightings: Vec<Sighting>,
+    claim_lifetime: Duration,
+    now: Time,
+}
+
+impl LocalFleet {
+    pub(super) fn new(registry: Arc<Registry>, claim_lifetime: Duration) -> Self {
+        let contacts = Mutex::new(Contacts::new(clock::now()));
+        Self { registry, contacts, ledgers: Mutex::default(), claim_lifetime }
+    }
+
+    pub(super) fn clusters(&self) -> pb::ClusterList {
+        lock(&self.contacts).observe(&self.registry, clock::now()).0
+    }
+
+    /// Blocks while another thread counts.
+    pub(super) fn survey(&self) -> Survey<'_> {
+        let ledgers = lock(&self.ledgers);
+        let now = clock::now();
+        let (list, sightings) = lock(&self.contacts).observe(&self.registry, now);
+        Survey { ledgers, list, sightings, claim_lifetime: self.claim_lifetime, now }
+    }
+
+    pub(super) async fn keep_watch(self: Arc<Self>) {
+        let mut swept = clock::now();
+        loop {
+            tokio::time::sleep(WATCH_INTERVAL).await;
+            let now = clock::now();
+            lock(&self.contacts).observe(&self.registry, now);
+            if now.since(swept) >= SWEEP_INTERVAL {
+                swept = now;
+                let fleet = self.clone();
+                let sweep = move || lock(&fleet.ledgers).retain(|_, ledger| ledger.sweep(now));
+                tokio::task::spawn_blocking(sweep);
+            }
+        }
+    }
+}
+
+impl Survey<'_> {
+    /// Every cluster, with the room of those that are ready and selected.
+    pub(super) fn count_room(&mut self, placement: &Placement) -> pb::ClusterList {
+        let mut list = std::mem::take(&mut self.list);
+        let before = by_cluster(&placement.previous);
+        for (message, Sighting { cluster, snapshot }) in
+            list.clusters.iter_mut().zip(&self.sightings)
+        {
+            let Some(snapshot) = snapshot else { continue };
+            if placement.workload.is_some() && placement.selector.matches(&cluster.labels) {
+                let ledger = self.ledgers.entry(cluster.id.clone());
+                let ledger = ledger.or_insert_with(|| Ledger::new(self.claim_lifetime));
+                let room = ledger.room(snapshot, placement, before(&cluster.id), self.now);
+                message.room = Some(wire::room_message(room));
+            }
+        }
+        list
+    }
+
+    /// Replaces the placement's claims on the ready clusters.
+    pub(super) fn claim(&mut self, placement: &Placement, shares: &[Share]) {
+        let (before, after) = (by_cluster(&placement.previous), by_cluster(shares));
+        for Sighting { cluster, snapshot } in &self.sightings {
+            let Some(snapshot) = snapshot else { continue };
+            let id = &cluster.id;
+            let ledger = self.ledgers.entry(id.clone());
+            let ledger = ledger.or_insert_with(|| Ledger::new(self.claim_lifetime));
+            ledger.claim(snapshot, placement, before(id), after(id), self.now);
+        }
+    }
+
+    pub(super) fn release(&mut self, namespace: &str, name: &str) {
+        self.ledgers.values_mut().for_each(|ledger| ledger.release(namespace, name));
+    }
+}
+
+fn by_cluster(shares: &[Share]) -> impl Fn(&Name) -> u32 {
+    let replicas: HashMap<&Name, u32> =
+        shares.iter().map(|share| (&share.cluster, share.replicas)).collect();
+    move |cluster| replicas.get(cluster).copied().unwrap_or(0)
+}

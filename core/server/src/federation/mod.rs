@@ -1,0 +1,153 @@
+//! berth.v1's federation service: the fleet, its claims and its peers.
+
+mod contact;
+mod latest;
+mod local;
+mod peer;
+mod service;
+mod wire;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_federation::{Decision, Placement};
+use berth_proto::berth::v1 as pb;
+use berth_proto::client::{ConnectError, CoreAddress};
+use futures::future::join_all;
+use tokio::sync::Mutex;
+use tokio::task::JoinSet;
+use tonic::Status;
+
+use self::latest::Latest;
+use self::local::LocalFleet;
+use self::peer::Peer;
+pub(crate) use self::service::FederationService;
+use crate::lock;
+use crate::readers::Readers;
+use crate::registry::Registry;
+
+#[derive(Clone, Debug)]
+pub struct FederationOptions {
+    /// Cores whose own clusters take part in this one's decisions.
+    pub peers: Vec<CoreAddress>,
+    /// How long room stays promised to replicas that have not appeared.
+    pub claim_lifetime: Duration,
+}
+
+impl Default for FederationOptions {
+    fn default() -> Self {
+        // Argo CD looks at decisions every three minutes, and then has to deploy.
+        Self { peers: Vec::new(), claim_lifetime: Duration::from_secs(300) }
+    }
+}
+
+pub(crate) struct Federation {
+    local: Arc<LocalFleet>,
+    peers: Vec<Arc<Peer>>,
+    /// One decision at a time, so that each sees the claims of the last, on peers too.
+    /// A peer's requests never take it, so two cores that ask each other cannot deadlock.
+    turn: Mutex<()>,
+    latest: std::sync::Mutex<Latest>,
+}
+
+impl Federation {
+    pub(crate) fn start(
+        options: FederationOptions,
+        registry: Arc<Registry>,
+        background: &mut JoinSet<()>,
+    ) -> Result<Self, ConnectError> {
+        let local = Arc::new(LocalFleet::new(registry, options.claim_lifetime));
+        let peers: Vec<_> = options.peers.iter().map(Peer::new).collect::<Result<_, _>>()?;
+        background.spawn(local.clone().keep_watch());
+        for peer in &peers {
+            background.spawn(peer.clone().keep_watch());
+        }
+        Ok(Self { local, peers, turn: Mutex::new(()), latest: Default::default() })
+    }
+
+    /// Sorted by namespace and name.
+    pub(crate) fn latest_decisions(&self) -> Vec<pb::PlacementDecision> {
+        lock(&self.latest).list()
+    }
+
+    /// Peers' clusters are as of their last poll.
+    pub(crate) fn clusters(&self, local_only: bool) -> pb::ClusterList {
+        let peers = self.peers.iter().filter(|_| !local_only);
+        merge(self.local.clusters(), peers.map(|peer| peer.clusters()))
+    }
+
+    pub(crate) async fn decide(
+        &self,
+        readers: &Readers,
+        message: &pb::Placement,
+        dry_run: bool,
+    ) -> Result<pb::PlacementDecision, Status> {
+        let decision = self.decide_in_turn(readers, message, dry_run).await?;
+        if !dry_run {
+            lock(&self.latest).record(&decision);
+        }
+        Ok(decision)
+    }
+
+    async fn decide_in_turn(
+        &self,
+        readers: &Readers,
+        message: &pb::Placement,
+        dry_run: bool,
+    ) -> Result<pb::PlacementDecision, Status> {
+        let placement = match wire::placement(message) {
+            Ok(placement) => placement,
+            Err(error) => return Ok(wire::refusal(message, &error)),
+        };
+        let _turn = self.turn.lock().await;
+        let remote = join_all(self.peers.iter().map(|peer| peer.count_room(message))).await;
+        let local = self.local.clone();
+        let decision = readers.run(move || decide_here(&local, &placement, remote, dry_run));
+        let decision = wire::decision_message(message, decision.await?);
+        if !dry_run {
+            join_all(self.peers.iter().map(|peer| peer.claim_room(message, &decision))).await;
+        }
+        Ok(decision)
+    }
+
+    async fn release(&self, readers: &Readers, request: pb::ReleaseRequest) -> Result<(), Status> {
+        lock(&self.latest).forget(&request.namespace, &request.name);
+        let peers = self.peers.iter().filter(|_| !request.local_only);
+        join_all(peers.map(|peer| peer.release(&request))).await;
+        let local = self.local.clone();
+        readers.run(move || local.survey().release(&request.namespace, &request.name)).await
+    }
+}
+
+fn decide_here(
+    local: &LocalFleet,
+    placement: &Placement,
+    remote: Vec<pb::ClusterList>,
+    dry_run: bool,
+) -> Decision {
+    let mut survey = local.survey();
+    let fleet = wire::fleet(merge(survey.count_room(placement), remote));
+    let decision = berth_federation::decide(placement, &fleet);
+    if !dry_run {
+        survey.claim(placement, &decision.clusters);
+    }
+    decision
+}
+
+/// A cluster that several cores know, because it has moved, counts where it was last ready.
+fn merge(
+    mut all: pb::ClusterList,
+    remote: impl IntoIterator<Item = pb::ClusterList>,
+) -> pb::ClusterList {
+    for list in remote {
+        all.clusters.extend(list.clusters);
+        all.unreachable_peers.extend(list.unreachable_peers);
+        all.unlisted_silent_millis = all.unlisted_silent_millis.min(list.unlisted_silent_millis);
+    }
+    let silence = |cluster: &pb::MemberCluster| {
+        (cluster.health() != pb::member_cluster::Health::Ready, cluster.silent_millis)
+    };
+    all.clusters.sort_by(|a, b| a.name.cmp(&b.name).then_with(|| silence(a).cmp(&silence(b))));
+    all.clusters.dedup_by(|later, first| later.name == first.name);
+    all
+}

@@ -1,0 +1,142 @@
+//! Another core, whose clusters take part in this one's decisions.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use berth_engine::model::Time;
+use berth_proto::berth::v1 as pb;
+use berth_proto::berth::v1::member_cluster::Health;
+use berth_proto::client::{ConnectError, Connection, CoreAddress, describe};
+use tonic::{Code, Request, Response, Status};
+
+use super::wire::millis;
+use crate::{clock, lock};
+
+/// A peer that misses it is not asked for room again until it has answered a poll.
+const DEADLINE: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+
+pub(super) struct Peer {
+    url: String,
+    connection: Connection,
+    contact: Mutex<Contact>,
+}
+
+struct Contact {
+    /// Its last answer.
+    list: pb::ClusterList,
+    down_since: Option<Time>,
+    /// Whether its being down has been logged.
+    reported: bool,
+}
+
+impl Peer {
+    pub(super) fn new(address: &CoreAddress) -> Result<Arc<Self>, ConnectError> {
+        let contact =
+            Contact { list: Default::default(), down_since: Some(clock::now()), reported: false };
+        let (url, connection) = (address.to_string(), address.connect_lazy()?);
+        Ok(Arc::new(Self { url, connection, contact: Mutex::new(contact) }))
+    }
+
+    pub(super) async fn keep_watch(self: Arc<Self>) {
+        let mut client = self.connection.federation();
+        loop {
+            let request = with_deadline(pb::ListClustersRequest { local_only: true });
+            if let Some(list) = self.answer(client.list_clusters(request)).await {
+                let now_up = Contact { list: self.adopt(list), down_since: None, reported: false };
+                if std::mem::replace(&mut *lock(&self.contact), now_up).down_since.is_some() {
+                    tracing::info!(peer = self.url, "a peer answers");
+                }
+            }
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+    }
+
+    /// As of the last poll.
+    pub(super) fn clusters(&self) -> pb::ClusterList {
+        let contact = lock(&self.contact);
+        if contact.down_since.is_some() { self.unreachable(&contact) } else { contact.list.clone() }
+    }
+
+    pub(super) async fn count_room(&self, placement: &pb::Placement) -> pb::ClusterList {
+        let mut client = self.connection.federation();
+        match self.ask_if_up(client.count_room(with_deadline(placement.clone()))).await {
+            Some(list) => self.adopt(list),
+            None => self.unreachable(&lock(&self.contact)),
+        }
+    }
+
+    /// A claim that is lost is made good by the placement's next decision.
+    pub(super) async fn claim_room(&self, placement: &pb::Placement, of: &pb::PlacementDecision) {
+        let claim = pb::ClaimRoomRequest {
+            placement: Some(placement.clone()),
+            clusters: of.clusters.clone(),
+        };
+        self.ask_if_up(self.connection.federation().claim_room(with_deadline(claim))).await;
+    }
+
+    pub(super) async fn release(&self, request: &pb::ReleaseRequest) {
+        let request = with_deadline(pb::ReleaseRequest { local_only: true, ..request.clone() });
+        self.ask_if_up(self.connection.federation().release(request)).await;
+    }
+
+    async fn ask_if_up<T>(
+        &self,
+        call: impl Future<Output = Result<Response<T>, Status>>,
+    ) -> Option<T> {
+        let is_up = lock(&self.contact).down_since.is_none();
+        if is_up { self.answer(call).await } else { None }
+    }
+
+    async fn answer<T>(
+        &self,
+        call: impl Future<Output = Result<Response<T>, Status>>,
+    ) -> Option<T> {
+        let late = |_| Status::deadline_exceeded(format!("no answer within {DEADLINE:?}"));
+        let status = match tokio::time::timeout(DEADLINE, call).await.map_err(late).flatten() {
+            Ok(response) => return Some(response.into_inner()),
+            Err(status) => status,
+        };
+        // One placement that the peer refuses must not hide its clusters from the others.
+        if status.code() != Code::InvalidArgument {
+            let mut contact = lock(&self.contact);
+            contact.down_since.get_or_insert_with(clock::now);
+            if !std::mem::replace(&mut contact.reported, true) {
+                tracing::warn!(
+                    peer = self.url,
+                    error = describe(&status),
+                    "a peer does not answer"
+                );
+            }
+        }
+        None
+    }
+
+    fn adopt(&self, mut list: pb::ClusterList) -> pb::ClusterList {
+        list.clusters.iter_mut().for_each(|cluster| cluster.peer.clone_from(&self.url));
+        list
+    }
+
+    /// Silence counts from the peer's loss, since any cluster may have come back behind it.
+    fn unreachable(&self, contact: &Contact) -> pb::ClusterList {
+        let silent_millis = contact.down_since.map_or(0, |since| millis(clock::now().since(since)));
+        let health = Health::Unreachable.into();
+        let lost = |known: &pb::MemberCluster| pb::MemberCluster {
+            health,
+            silent_millis,
+            ..known.clone()
+        };
+        pb::ClusterList {
+            clusters: contact.list.clusters.iter().map(lost).collect(),
+            unlisted_silent_millis: silent_millis,
+            unreachable_peers: vec![self.url.clone()],
+        }
+    }
+}
+
+/// Tells the peer when to give up too.
+fn with_deadline<T>(message: T) -> Request<T> {
+    let mut request = Request::new(message);
+    request.set_timeout(DEADLINE);
+    request
+}
