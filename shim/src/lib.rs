@@ -8,12 +8,14 @@ pub mod backend;
 mod driver;
 mod error;
 pub mod events;
+pub mod hub;
 pub mod lease;
 mod live;
 mod machine;
 pub mod manifest;
 mod metrics;
 mod options;
+pub mod placement;
 mod probes;
 mod rate;
 

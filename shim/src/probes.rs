@@ -7,6 +7,7 @@ use axum::Router;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
 use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 
@@ -18,9 +19,18 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 pub async fn serve_probes(listener: TcpListener, metrics: Metrics) -> io::Result<()> {
     let mut registry = Registry::with_prefix("berth");
     metrics.register(&mut registry);
+    serve(listener, registry, metrics.ready, "not in step with the cluster and the core\n").await
+}
+
+pub(crate) async fn serve(
+    listener: TcpListener,
+    registry: Registry,
+    ready: Gauge,
+    unready: &'static str,
+) -> io::Result<()> {
     let registry = Arc::new(registry);
-    let ready = async move || match metrics.ready.get() {
-        0 => (StatusCode::SERVICE_UNAVAILABLE, "not in step with the cluster and the core\n"),
+    let ready = async move || match ready.get() {
+        0 => (StatusCode::SERVICE_UNAVAILABLE, unready),
         _ => (StatusCode::OK, "ok\n"),
     };
     let scrape = async move || {

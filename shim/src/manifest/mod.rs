@@ -17,6 +17,7 @@ use std::path::PathBuf;
 
 pub use admission::default_pod;
 pub use cluster::{ManifestCluster, Record};
+pub(crate) use read::check_pod_spec;
 pub use read::{Manifest, read_kind};
 pub use what_if::{NodeCopies, NodeSet, TaintPattern, WhatIf};
 

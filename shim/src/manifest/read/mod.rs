@@ -17,6 +17,7 @@ use super::workloads::{Workload, WorkloadKind};
 use super::{CONFIG_MAPS, LoadError};
 use crate::objects::{Kind, Named, Present, objects};
 use document::Document;
+pub(crate) use validate::check_pod_spec;
 
 /// More would bury the first, and one mistake is often repeated.
 const MAX_PROBLEMS: usize = 20;

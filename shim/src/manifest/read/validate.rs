@@ -31,6 +31,11 @@ pub(super) fn names(metadata: &ObjectMeta) -> Checked {
     Ok(())
 }
 
+/// The error is a field under the pod, and the cause.
+pub(crate) fn check_pod_spec(spec: &PodSpec) -> Result<(), (String, String)> {
+    under("spec", pod_spec(spec)).map_err(|fault| (fault.field, fault.cause))
+}
+
 pub(super) fn item(item: &Item) -> Checked {
     match item {
         Item::Object(Object::Pod(pod)) => under("spec", pod_spec(&pod.spec)),
