@@ -212,7 +212,7 @@ fn invalid(path: &Path, problems: &queue_file::Problems) -> anyhow::Error {
 }
 
 /// In a pod, this is the pod's name.
-fn host_name() -> Option<String> {
+pub fn host_name() -> Option<String> {
     let name = std::env::var("HOSTNAME").or_else(|_| std::fs::read_to_string("/etc/hostname"));
     Some(name.ok()?.trim().to_owned()).filter(|name| !name.is_empty())
 }
@@ -238,7 +238,7 @@ fn label(text: &str) -> Result<(String, String), String> {
     pair.map(|(key, value)| (key.into(), value.into())).ok_or_else(|| "give KEY=VALUE".into())
 }
 
-fn taint(text: &str) -> Result<pb::Taint, String> {
+pub fn taint(text: &str) -> Result<pb::Taint, String> {
     let (pair, effect) = text.rsplit_once(':').ok_or("give KEY[=VALUE]:EFFECT")?;
     let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
     let effect = match effect {
@@ -252,7 +252,7 @@ fn taint(text: &str) -> Result<pb::Taint, String> {
 }
 
 /// It becomes part of URLs.
-fn namespace(text: &str) -> Result<String, String> {
+pub fn namespace(text: &str) -> Result<String, String> {
     let is_plain = text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
     let is_valid = is_plain && (1..=63).contains(&text.len());
     is_valid.then(|| text.into()).ok_or_else(|| "give 1 to 63 of a-z, 0-9 and -".into())

@@ -2,4 +2,5 @@
 
 mod bad_input;
 mod load;
+mod place;
 mod support;

@@ -2,6 +2,7 @@
 
 mod apps;
 mod cells;
+mod clusters;
 mod events;
 mod nodes;
 pub(super) mod queues;
@@ -63,6 +64,9 @@ enum Kind {
     /// Recent events, oldest first
     #[command(aliases = ["event", "ev"])]
     Events(events::Args),
+    /// The clusters that Placements choose from, those of peer cores too
+    #[command(alias = "cluster")]
+    Clusters(clusters::Args),
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
@@ -82,6 +86,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         Kind::Queues(args) => queues::run(args, &query).await,
         Kind::Apps(args) => apps::run(args, &query).await,
         Kind::Nodes(args) => nodes::run(args, &query).await,
+        Kind::Clusters(args) => clusters::run(args, &query).await,
         Kind::Events(args) => events::run(args, &query).await,
     }
 }
