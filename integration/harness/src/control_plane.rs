@@ -36,6 +36,14 @@ impl ControlPlane {
         Self::launch(flags, Some(take_slot().await)).await
     }
 
+    /// For a test that needs several at once. It waits until no other runs, and keeps it so while
+    /// the first of these lives.
+    pub async fn start_several<const N: usize>() -> [Self; N] {
+        let mut slots = Some(SLOTS.acquire_many(2).await.expect("the semaphore is never closed"));
+        let planes = futures::future::join_all([(); N].map(|()| Self::launch(&[], slots.take())));
+        planes.await.try_into().ok().expect("one for each launch")
+    }
+
     pub(crate) async fn launch(flags: &[&str], slot: Option<SemaphorePermit<'static>>) -> Self {
         let port = free_port();
         let credentials = Credentials::new(port);

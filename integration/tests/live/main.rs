@@ -7,6 +7,7 @@ mod chart;
 mod checker;
 mod differential;
 mod events;
+mod federation;
 mod founding;
 mod gangs;
 mod ha;
