@@ -79,7 +79,7 @@ spec:
       volumes:
         {{- range $folder, $secret := .secrets }}
         - name: {{ $folder }}
-          secret: {secretName: {{ $secret | quote }}, defaultMode: 0440}
+          secret: {secretName: {{ $secret | quote }}, defaultMode: 288} # 0440
         {{- end }}
 ---
 apiVersion: policy/v1
