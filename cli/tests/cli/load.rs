@@ -121,7 +121,7 @@ fn bad_input_is_named_with_its_place() {
     for (flag, content, expected) in [
         ("scenario", "{nodes: [{}], jobs: [{}, {jobSize: 0}]}", "jobs[1]: jobSize"),
         ("scenario", "nodes: [{}]\njobs: [{prioritee: 1}]", "prioritee"),
-        ("scenario", "{nodes: [{}], jobs: [{request: {cpu: -1}}]}", "not between 0 and"),
+        ("scenario", "{nodes: [{}], jobs: [{request: {cpu: -1}}]}", "line 1 column 38"),
         ("scenario", "{nodes: [{}], jobs: [{churn: true}]}", "churn needs"),
         ("scenario", "{nodes: [], jobs: [{}]}", "nodes: give 1 to"),
         ("trace", "sn,cpu_milli,memory_mib\na,1,1\nb,many,1\n", "line: 3"),
