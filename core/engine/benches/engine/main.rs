@@ -4,7 +4,9 @@
 
 mod driver;
 mod explain;
+mod gangs;
 mod packing;
+mod preemption;
 mod throughput;
 mod workload;
 
@@ -15,10 +17,12 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// Runs the one case of a group that is named, or else all.
 type Run = fn(Option<&str>);
 
-const GROUPS: [(&str, Run); 5] = [
+const GROUPS: [(&str, Run); 7] = [
     ("throughput", throughput::workloads),
     ("partitions", throughput::partitions),
     ("explain", explain::run),
+    ("gangs", gangs::run),
+    ("preemption", preemption::run),
     ("packing", packing::run),
     // Last, because it reports the peak memory of the whole process.
     ("scale", throughput::scale),

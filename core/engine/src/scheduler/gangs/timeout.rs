@@ -90,8 +90,11 @@ impl Engine {
         self.abandon_nomination(Unit::Gang(id));
         self.withdraw_request(id);
         let gang = self.ledger.gang(id);
-        let (name, hard, is_gathering) =
-            (gang.name.clone(), gang.hard, gang.phase == Phase::Gathering);
+        let (name, is_gathering) = (gang.name.clone(), gang.phase == Phase::Gathering);
+        // Giving up a running member is an eviction.
+        let is_bound = |pod: &Pod| pod.role == Role::Real && pod.state == PodState::Bound;
+        let hard =
+            gang.hard && !(self.ledger.options.disable_eviction && self.any_member(id, is_bound));
         // Stand-ins for members that never came are no failure, and are only let go.
         let is_by_count = gang.groups().iter().any(|group| group.name.is_empty());
         let waits = |pod: &Pod| {

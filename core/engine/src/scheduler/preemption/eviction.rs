@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::event::Cause;
 use crate::ids::PodId;
-use crate::ledger::{Departure, Unit};
+use crate::ledger::{Departure, Role, Unit};
 use crate::model::{DisruptionBudget, Name, ReleaseKind};
 use crate::scheduler::Engine;
 
@@ -55,10 +55,14 @@ impl Engine {
     }
 
     pub(in crate::scheduler) fn eviction_refused(&mut self, key: &Name, message: String) {
-        let is_asked = |id: &PodId| self.ledger.pod(*id).departure == Departure::Asked;
+        let is_asked = |id: &PodId| {
+            let pod = self.ledger.pod(*id);
+            pod.departure == Departure::Asked && pod.role == Role::Real && pod.state.is_placed()
+        };
         let Some(id) = self.directory.find(key).filter(is_asked) else { return };
-        let Some(purpose) = self.preemption.evicting.remove(&id) else { return };
         self.set_departure(id, Departure::Staying);
+        // A member of a gang that was given up is no victim.
+        let Some(purpose) = self.preemption.evicting.remove(&id) else { return };
         self.ledger.budgets.adjust(self.cluster.profile_of(id), 1);
         self.note_room_leaving(id);
         if purpose == Purpose::Lapsed {
