@@ -11,6 +11,7 @@ mod victims;
 
 pub(crate) use clearing::{Clearance, Ranking};
 pub(crate) use laws::Grounds;
+pub(crate) use status::Detail;
 pub(crate) use victims::Victim;
 
 use crate::cluster::{Cluster, NodeSet};
@@ -30,8 +31,7 @@ pub(crate) struct Planner<'a> {
     pub(crate) work: usize,
     /// When a pod that was too young, or was spared, first becomes a possible victim.
     pub(crate) ripe_at: Option<Time>,
-    /// A status is wanted for its cause alone, so its costly words are left out.
-    pub(crate) cause_only: bool,
+    pub(crate) detail: Detail,
     /// A disruption budget that kept a victim off the plan.
     blocking_budget: Option<(Name, Name)>,
 }
@@ -44,7 +44,7 @@ impl<'a> Planner<'a> {
             ledger,
             work: 0,
             ripe_at: None,
-            cause_only: false,
+            detail: Detail::Full,
             blocking_budget: None,
         }
     }

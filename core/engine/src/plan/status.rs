@@ -13,6 +13,16 @@ use crate::queue::Limit;
 /// Longer lists end in "and N more".
 const NAMES_LISTED: usize = 5;
 
+/// How much work a status is worth.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Detail {
+    /// Its words are left out.
+    Cause,
+    /// No victims are looked for.
+    Brief,
+    Full,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Status {
     pub(crate) reason: WaitReason,
@@ -115,7 +125,7 @@ impl Planner<'_> {
         gang: Option<&Gang>,
     ) -> Option<Status> {
         if let Some(limit) = limit {
-            if self.cause_only {
+            if self.detail == Detail::Cause {
                 return Some(Status::new(WaitReason::QuotaExceeded, limit, String::new()));
             }
             let mut note =
@@ -131,7 +141,7 @@ impl Planner<'_> {
         }
         let mut status = self.dry_run(|planner| planner.misfit(request, gang))?;
         self.work += self.cluster.nodes().count();
-        if !self.cause_only {
+        if self.detail != Detail::Cause {
             status.notes.push(self.preemption_outlook(request));
         }
         Some(status)
@@ -221,6 +231,9 @@ impl Planner<'_> {
         };
         if self.nobody_is_lower(request, grounds) {
             return "Preemption cannot help: no node can be cleared, as no pod has a lower priority.".to_owned();
+        }
+        if self.detail == Detail::Brief {
+            return "Preemption is allowed; berth explain says whether it would help.".to_owned();
         }
         match (self.clear(request, grounds, &mut Ranking::default()), &self.blocking_budget) {
             (Some(plan), _) if plan.victims.is_empty() => {

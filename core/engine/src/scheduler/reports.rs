@@ -11,6 +11,7 @@ use crate::event::Cause;
 use crate::ids::{AppId, PodId, QueueId};
 use crate::ledger::{GangId, PodState};
 use crate::model::{Output, Time, WaitReason};
+use crate::plan::Detail;
 use crate::queue::{Class, Limit};
 
 /// Past this many, the statuses are worked out afresh.
@@ -34,6 +35,8 @@ pub(super) struct Reports {
     statuses_at: u64,
     counting: Pace,
     sweeping: Pace,
+    /// Looking for victims, only to say whether there are any.
+    wording: Pace,
 }
 
 /// Pods with one status.
@@ -205,10 +208,20 @@ impl Engine {
             Some(known) => return known.clone(),
             None => {}
         }
-        let (status, _) = self.plan(|planner| {
-            planner.cause_only = !with_words;
+        let detail = match with_words {
+            false => Detail::Cause,
+            true if self.reports.repeating || self.reports.wording.is_ready(self.now()) => {
+                Detail::Full
+            }
+            true => Detail::Brief,
+        };
+        let (status, work) = self.plan(|planner| {
+            planner.detail = detail;
             planner.status(id, limit)
         });
+        if detail == Detail::Full {
+            self.reports.wording.charge(work, self.now());
+        }
         let finding = status.map(|status| Finding {
             reason: status.reason,
             cause: status.cause,
