@@ -70,8 +70,12 @@ pub fn load(
     purpose: Purpose,
 ) -> anyhow::Result<ManifestCluster> {
     let cluster = ManifestCluster::load(paths, what_if, purpose)?;
-    cluster.notes().iter().for_each(|line| note(line));
+    report_notes(cluster.notes());
     Ok(cluster)
+}
+
+pub fn report_notes(notes: impl AsRef<[String]>) {
+    notes.as_ref().iter().for_each(|line| note(line));
 }
 
 fn read_queues(path: &Path) -> anyhow::Result<String> {

@@ -18,6 +18,14 @@ pub trait Backend: Send {
 
     /// The next report. On a virtual clock, `Pending` means that nothing more will happen unasked.
     fn poll_report(&mut self, context: &mut Context<'_>) -> Poll<Report>;
+
+    /// On a virtual clock: when the cluster will next change of its own accord.
+    fn next_change(&self) -> Option<Time> {
+        None
+    }
+
+    /// On a virtual clock: makes the changes that have come due.
+    fn advance_to(&mut self, _now: Time) {}
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

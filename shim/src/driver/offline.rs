@@ -46,7 +46,9 @@ pub async fn simulate(
 ) -> Result<Simulation, Error> {
     let mut run = Run::open(core, cluster, options, Mode::Schedule).await?;
     let (mut idle, mut refused, mut progress) = (0, 0, 0);
-    while idle < MAX_IDLE_STEPS && refused < MAX_REFUSED_STEPS {
+    while (idle < MAX_IDLE_STEPS && refused < MAX_REFUSED_STEPS)
+        || run.cluster.next_change().is_some()
+    {
         let refusals = run.refusals;
         let deadline = run.settle(false).await?;
         if std::mem::replace(&mut progress, run.progress()) != progress {
@@ -54,8 +56,10 @@ pub async fn simulate(
         }
         idle += 1;
         refused += u32::from(run.refusals != refusals);
-        let Some(next) = deadline.into_iter().chain(run.shim.next_deadline()).min() else { break };
+        let wakings = [deadline, run.shim.next_deadline(), run.cluster.next_change()];
+        let Some(next) = wakings.into_iter().flatten().min() else { break };
         run.shim.advance_to(next);
+        run.cluster.advance_to(next);
     }
     run.settle(true).await?;
     Ok(run.finish())

@@ -144,7 +144,8 @@ fn set_priority(spec: &mut PodSpec, input: &Input, default: Option<&PriorityClas
 
 fn default_requests(pod: &mut Pod, input: &Input) {
     let Pod { metadata, spec, .. } = pod;
-    let ranges = input.limit_ranges.range((metadata.namespace.clone(), SmolStr::default())..);
+    let ranges =
+        input.policies.limit_ranges.range((metadata.namespace.clone(), SmolStr::default())..);
     let limits = (ranges.take_while(|((namespace, _), _)| *namespace == metadata.namespace))
         .flat_map(|(_, range)| &range.spec.limits)
         .filter(|limit| limit.subject == "Container");
@@ -194,7 +195,7 @@ fn tolerate_outages(spec: &mut PodSpec) {
 
 /// False if the pod's class is unknown.
 fn apply_runtime_class(spec: &mut PodSpec, input: &Input) -> bool {
-    let Some(class) = input.runtime_classes.get(&spec.runtime_class_name) else {
+    let Some(class) = input.policies.runtime_classes.get(&spec.runtime_class_name) else {
         return spec.runtime_class_name.is_empty() || !spec.overhead.is_empty();
     };
     fill(&mut spec.overhead, &class.overhead.pod_fixed);

@@ -1,6 +1,7 @@
 //! The loaded cluster, which takes writes as an API server would.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::path::Path;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -8,9 +9,9 @@ use foldhash::HashMap;
 use smol_str::{SmolStr, ToSmolStr};
 
 use super::budgets::Budgets;
-use super::input::{Input, Objects, PodEntry, uid};
+use super::input::{Input, Objects, PodEntry, Policies, uid};
 use super::workloads::is_active;
-use super::{CONFIG_MAPS, volumes};
+use super::{CONFIG_MAPS, LoadError, later, volumes};
 use crate::Options;
 use crate::backend::{Backend, Outcome, Report, StatusPatch, Target, Time, Write, WriteId};
 use crate::events::{KubeEvent, timestamp};
@@ -24,12 +25,17 @@ use crate::rate::SECOND;
 const EARLIEST_START: Time = 1_735_689_600 * SECOND;
 /// 2200-01-01, which leaves the clock decades to run in 64 bits.
 const LATEST_START: Time = 7_258_118_400 * SECOND;
+/// Between one later change and the next.
+const STEP: Time = 10 * SECOND;
 
 pub struct ManifestCluster {
     objects: Objects,
     /// By UID.
     pods: HashMap<SmolStr, Arc<Pod>>,
     budgets: Budgets,
+    policies: Policies,
+    /// In order of time.
+    later: VecDeque<(Time, Vec<Object>)>,
     reports: VecDeque<Report>,
     version: u64,
     start: Time,
@@ -58,7 +64,7 @@ impl ManifestCluster {
     pub(super) fn new(mut input: Input) -> Self {
         let budgets = Budgets::new(&mut input);
         let notes = input.notes();
-        let Input { mut objects, mut pods, .. } = input;
+        let Input { mut objects, mut pods, policies, .. } = input;
         let times = pods
             .iter()
             .flat_map(|it| [it.pod.metadata.creation_timestamp, it.pod.status.start_time]);
@@ -84,12 +90,23 @@ impl ManifestCluster {
             objects,
             pods,
             budgets,
+            policies,
+            later: VecDeque::new(),
             reports,
             version: 1,
             start: latest + SECOND,
             notes,
             record: None,
         }
+    }
+
+    /// On a virtual clock, applies the path's nodes and pods ten seconds after the last such change.
+    /// Returns the notes on reading it.
+    pub fn then(&mut self, path: &Path) -> Result<Vec<String>, LoadError> {
+        let (changes, notes) = later::changes(path, &self.objects, &self.policies)?;
+        let time = self.later.back().map_or(self.start, |(time, _)| *time) + STEP;
+        self.later.push_back((time, changes));
+        Ok(notes)
     }
 
     /// What was skipped or assumed, a line each.
@@ -119,6 +136,26 @@ impl ManifestCluster {
 
     pub fn take_record(&mut self) -> Record {
         self.record.take().unwrap_or_default()
+    }
+
+    /// A node replaces the one of its name. Anything else that exists already stays as it is.
+    fn arrive(&mut self, mut object: Object, now: Time) {
+        let (kind, metadata) = (object.kind(), object.metadata_mut());
+        match self.objects.get(kind, &metadata.namespace, &metadata.name) {
+            Some(Object::Node(old)) => metadata.uid = old.metadata.uid.clone(),
+            Some(_) => return,
+            None if self.pods.contains_key(&metadata.uid) => return,
+            None => {}
+        }
+        stamp(kind.name(), metadata, now);
+        if let Object::Pod(pod) = &object {
+            if pod.node().is_some() {
+                self.count_in_budgets(pod, 1);
+            } else if let Some(record) = &mut self.record {
+                record.pending.insert(pod.metadata.uid.clone(), pod.clone());
+            }
+        }
+        self.store(object);
     }
 
     /// Returns the new version of the object that was written.
@@ -243,7 +280,18 @@ impl Backend for ManifestCluster {
         self.reports.push_back(Report::Written(id, outcome));
     }
 
-    /// Only a write causes a report, and whoever writes polls next, so no waker is kept.
+    fn next_change(&self) -> Option<Time> {
+        self.later.front().map(|(time, _)| *time)
+    }
+
+    fn advance_to(&mut self, now: Time) {
+        while let Some((time, changes)) = self.later.pop_front_if(|(time, _)| *time <= now) {
+            let first = time - changes.len() as Time;
+            (first..).zip(changes).for_each(|(created, object)| self.arrive(object, created));
+        }
+    }
+
+    /// Only a write or the clock causes a report, and their caller polls next, so no waker is kept.
     fn poll_report(&mut self, _context: &mut Context<'_>) -> Poll<Report> {
         self.reports.pop_front().map_or(Poll::Pending, Poll::Ready)
     }

@@ -88,6 +88,13 @@ pub(super) struct PodEntry {
 /// A namespace and a name.
 pub(super) type Name = (SmolStr, SmolStr);
 
+/// What only admission reads.
+#[derive(Clone, Default)]
+pub(super) struct Policies {
+    pub limit_ranges: BTreeMap<Name, LimitRange>,
+    pub runtime_classes: BTreeMap<SmolStr, RuntimeClass>,
+}
+
 #[derive(Default)]
 pub(super) struct Input {
     /// All but the pods.
@@ -95,8 +102,7 @@ pub(super) struct Input {
     pub pods: Vec<PodEntry>,
     /// Each with its place in the input.
     pub workloads: BTreeMap<(WorkloadKind, Name), (usize, Box<Workload>)>,
-    pub limit_ranges: BTreeMap<Name, LimitRange>,
-    pub runtime_classes: BTreeMap<SmolStr, RuntimeClass>,
+    pub policies: Policies,
     /// The claims that workloads' and pods' templates gave rise to.
     pub made_claims: HashSet<Name>,
     /// Valid only while reading.
@@ -134,11 +140,12 @@ impl Input {
                 (kind.name(), old.is_some())
             }
             Item::LimitRange(range) => {
-                ("LimitRange", self.limit_ranges.insert(name.clone(), range).is_some())
+                ("LimitRange", self.policies.limit_ranges.insert(name.clone(), range).is_some())
             }
-            Item::RuntimeClass(class) => {
-                ("RuntimeClass", self.runtime_classes.insert(name.1.clone(), class).is_some())
-            }
+            Item::RuntimeClass(class) => (
+                "RuntimeClass",
+                self.policies.runtime_classes.insert(name.1.clone(), class).is_some(),
+            ),
         };
         if is_repeated {
             self.note("given more than once, so the last counts", format!("{kind} {}", name.1));

@@ -8,6 +8,7 @@ mod budgets;
 mod cluster;
 mod daemons;
 mod input;
+mod later;
 mod read;
 mod volumes;
 mod what_if;

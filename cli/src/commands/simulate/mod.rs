@@ -10,7 +10,7 @@ use berth_server::Core;
 use berth_shim::manifest::Purpose;
 
 use super::get::{collect, queues};
-use crate::offline::OfflineFlags;
+use crate::offline::{self, OfflineFlags};
 use crate::output::{self, Format, OutputArgs};
 use outcome::Outcome;
 
@@ -20,6 +20,12 @@ pub struct Args {
     /// Manifests or `kubectl get -o yaml|json` dumps: files, folders, or - for standard input
     #[arg(value_name = "PATH", required = true)]
     paths: Vec<PathBuf>,
+    /// Nodes that change and pods that arrive ten virtual seconds later; may be repeated
+    #[arg(long, value_name = "PATH")]
+    then: Vec<PathBuf>,
+    /// Also list the events, which -o json always has
+    #[arg(long)]
+    events: bool,
     /// Never evict a pod
     #[arg(long)]
     disable_eviction: bool,
@@ -34,6 +40,9 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let (mut cluster, mut options) = args.offline.load(&args.paths, Purpose::Schedule)?;
+    for path in &args.then {
+        offline::report_notes(cluster.then(path)?);
+    }
     options.disable_eviction = args.disable_eviction;
     options.hide_node_details = args.hide_node_details;
     let has_queue_file = options.queues_from_config_maps || !options.queues.is_empty();
@@ -51,7 +60,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let outcome = Outcome::new(&simulation, &record, &queues);
     match args.output.format {
         Format::Json => output::print_json(&outcome)?,
-        Format::Text => text::write(&mut output::stdout(), &outcome, has_queue_file)?,
+        Format::Text => text::write(
+            &mut output::stdout(),
+            &outcome,
+            text::Extras { queues: has_queue_file, events: args.events },
+        )?,
     }
     Ok(())
 }

@@ -16,7 +16,7 @@ pub(super) struct Outcome<'a> {
     /// Every pod that was unbound.
     pub pods: Vec<PodOutcome<'a>>,
     pub evicted: Vec<Evicted<'a>>,
-    events: Vec<&'a KubeEvent>,
+    pub events: Vec<&'a KubeEvent>,
     #[serde(serialize_with = "as_get_queues")]
     pub queues: &'a [pb::QueueInfo],
 }

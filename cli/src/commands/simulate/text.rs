@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::io::{self, Write};
 
+use berth_shim::events::KubeEvent;
+
 use super::outcome::{Outcome, PodOutcome};
 use crate::commands::get::queues;
 use crate::output::Table;
@@ -10,7 +12,13 @@ use crate::prose::{count, paragraph, some_of};
 
 const NONE: &str = "<none>";
 
-pub(super) fn write(out: &mut impl Write, outcome: &Outcome, with_queues: bool) -> io::Result<()> {
+/// The tables that are not always shown.
+pub(super) struct Extras {
+    pub queues: bool,
+    pub events: bool,
+}
+
+pub(super) fn write(out: &mut impl Write, outcome: &Outcome, extras: Extras) -> io::Result<()> {
     let Outcome { pods, evicted, .. } = outcome;
     if !pods.is_empty() {
         let mut table = Table::new(&["NAMESPACE", "POD", "QUEUE", "NODE", "STATUS"]);
@@ -31,7 +39,10 @@ pub(super) fn write(out: &mut impl Write, outcome: &Outcome, with_queues: bool) 
         table.write(out)?;
         writeln!(out)?;
     }
-    if with_queues {
+    if extras.events {
+        write_events(out, &outcome.events)?;
+    }
+    if extras.queues {
         let mut table = Table::new(&queues::HEADER);
         outcome.queues.iter().for_each(|queue| table.row(queues::row(queue)));
         table.write(out)?;
@@ -51,6 +62,20 @@ pub(super) fn write(out: &mut impl Write, outcome: &Outcome, with_queues: bool) 
         }
     }
     out.flush()
+}
+
+fn write_events(out: &mut impl Write, events: &[&KubeEvent]) -> io::Result<()> {
+    let mut events = events.to_vec();
+    events.sort_by_key(|event| event.event_time);
+    let start = events.first().map_or(0, |event| event.event_time);
+    let mut table = Table::new(&["TIME", "TYPE", "REASON", "OBJECT", "NOTE"]);
+    for event in events {
+        let time = format!("{}s", (event.event_time - start) / 1_000_000_000);
+        let object = format!("{}/{}", event.regarding.kind.to_lowercase(), event.regarding.name);
+        table.row([&time, event.severity, &event.reason, &object, &event.note]);
+    }
+    table.write(out)?;
+    writeln!(out)
 }
 
 /// Each cause once, with the pods that share it.

@@ -1,0 +1,92 @@
+//! The clusters in `examples/` behave as their first lines say.
+
+use serde_json::{Value, json};
+
+use crate::results::{assert_mentions, events, explain, nodes, pod, simulate, text};
+use crate::support::berth;
+
+const C4: &str = "examples/c4-zookeeper.yaml";
+
+#[test]
+fn the_quick_start_binds_four_pods_and_says_why_two_wait() {
+    let table = berth(&["simulate", "examples/quickstart.yaml"]).text();
+    assert_mentions(&table, &["Unschedulable: ml/train-2", "nvidia.com/gpu", "Unschedulable: shop/cache", "ssd", "4 of 6 pending pods bound."]);
+    let result = simulate(&["examples/quickstart.yaml"]);
+    assert_ne!(pod(&result, "web-0")["node"], pod(&result, "web-1")["node"]);
+    assert_eq!(pod(&result, "train-0")["queue"], "root.ml");
+    let larger = simulate(&["examples/quickstart.yaml", "--add-node", "gpu-1"]);
+    assert_eq!(nodes(&larger).iter().filter(|node| node.is_null()).count(), 1);
+}
+
+#[test]
+fn a_gang_evicts_the_fewest_pods_and_one_that_cannot_fit_evicts_none() {
+    let result = simulate(&["examples/gang-and-preemption.yaml"]);
+    let evicted: Vec<_> = result["evicted"].as_array().unwrap().iter().map(|it| text(&it["name"])).collect();
+    assert_eq!(evicted, ["notebook-1", "notebook-2"]);
+    let mut used = [&pod(&result, "train-0")["node"], &pod(&result, "train-1")["node"]].map(text);
+    used.sort_unstable();
+    assert_eq!(used, ["gpu-1", "gpu-2"]);
+    assert!((0..4).all(|index| pod(&result, &format!("giant-{index}"))["reason"] == "Unschedulable"), "{result}");
+    let spared = simulate(&["examples/gang-and-preemption.yaml", "--disable-eviction"]);
+    assert_eq!((&spared["evicted"], nodes(&spared)), (&json!([]), vec![Value::Null; 6]));
+}
+
+#[test]
+fn c1_a_waiting_pods_event_is_complete() {
+    let result = simulate(&["examples/c1-untolerated-taint.yaml"]);
+    let [event] = events(&result, "FailedScheduling")[..] else { panic!("{result}") };
+    assert_eq!([&event["apiVersion"], &event["type"], &event["action"]], ["events.k8s.io/v1", "Warning", "Scheduling"]);
+    assert_eq!([&event["regarding"]["kind"], &event["regarding"]["name"]], ["Pod", "report"]);
+    for field in [&event["regarding"]["uid"], &event["eventTime"], &event["reportingInstance"]] {
+        assert_ne!(text(field), "", "{event}");
+    }
+    assert_mentions(text(&event["note"]), &["dedicated", "0/1 nodes are available"]);
+}
+
+#[test]
+fn c2_an_erased_taint_is_honoured_audited_and_warned_of() {
+    let [cluster, tainted, erased] = ["1-cluster", "2-tainted", "3-erased"].map(|it| format!("examples/c2-erased-taint/{it}.yaml"));
+    assert_eq!(pod(&simulate(&[&cluster, "--then", &tainted]), "batch")["reason"], "Unschedulable");
+    let result = simulate(&[&cluster, "--then", &tainted, "--then", &erased]);
+    assert_eq!(pod(&result, "batch")["node"], "master-0");
+    for (reason, severity, manager) in [
+        ("TaintAdded", "Normal", "kubectl-taint"),
+        ("TaintRemoved", "Normal", "nodelink-controller"),
+        ("TaintVanished", "Warning", "nodelink-controller"),
+    ] {
+        let event = events(&result, reason)[0];
+        assert_eq!([&event["type"], &event["regarding"]["name"]], [severity, "master-0"]);
+        assert_mentions(text(&event["note"]), &["role=master", manager]);
+    }
+}
+
+#[test]
+fn c3_tolerations_that_share_a_key_all_count_in_any_order() {
+    let example = "examples/c3-shared-toleration-key.yaml";
+    for name in ["etl-then-ml", "ml-then-etl"] {
+        assert_eq!(pod(&explain(&["-f", example]), name)["feasibleNodes"], json!(["etl", "ml"]));
+    }
+    let used = nodes(&simulate(&[example]));
+    assert!(used == ["etl", "ml"] || used == ["ml", "etl"], "{used:?}");
+}
+
+#[test]
+fn c4_the_diagnosis_names_the_zone_the_pool_and_the_broken_nodes() {
+    let result = explain(&["-f", C4]);
+    let zookeeper = pod(&result, "zookeeper-0");
+    let summary = text(&zookeeper["summary"]);
+    assert_mentions(summary, &["0/31 nodes", " 9 node(s) didn't match Pod's node affinity", " 18 node(s) didn't match PersistentVolume's"]);
+    assert_eq!(summary.matches(" 1 node(s) had untolerated taint").count(), 4, "{summary}");
+    let diagnosis = text(&zookeeper["diagnosis"]);
+    assert_mentions(diagnosis, &["zone=a", "pool=data", "uninitialized", "not-ready", "reemption cannot help"]);
+    assert_eq!(diagnosis.matches("ToBeDeletedByClusterAutoscaler").count(), 1, "{diagnosis}");
+    let remedies = zookeeper["remedies"].as_array().unwrap();
+    assert!(!remedies.is_empty() && !json!(remedies).to_string().to_lowercase().contains("tolerat"), "{remedies:?}");
+}
+
+#[test]
+fn c4_the_pod_is_bound_once_a_node_heals() {
+    assert_eq!(nodes(&simulate(&[C4])), [Value::Null]);
+    assert_eq!(nodes(&simulate(&[C4, "--drop-taint", "node.kubernetes.io/not-ready"])), ["data-a-4"]);
+    assert_eq!(nodes(&simulate(&[C4, "--add-node", "data-a-1"])), ["data-a-1-copy-1"]);
+}
