@@ -10,7 +10,8 @@ use crate::support::shared;
 /// Each cluster's path, with its verdicts by `namespace/name`.
 fn clusters(families: &[&str]) -> Option<Vec<(String, BTreeMap<String, Value>)>> {
     let folder = shared("conformance")?;
-    let names = families.iter().flat_map(|family| (1..=3).map(move |number| format!("{family}-{number}")));
+    let names =
+        families.iter().flat_map(|family| (1..=3).map(move |number| format!("{family}-{number}")));
     let cluster = |name| {
         let verdicts = std::fs::read(folder.join(format!("{name}.verdicts.json"))).unwrap();
         let path = folder.join(format!("{name}.cluster.json"));
@@ -25,7 +26,8 @@ fn key(pod: &Value) -> String {
 
 #[test]
 fn explain_gives_all_960_verdicts() {
-    let families = ["taints", "selectors", "resources", "ports", "affinity", "spread", "volumes", "mixed"];
+    let families =
+        ["taints", "selectors", "resources", "ports", "affinity", "spread", "volumes", "mixed"];
     let Some(clusters) = clusters(&families) else { return };
     let (mut judged, mut wrong) = (0, Vec::new());
     for (path, verdicts) in clusters {
@@ -33,8 +35,15 @@ fn explain_gives_all_960_verdicts() {
         assert!(pods(&result).iter().map(key).eq(verdicts.keys().cloned()), "{path}");
         for (pod, verdict) in pods(&result).iter().zip(verdicts.values()) {
             judged += 1;
-            if pod["feasibleNodes"] != verdict["feasibleNodes"] || pod["summary"] != text(&verdict["summary"]) {
-                wrong.push(format!("{path} {}: {} {} is not {verdict}", key(pod), pod["feasibleNodes"], pod["summary"]));
+            if pod["feasibleNodes"] != verdict["feasibleNodes"]
+                || pod["summary"] != text(&verdict["summary"])
+            {
+                wrong.push(format!(
+                    "{path} {}: {} {} is not {verdict}",
+                    key(pod),
+                    pod["feasibleNodes"],
+                    pod["summary"]
+                ));
             }
         }
     }
@@ -51,7 +60,11 @@ fn simulate_binds_every_pod_where_its_verdict_allows() {
         for pod in pods(&result) {
             let verdict = &verdicts[&key(pod)];
             match verdict["feasibleNodes"].as_array().unwrap().as_slice() {
-                [] => assert!(pod["node"].is_null() && text(&pod["message"]).contains(text(&verdict["summary"])), "{path}: {pod}"),
+                [] => assert!(
+                    pod["node"].is_null()
+                        && text(&pod["message"]).contains(text(&verdict["summary"])),
+                    "{path}: {pod}"
+                ),
                 allowed => assert!(allowed.contains(&pod["node"]), "{path}: {pod}"),
             }
         }

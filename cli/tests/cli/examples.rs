@@ -10,7 +10,16 @@ const C4: &str = "examples/c4-zookeeper.yaml";
 #[test]
 fn the_quick_start_binds_four_pods_and_says_why_two_wait() {
     let table = berth(&["simulate", "examples/quickstart.yaml"]).text();
-    assert_mentions(&table, &["Unschedulable: ml/train-2", "nvidia.com/gpu", "Unschedulable: shop/cache", "ssd", "4 of 6 pending pods bound."]);
+    assert_mentions(
+        &table,
+        &[
+            "Unschedulable: ml/train-2",
+            "nvidia.com/gpu",
+            "Unschedulable: shop/cache",
+            "ssd",
+            "4 of 6 pending pods bound.",
+        ],
+    );
     let result = simulate(&["examples/quickstart.yaml"]);
     assert_ne!(pod(&result, "web-0")["node"], pod(&result, "web-1")["node"]);
     assert_eq!(pod(&result, "train-0")["queue"], "root.ml");
@@ -21,12 +30,16 @@ fn the_quick_start_binds_four_pods_and_says_why_two_wait() {
 #[test]
 fn a_gang_evicts_the_fewest_pods_and_one_that_cannot_fit_evicts_none() {
     let result = simulate(&["examples/gang-and-preemption.yaml"]);
-    let evicted: Vec<_> = result["evicted"].as_array().unwrap().iter().map(|it| text(&it["name"])).collect();
+    let evicted: Vec<_> =
+        result["evicted"].as_array().unwrap().iter().map(|it| text(&it["name"])).collect();
     assert_eq!(evicted, ["notebook-1", "notebook-2"]);
     let mut used = [&pod(&result, "train-0")["node"], &pod(&result, "train-1")["node"]].map(text);
     used.sort_unstable();
     assert_eq!(used, ["gpu-1", "gpu-2"]);
-    assert!((0..4).all(|index| pod(&result, &format!("giant-{index}"))["reason"] == "Unschedulable"), "{result}");
+    assert!(
+        (0..4).all(|index| pod(&result, &format!("giant-{index}"))["reason"] == "Unschedulable"),
+        "{result}"
+    );
     let spared = simulate(&["examples/gang-and-preemption.yaml", "--disable-eviction"]);
     assert_eq!((&spared["evicted"], nodes(&spared)), (&json!([]), vec![Value::Null; 6]));
 }
@@ -35,7 +48,10 @@ fn a_gang_evicts_the_fewest_pods_and_one_that_cannot_fit_evicts_none() {
 fn c1_a_waiting_pods_event_is_complete() {
     let result = simulate(&["examples/c1-untolerated-taint.yaml"]);
     let [event] = events(&result, "FailedScheduling")[..] else { panic!("{result}") };
-    assert_eq!([&event["apiVersion"], &event["type"], &event["action"]], ["events.k8s.io/v1", "Warning", "Scheduling"]);
+    assert_eq!(
+        [&event["apiVersion"], &event["type"], &event["action"]],
+        ["events.k8s.io/v1", "Warning", "Scheduling"]
+    );
     assert_eq!([&event["regarding"]["kind"], &event["regarding"]["name"]], ["Pod", "report"]);
     for field in [&event["regarding"]["uid"], &event["eventTime"], &event["reportingInstance"]] {
         assert_ne!(text(field), "", "{event}");
@@ -45,7 +61,8 @@ fn c1_a_waiting_pods_event_is_complete() {
 
 #[test]
 fn c2_an_erased_taint_is_honoured_audited_and_warned_of() {
-    let [cluster, tainted, erased] = ["1-cluster", "2-tainted", "3-erased"].map(|it| format!("examples/c2-erased-taint/{it}.yaml"));
+    let [cluster, tainted, erased] = ["1-cluster", "2-tainted", "3-erased"]
+        .map(|it| format!("examples/c2-erased-taint/{it}.yaml"));
     assert_eq!(pod(&simulate(&[&cluster, "--then", &tainted]), "batch")["reason"], "Unschedulable");
     let result = simulate(&[&cluster, "--then", &tainted, "--then", &erased]);
     assert_eq!(pod(&result, "batch")["node"], "master-0");
@@ -75,18 +92,34 @@ fn c4_the_diagnosis_names_the_zone_the_pool_and_the_broken_nodes() {
     let result = explain(&["-f", C4]);
     let zookeeper = pod(&result, "zookeeper-0");
     let summary = text(&zookeeper["summary"]);
-    assert_mentions(summary, &["0/31 nodes", " 9 node(s) didn't match Pod's node affinity", " 18 node(s) didn't match PersistentVolume's"]);
+    assert_mentions(
+        summary,
+        &[
+            "0/31 nodes",
+            " 9 node(s) didn't match Pod's node affinity",
+            " 18 node(s) didn't match PersistentVolume's",
+        ],
+    );
     assert_eq!(summary.matches(" 1 node(s) had untolerated taint").count(), 4, "{summary}");
     let diagnosis = text(&zookeeper["diagnosis"]);
-    assert_mentions(diagnosis, &["zone=a", "pool=data", "uninitialized", "not-ready", "reemption cannot help"]);
+    assert_mentions(
+        diagnosis,
+        &["zone=a", "pool=data", "uninitialized", "not-ready", "reemption cannot help"],
+    );
     assert_eq!(diagnosis.matches("ToBeDeletedByClusterAutoscaler").count(), 1, "{diagnosis}");
     let remedies = zookeeper["remedies"].as_array().unwrap();
-    assert!(!remedies.is_empty() && !json!(remedies).to_string().to_lowercase().contains("tolerat"), "{remedies:?}");
+    assert!(
+        !remedies.is_empty() && !json!(remedies).to_string().to_lowercase().contains("tolerat"),
+        "{remedies:?}"
+    );
 }
 
 #[test]
 fn c4_the_pod_is_bound_once_a_node_heals() {
     assert_eq!(nodes(&simulate(&[C4])), [Value::Null]);
-    assert_eq!(nodes(&simulate(&[C4, "--drop-taint", "node.kubernetes.io/not-ready"])), ["data-a-4"]);
+    assert_eq!(
+        nodes(&simulate(&[C4, "--drop-taint", "node.kubernetes.io/not-ready"])),
+        ["data-a-4"]
+    );
     assert_eq!(nodes(&simulate(&[C4, "--add-node", "data-a-1"])), ["data-a-1-copy-1"]);
 }

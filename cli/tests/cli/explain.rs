@@ -14,7 +14,14 @@ const QUICK_START: &str = "examples/quickstart.yaml";
 #[test]
 fn the_text_has_the_verdict_the_funnel_the_remedies_and_one_nodes_reasons() {
     let text = berth(&["explain", "shop/cache", "-f", QUICK_START, "--node", "gpu-1"]).text();
-    assert_mentions(&text, &["shop/cache fits on none of 3 nodes", "Nodes left after each rule:", "opens 2 nodes: cpu-1, cpu-2"]);
+    assert_mentions(
+        &text,
+        &[
+            "shop/cache fits on none of 3 nodes",
+            "Nodes left after each rule:",
+            "opens 2 nodes: cpu-1, cpu-2",
+        ],
+    );
     let (_, reasons) = text.split_once("Why not node gpu-1:").unwrap();
     assert_eq!(reasons.matches("\n  - ").count(), 2, "{reasons}");
 }
@@ -26,10 +33,16 @@ fn a_pod_may_be_named_in_any_of_these_ways() {
         &["-f", QUICK_START, "shop/cache"],
         &["-f", QUICK_START, "examples/c4-zookeeper.yaml", "cache", "-n", "shop"],
     ] {
-        assert_eq!(pods(&explain(args)).iter().map(|pod| text(&pod["name"])).collect::<Vec<_>>(), ["cache"]);
+        assert_eq!(
+            pods(&explain(args)).iter().map(|pod| text(&pod["name"])).collect::<Vec<_>>(),
+            ["cache"]
+        );
     }
     assert_eq!(pods(&explain(&["-f", QUICK_START, "-n", "ml"])).len(), 3);
-    assert_mentions(&berth(&["explain", "shop/absent", "-f", QUICK_START]).error(), &["shop/absent"]);
+    assert_mentions(
+        &berth(&["explain", "shop/absent", "-f", QUICK_START]).error(),
+        &["shop/absent"],
+    );
     assert_mentions(&berth(&["explain", "-f", QUICK_START, "--node", "n9"]).error(), &["n9"]);
 }
 
@@ -38,14 +51,20 @@ fn each_pod_is_judged_alone_and_after_the_what_if() {
     let result = explain(&["-f", QUICK_START, "--add-node", "gpu-1=2", "--drain", "gpu-1"]);
     for name in ["train-0", "train-1", "train-2"] {
         let pod = pod(&result, name);
-        assert_eq!((&pod["feasibleNodes"], text(&pod["summary"])), (&json!(["gpu-1-copy-1", "gpu-1-copy-2"]), ""));
+        assert_eq!(
+            (&pod["feasibleNodes"], text(&pod["summary"])),
+            (&json!(["gpu-1-copy-1", "gpu-1-copy-2"]), "")
+        );
     }
 }
 
 #[test]
 fn a_gang_member_is_told_of_its_gang_and_of_who_would_be_evicted() {
     let example = "examples/gang-and-preemption.yaml";
-    assert_mentions(&berth(&["explain", "research/train-0", "-f", example]).text(), &["gang", "lab/notebook-1", "in line in queue root.research"]);
+    assert_mentions(
+        &berth(&["explain", "research/train-0", "-f", example]).text(),
+        &["gang", "lab/notebook-1", "in line in queue root.research"],
+    );
 }
 
 struct Running(Child);
@@ -58,7 +77,9 @@ impl Drop for Running {
 
 #[test]
 fn a_running_core_explains_a_shim_of_manifests() {
-    let start = |args: &[&str]| Running(command(args).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
+    let start = |args: &[&str]| {
+        Running(command(args).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap())
+    };
     let mut core = start(&["core", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"]);
     let line = BufReader::new(core.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
     let addresses: Value = serde_json::from_str(&line).unwrap();

@@ -1,6 +1,12 @@
 //! The `berth` binary, run as a user runs it, with no cluster.
 
 mod bad_input;
+mod conformance;
+mod examples;
+mod explain;
 mod load;
 mod place;
+mod results;
+mod samples;
+mod simulate;
 mod support;

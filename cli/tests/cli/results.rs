@@ -26,7 +26,10 @@ pub fn pods(result: &Value) -> &[Value] {
 
 #[track_caller]
 pub fn pod<'a>(result: &'a Value, name: &str) -> &'a Value {
-    pods(result).iter().find(|pod| pod["name"] == name).unwrap_or_else(|| panic!("no {name} in {result}"))
+    pods(result)
+        .iter()
+        .find(|pod| pod["name"] == name)
+        .unwrap_or_else(|| panic!("no {name} in {result}"))
 }
 
 /// Each pod's node.

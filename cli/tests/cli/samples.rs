@@ -10,13 +10,18 @@ use crate::support::{berth_with_stdin, shared};
 struct Samples(PathBuf);
 
 fn node(cpu: &str) -> String {
-    format!("---\n{{apiVersion: v1, kind: Node, metadata: {{name: n1}}, status: {{allocatable: {{cpu: {cpu}, memory: 64G, pods: 110}}}}}}\n")
+    format!(
+        "---\n{{apiVersion: v1, kind: Node, metadata: {{name: n1}}, status: {{allocatable: {{cpu: {cpu}, memory: 64G, pods: 110}}}}}}\n"
+    )
 }
 
 fn pod_of(user: &str, group: &str, queue: &str) -> String {
     let claim = json!({"user": user, "groups": [group]}).to_string();
     let metadata = json!({"name": "p", "namespace": "team", "labels": {"queue": queue}, "annotations": {"yunikorn.apache.org/user.info": claim}});
-    format!("---\n{}\n", json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": [{}]}}))
+    format!(
+        "---\n{}\n",
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": [{}]}})
+    )
 }
 
 impl Samples {
@@ -41,14 +46,24 @@ impl Samples {
 #[test]
 fn every_queue_file_runs() {
     let Some(samples) = Samples::find() else { return };
-    let files: Vec<_> = std::fs::read_dir(samples.0.join("queues")).unwrap().map(|it| it.unwrap().path()).collect();
+    let files: Vec<_> =
+        std::fs::read_dir(samples.0.join("queues")).unwrap().map(|it| it.unwrap().path()).collect();
     assert_eq!(files.len(), 19);
     for file in files {
         let name = file.file_stem().unwrap().to_str().unwrap();
         let result = samples.simulate(name, &[&node("8"), &samples.workload("sleep-pods")]);
         let outcome = reasons(&result);
-        let has_no_acl = ["namespace-parent-queue", "max-applications", "priority-nested-fences", "quota-preemption"].contains(&name);
-        assert!(outcome == ["Rejected"; 3] || !has_no_acl && outcome == [""; 3], "{name}: {outcome:?}");
+        let has_no_acl = [
+            "namespace-parent-queue",
+            "max-applications",
+            "priority-nested-fences",
+            "quota-preemption",
+        ]
+        .contains(&name);
+        assert!(
+            outcome == ["Rejected"; 3] || !has_no_acl && outcome == [""; 3],
+            "{name}: {outcome:?}"
+        );
     }
 }
 
@@ -71,22 +86,33 @@ fn rules_and_acls_choose_the_queue() {
     ] {
         let result = samples.simulate(queues, &[&node("8"), &pod_of(user, group, asked)]);
         let reason = if expected.is_empty() { "Rejected" } else { "" };
-        assert_eq!([&pod(&result, "p")["queue"], &pod(&result, "p")["reason"]], [expected, reason], "{queues}, {user}");
+        assert_eq!(
+            [&pod(&result, "p")["queue"], &pod(&result, "p")["reason"]],
+            [expected, reason],
+            "{queues}, {user}"
+        );
     }
 }
 
 #[test]
 fn the_user_rule_places_the_first_pod_and_rejects_the_second() {
     let Some(samples) = Samples::find() else { return };
-    let result = samples.simulate("placement-user", &[&node("8"), &samples.workload("user-info-pods")]);
-    assert_eq!((reasons(&result), text(&pod(&result, "task0")["queue"])), (vec!["", "Rejected"], "root.finance_dot_test"));
+    let result =
+        samples.simulate("placement-user", &[&node("8"), &samples.workload("user-info-pods")]);
+    assert_eq!(
+        (reasons(&result), text(&pod(&result, "task0")["queue"])),
+        (vec!["", "Rejected"], "root.finance_dot_test")
+    );
 }
 
 #[test]
 fn a_deployment_stops_at_its_queues_max() {
     let Some(samples) = Samples::find() else { return };
     let anonymous = samples.workload("tenant-deployment");
-    assert_eq!(reasons(&samples.simulate("tenants-resources", &[&node("8"), &anonymous])), ["Rejected"; 5]);
+    assert_eq!(
+        reasons(&samples.simulate("tenants-resources", &[&node("8"), &anonymous])),
+        ["Rejected"; 5]
+    );
     // As the admission webhook would stamp it.
     let stamp = r#"      annotations: {yunikorn.apache.org/user.info: '{"user": "sue", "groups": ["group-a"]}'}"#;
     let sues = anonymous.replace("      name: nginx-sue", stamp);
@@ -111,7 +137,10 @@ fn a_hard_gang_starts_whole_or_not_at_all() {
     let Some(samples) = Samples::find() else { return };
     let job = samples.workload("gang-job-hard-timeout");
     let whole = samples.simulate("placement-provided", &[&node("4"), &job]);
-    assert_eq!((reasons(&whole), text(&pods(&whole)[0]["queue"])), (vec![""; 4], "root.nobody.fifo"));
+    assert_eq!(
+        (reasons(&whole), text(&pods(&whole)[0]["queue"])),
+        (vec![""; 4], "root.nobody.fifo")
+    );
     let cramped = samples.simulate("placement-provided", &[&node("3"), &job]);
     assert_eq!(reasons(&cramped), ["Unschedulable"; 4]);
     assert!(!events(&cramped, "GangTimedOut").is_empty());

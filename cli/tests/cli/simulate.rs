@@ -44,12 +44,16 @@ fn every_unbound_pod_is_listed_in_order_with_its_reason() {
     assert_eq!(reasons(&result), ["", "Unsupported", "SchedulingGated", "Unschedulable"]);
     let bound = json!({"namespace": "default", "name": "a-foreign", "node": "n1", "queue": "root.default", "reason": "", "message": ""});
     assert_eq!(pods(&result)[0], bound);
-    assert_mentions(text(&pod(&result, "d-large")["message"]), &["0/1 nodes are available: 1 Insufficient cpu."]);
+    assert_mentions(
+        text(&pod(&result, "d-large")["message"]),
+        &["0/1 nodes are available: 1 Insufficient cpu."],
+    );
 }
 
 #[test]
 fn a_run_repeats_exactly() {
-    let args = ["simulate", "examples/gang-and-preemption.yaml", "examples/quickstart.yaml", "-o", "json"];
+    let args =
+        ["simulate", "examples/gang-and-preemption.yaml", "examples/quickstart.yaml", "-o", "json"];
     assert_eq!(berth(&args).text(), berth(&args).text());
 }
 
@@ -74,7 +78,11 @@ fn draining_or_removing_a_zone_shows_whether_its_pods_fit_elsewhere() {
 fn a_provisioned_volume_ties_later_pods_to_its_zone() {
     let mounts = |name, zone: Option<&str>| {
         let selector = zone.map(|zone| json!({"topology.kubernetes.io/zone": zone}));
-        new_pod(name, 1, json!({"nodeSelector": selector, "volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]}))
+        new_pod(
+            name,
+            1,
+            json!({"nodeSelector": selector, "volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]}),
+        )
     };
     let result = run(
         json!([
@@ -92,13 +100,15 @@ fn a_provisioned_volume_ties_later_pods_to_its_zone() {
 
 #[test]
 fn a_disruption_budget_keeps_its_pod() {
-    let cluster = |min_available: u32| json!([
-        node("n1", "a", 1),
-        new_pod("low", 1, json!({"nodeName": "n1"})),
-        new_pod("high", 1, json!({"priority": 9})),
-        {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "all"},
-            "spec": {"selector": {}, "minAvailable": min_available}},
-    ]);
+    let cluster = |min_available: u32| {
+        json!([
+            node("n1", "a", 1),
+            new_pod("low", 1, json!({"nodeName": "n1"})),
+            new_pod("high", 1, json!({"priority": 9})),
+            {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "all"},
+                "spec": {"selector": {}, "minAvailable": min_available}},
+        ])
+    };
     let (free, guarded) = (run(cluster(0), &[]), run(cluster(1), &[]));
     assert_eq!((nodes(&free), text(&free["evicted"][0]["name"])), (vec![json!("n1")], "low"));
     assert_eq!((reasons(&guarded), &guarded["evicted"]), (vec!["Unschedulable"], &json!([])));
@@ -113,9 +123,19 @@ fn a_queue_file_in_the_input_divides_the_cluster_and_its_shares_are_shown() {
         {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "berth-configs", "namespace": "berth"}, "data": {"queues.yaml": queues}},
     ]);
     let result = run(cluster.clone(), &[]);
-    let held = result["queues"].as_array().unwrap().iter().map(|it| (text(&it["path"]), it["allocated"]["vcore"].as_i64()));
-    assert_eq!(held.collect::<Vec<_>>(), [("root", Some(8000)), ("root.a", Some(6000)), ("root.b", Some(2000))]);
-    assert_mentions(&berth_with_stdin(&["simulate", "-"], cluster.to_string()).text(), &["SHARE", "cpu=6,pods=6"]);
+    let held = result["queues"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| (text(&it["path"]), it["allocated"]["vcore"].as_i64()));
+    assert_eq!(
+        held.collect::<Vec<_>>(),
+        [("root", Some(8000)), ("root.a", Some(6000)), ("root.b", Some(2000))]
+    );
+    assert_mentions(
+        &berth_with_stdin(&["simulate", "-"], cluster.to_string()).text(),
+        &["SHARE", "cpu=6,pods=6"],
+    );
 }
 
 #[test]
@@ -124,7 +144,11 @@ fn hidden_node_details_stay_out_of_messages_and_events() {
         ("examples/c4-zookeeper.yaml", ["data-a-", "ToBeDeleted"]),
         ("examples/c1-untolerated-taint.yaml", ["worker-1", "dedicated"]),
     ] {
-        let [open, hidden] = [&[example][..], &[example, "--hide-node-details"]].map(|args| simulate(args).to_string());
-        assert!(open.contains(secrets[1]) && !secrets.iter().any(|secret| hidden.contains(secret)), "{hidden}");
+        let [open, hidden] = [&[example][..], &[example, "--hide-node-details"]]
+            .map(|args| simulate(args).to_string());
+        assert!(
+            open.contains(secrets[1]) && !secrets.iter().any(|secret| hidden.contains(secret)),
+            "{hidden}"
+        );
     }
 }

@@ -158,3 +158,16 @@ async fn a_deployments_pods_belong_to_its_author(plane: &ControlPlane, sue: &Api
     assert_eq!(user_of(&edited["spec"]["template"]), "admin");
     edited
 }
+
+#[tokio::test]
+async fn limits_without_the_webhook_are_warned_of() {
+    const WARNING: &str = "any pod can claim any user";
+    let plane = ControlPlane::borrow().await;
+    plane.api.create(node("n1", "8")).await;
+    let queues = plane.write_file("queues.yaml", LIMITED);
+    let verified = plane.berth_run(&["--queues", &queues, "--identity-verified"]);
+    plane.api.bound(&plane.api.create(pod("first", "1")).await).await;
+    assert!(!verified.log().contains(WARNING));
+    drop(verified);
+    plane.berth_run(&["--queues", &queues]).logged(WARNING).await;
+}

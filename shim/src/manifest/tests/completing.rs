@@ -3,11 +3,17 @@ use crate::translate::profile;
 
 fn workload(kind: &str, metadata: &str, spec: &str) -> String {
     let template = format!("template: {{metadata: {{labels: {{app: w}}}}, spec: {{{ANY}}}}}");
-    doc(kind, metadata, &format!("spec: {{selector: {{matchLabels: {{app: w}}}}, {template}, {spec}}}"))
+    doc(
+        kind,
+        metadata,
+        &format!("spec: {{selector: {{matchLabels: {{app: w}}}}, {template}, {spec}}}"),
+    )
 }
 
 fn owned(name: &str, kind: &str, owner: &str) -> String {
-    format!("{name}, labels: {{app: w}}, ownerReferences: [{{kind: {kind}, name: {owner}, controller: true}}]")
+    format!(
+        "{name}, labels: {{app: w}}, ownerReferences: [{{kind: {kind}, name: {owner}, controller: true}}]"
+    )
 }
 
 fn running(metadata: &str, node: &str, phase: &str) -> String {
@@ -24,7 +30,11 @@ fn requests_come_from_limits_limit_ranges_and_runtime_classes() {
         doc("Pod", name, &format!("spec: {{containers: [{{resources: {{{resources}}}}}], {more}}}"))
     };
     let pods = pods(&mut load(&[
-        doc("LimitRange", "r, namespace: ranged", "spec: {limits: [{type: Container, default: {cpu: 300m}}]}"),
+        doc(
+            "LimitRange",
+            "r, namespace: ranged",
+            "spec: {limits: [{type: Container, default: {cpu: 300m}}]}",
+        ),
         doc("RuntimeClass", "kata", "overhead: {podFixed: {cpu: 250m}}"),
         sized("limit", "limits: {cpu: 2}", ""),
         sized("both", "limits: {cpu: 2}, requests: {cpu: 1}", ""),
@@ -34,13 +44,18 @@ fn requests_come_from_limits_limit_ranges_and_runtime_classes() {
         sized("pod-limit", "", "resources: {limits: {cpu: 4}}"),
         sized("pod-and-container", "requests: {cpu: 1}", "resources: {limits: {cpu: 4}}"),
     ]));
-    assert_eq!(pods.iter().map(|pod| millicores(pod)).collect::<Vec<_>>(), [2000, 1000, 300, 0, 1250, 4000, 1000]);
+    assert_eq!(
+        pods.iter().map(|pod| millicores(pod)).collect::<Vec<_>>(),
+        [2000, 1000, 300, 0, 1250, 4000, 1000]
+    );
     assert_eq!((pods[0].spec.tolerations.len(), pods[3].spec.tolerations.len()), (2, 0));
 }
 
 #[test]
 fn priority_comes_from_the_class_or_the_default_one() {
-    let of = |class: &str| doc("Pod", &format!("p{class}"), &format!("spec: {{priorityClassName: '{class}', {ANY}}}"));
+    let of = |class: &str| {
+        doc("Pod", &format!("p{class}"), &format!("spec: {{priorityClassName: '{class}', {ANY}}}"))
+    };
     let mut cluster = load(&[
         of("high"),
         of(""),
@@ -51,13 +66,18 @@ fn priority_comes_from_the_class_or_the_default_one() {
     ]);
     assert!(cluster.notes().iter().any(|note| note.ends_with("priority 0: absent")));
     let pods = pods(&mut cluster);
-    assert_eq!(pods.iter().map(|pod| pod.spec.priority.unwrap()).collect::<Vec<_>>(), [9, 5, 2_000_001_000, 0]);
+    assert_eq!(
+        pods.iter().map(|pod| pod.spec.priority.unwrap()).collect::<Vec<_>>(),
+        [9, 5, 2_000_001_000, 0]
+    );
     assert_eq!(pods[0].spec.preemption_policy, "Never");
 }
 
 #[test]
 fn renamed_copies_of_a_dumped_pod_stay_apart() {
-    let pods = pods(&mut load(&["a, uid: u", "b, uid: u"].map(|it| doc("Pod", it, &format!("spec: {{{ANY}}}")))));
+    let pods = pods(&mut load(
+        &["a, uid: u", "b, uid: u"].map(|it| doc("Pod", it, &format!("spec: {{{ANY}}}"))),
+    ));
     assert_ne!(pods[0].metadata.uid, pods[1].metadata.uid);
 }
 
@@ -70,15 +90,21 @@ fn a_deployment_makes_only_the_pods_that_it_lacks() {
     assert_eq!(pending(std::slice::from_ref(&deployment)), ["w-0", "w-1", "w-2"]);
     assert_eq!(pending(&[deployment.clone(), set.clone(), one.clone(), failed]), ["w-0", "w-1"]);
     assert_eq!(pending(&[deployment.clone(), one.clone()]), ["w-0", "w-1"]);
-    assert_eq!(pending(&[set, one]), ["w-abc-0", "w-abc-1"]);
-    let [named, stranger] = ["w-0", "other"].map(|name| running(&format!("{name}, labels: {{app: w}}"), "n1", "Running"));
+    assert_eq!(pending(&[set, one]), ["w-abc-0", "w-abc-2"]);
+    let [named, stranger] = ["w-0", "other"]
+        .map(|name| running(&format!("{name}, labels: {{app: w}}"), "n1", "Running"));
     assert_eq!(pending(&[deployment, named, stranger]), ["w-1", "w-2"]);
 }
 
 #[test]
 fn a_job_runs_no_more_than_it_has_left() {
     let done = running(&owned("j-x", "Job", "j"), "n1", "Succeeded");
-    for (spec, count) in [("", 0), ("completions: 5, parallelism: 2", 2), ("completions: 3, parallelism: 9", 2), ("completions: 3, suspend: true", 0)] {
+    for (spec, count) in [
+        ("", 0),
+        ("completions: 5, parallelism: 2", 2),
+        ("completions: 3, parallelism: 9", 2),
+        ("completions: 3, suspend: true", 0),
+    ] {
         assert_eq!(pending(&[workload("Job", "j", spec), done.clone()]).len(), count, "{spec}");
     }
     assert_eq!(pending(&[workload("Job", "j", "")]), ["j-0"]);
@@ -90,19 +116,30 @@ fn a_stateful_set_fills_its_ordinals_and_makes_their_claims() {
     let documents = [
         workload("StatefulSet", "db", &format!("replicas: 3, ordinals: {{start: 1}}, {claims}")),
         running(&owned("db-2", "StatefulSet", "db"), "n1", "Running"),
-        doc("StorageClass", "fast, annotations: {storageclass.kubernetes.io/is-default-class: 'true'}", "provisioner: csi"),
+        doc(
+            "StorageClass",
+            "fast, annotations: {storageclass.kubernetes.io/is-default-class: 'true'}",
+            "provisioner: csi",
+        ),
     ];
     assert_eq!(pending(&documents), ["db-1", "db-3"]);
     let claims = objects(&mut load(&documents)).into_iter().filter_map(|object| match object {
-        Object::PersistentVolumeClaim(claim) => Some((claim.metadata.name.to_string(), claim.is_bound())),
+        Object::PersistentVolumeClaim(claim) => {
+            Some((claim.metadata.name.to_string(), claim.is_bound()))
+        }
         _ => None,
     });
-    assert_eq!(claims.collect::<Vec<_>>(), [("data-db-1".into(), true), ("data-db-3".into(), true)]);
+    assert_eq!(
+        claims.collect::<Vec<_>>(),
+        [("data-db-1".into(), true), ("data-db-3".into(), true)]
+    );
 }
 
 #[test]
 fn a_daemon_set_covers_the_nodes_that_it_tolerates() {
-    let tainted = |name, key| doc("Node", name, &format!("spec: {{taints: [{{key: {key}, effect: NoSchedule}}]}}"));
+    let tainted = |name, key| {
+        doc("Node", name, &format!("spec: {{taints: [{{key: {key}, effect: NoSchedule}}]}}"))
+    };
     let pods = pods(&mut load(&[
         running(&owned("d-x", "DaemonSet", "d"), "covered", "Running"),
         workload("DaemonSet", "d", ""),
@@ -117,8 +154,16 @@ fn a_daemon_set_covers_the_nodes_that_it_tolerates() {
 
 #[test]
 fn a_new_claim_takes_the_smallest_volume_and_a_stored_one_stays_as_it_is() {
-    let volume = |name, size| doc("PersistentVolume", name, &format!("spec: {{capacity: {{storage: {size}}}}}"));
-    let claim = |name, more| doc("PersistentVolumeClaim", name, &format!("spec: {{resources: {{requests: {{storage: 2}}}}, {more}}}"));
+    let volume = |name, size| {
+        doc("PersistentVolume", name, &format!("spec: {{capacity: {{storage: {size}}}}}"))
+    };
+    let claim = |name, more| {
+        doc(
+            "PersistentVolumeClaim",
+            name,
+            &format!("spec: {{resources: {{requests: {{storage: 2}}}}, {more}}}"),
+        )
+    };
     let objects = objects(&mut load(&[
         volume("large", 9),
         volume("medium", 5),

@@ -23,11 +23,14 @@ fn doc(kind: &str, metadata: &str, rest: &str) -> String {
         "PodDisruptionBudget" => "policy/v1",
         _ => "v1",
     };
-    format!("---\n{{apiVersion: {api_version}, kind: {kind}, metadata: {{name: {metadata}}}, {rest}}}\n")
+    format!(
+        "---\n{{apiVersion: {api_version}, kind: {kind}, metadata: {{name: {metadata}}}, {rest}}}\n"
+    )
 }
 
 fn try_load(bytes: impl AsRef<[u8]>) -> Result<ManifestCluster, String> {
-    ManifestCluster::from_bytes("f", bytes.as_ref(), &WhatIf::default(), Purpose::Schedule).map_err(|it| it.to_string())
+    ManifestCluster::from_bytes("f", bytes.as_ref(), &WhatIf::default(), Purpose::Schedule)
+        .map_err(|it| it.to_string())
 }
 
 fn load(documents: &[String]) -> ManifestCluster {
@@ -59,5 +62,8 @@ fn pods(cluster: &mut ManifestCluster) -> Vec<Arc<Pod>> {
 
 fn pending(documents: &[String]) -> Vec<String> {
     let pods = pods(&mut load(documents));
-    pods.iter().filter(|pod| pod.node().is_none()).map(|pod| pod.metadata.name.to_string()).collect()
+    pods.iter()
+        .filter(|pod| pod.node().is_none())
+        .map(|pod| pod.metadata.name.to_string())
+        .collect()
 }

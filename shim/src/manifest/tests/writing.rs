@@ -3,7 +3,12 @@ use crate::backend::{Outcome, Target, Write, WriteId};
 
 fn target(pod: &Pod) -> Target {
     let metadata = pod.metadata.clone();
-    Target { namespace: metadata.namespace, name: metadata.name, uid: metadata.uid, version: metadata.resource_version }
+    Target {
+        namespace: metadata.namespace,
+        name: metadata.name,
+        uid: metadata.uid,
+        version: metadata.resource_version,
+    }
 }
 
 /// The HTTP status.
@@ -18,12 +23,23 @@ fn submit(cluster: &mut ManifestCluster, write: Write) -> u16 {
 
 #[test]
 fn a_budget_refuses_an_eviction_until_another_pod_runs() {
-    let pod = |name: &str, node| doc("Pod", &format!("{name}, labels: {{app: w}}"), &format!("spec: {{nodeName: '{node}', {ANY}}}"));
-    let budget = doc("PodDisruptionBudget", "b", "spec: {minAvailable: 25%, selector: {matchLabels: {app: w}}}");
+    let pod = |name: &str, node| {
+        doc(
+            "Pod",
+            &format!("{name}, labels: {{app: w}}"),
+            &format!("spec: {{nodeName: '{node}', {ANY}}}"),
+        )
+    };
+    let budget = doc(
+        "PodDisruptionBudget",
+        "b",
+        "spec: {minAvailable: 25%, selector: {matchLabels: {app: w}}}",
+    );
     let mut cluster = load(&[pod("a", "n1"), pod("b", "n1"), pod("c", ""), budget]);
     let [a, b, c] = <[_; 3]>::try_from(pods(&mut cluster)).unwrap().map(|pod| target(&pod));
     let bind = Write::Bind { pod: c, node: "n1".into(), trace: Default::default() };
     let evict = |pod: &Target| Write::Evict { pod: pod.clone() };
-    let codes = [evict(&a), evict(&a), evict(&b), bind.clone(), bind, evict(&b)].map(|it| submit(&mut cluster, it));
+    let codes = [evict(&a), evict(&a), evict(&b), bind.clone(), bind, evict(&b)]
+        .map(|it| submit(&mut cluster, it));
     assert_eq!(codes, [200, 404, 429, 200, 409, 200]);
 }
