@@ -54,9 +54,9 @@ impl Engine {
         let runs = self.any_member(id, |pod| pod.role != Role::Absent && has_room(pod));
         let gang = self.ledger.gang(id);
         let is_over = match gang.phase {
-            Phase::Placed => gang.has_run && !runs,
+            Phase::Placed | Phase::Gathering => gang.has_run && !runs,
             Phase::Failed => !self.is_si() && !self.any_member(id, Pod::is_departing),
-            Phase::Gathering | Phase::Dissolved => false,
+            Phase::Dissolved => false,
         };
         if gang.has_run != runs {
             self.ledger.gang_mut(id).has_run = runs;

@@ -57,10 +57,12 @@ impl Engine {
     pub(in crate::scheduler) fn eviction_refused(&mut self, key: &Name, message: String) {
         let is_asked = |id: &PodId| {
             let pod = self.ledger.pod(*id);
-            pod.departure == Departure::Asked && pod.role == Role::Real && pod.state.is_placed()
+            let may_stay = pod.role == Role::Real || self.preemption.evicting.contains_key(id);
+            pod.departure == Departure::Asked && pod.state.is_placed() && may_stay
         };
         let Some(id) = self.directory.find(key).filter(is_asked) else { return };
         self.set_departure(id, Departure::Staying);
+        self.gangs.take_swap(id).into_iter().for_each(|member| self.start_over(member));
         // A member of a gang that was given up is no victim.
         let Some(purpose) = self.preemption.evicting.remove(&id) else { return };
         self.ledger.budgets.adjust(self.cluster.profile_of(id), 1);

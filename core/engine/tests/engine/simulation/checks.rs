@@ -62,6 +62,10 @@ impl Run {
                 }
             }
             match output {
+                // It crossed the pod's release, which answers it.
+                Some(Output::Decision(decision)) if !self.pods.contains_key(&decision.key) => {
+                    self.world.in_flight.remove(&decision.key);
+                }
                 Some(Output::Decision(decision)) => {
                     let gang = self
                         .gang_of(&decision.key)

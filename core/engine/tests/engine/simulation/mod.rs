@@ -14,6 +14,7 @@ use fastrand::Rng;
 
 use crate::support::*;
 
+const ONCE_FAILED: [u64; 2] = [98, 119];
 const QUEUES: [&str; 3] = ["a", "b", "c"];
 
 #[derive(Clone)]
@@ -257,8 +258,8 @@ fn gangs_stay_whole_evictions_help_and_the_cluster_settles() {
     let setting =
         |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
     let (first, seeds) = (setting("BERTH_FIRST_SEED", 0), setting("BERTH_SEEDS", 16));
-    let (mut evictions, mut gangs) = (0, 0);
-    for seed in first..first + seeds {
+    let (mut evictions, mut gangs, mut failed) = (0, 0, Vec::new());
+    for seed in (first..first + seeds).chain(ONCE_FAILED) {
         let outcome = std::panic::catch_unwind(|| {
             let mut run = Run::new(seed);
             (0..200).for_each(|_| run.step());
@@ -267,9 +268,15 @@ fn gangs_stay_whole_evictions_help_and_the_cluster_settles() {
             run.check_empty();
             run.tally
         });
-        let tally = outcome.unwrap_or_else(|_| panic!("seed {seed} failed"));
-        (evictions, gangs) = (evictions + tally.evictions_judged, gangs + tally.gangs_started);
+        match outcome {
+            Ok(tally) => {
+                (evictions, gangs) =
+                    (evictions + tally.evictions_judged, gangs + tally.gangs_started)
+            }
+            Err(_) => failed.push(seed),
+        }
     }
+    assert!(failed.is_empty(), "seeds {failed:?} failed");
     assert!(
         evictions > seeds as usize && gangs > seeds as usize,
         "only {evictions} evictions and {gangs} gangs were judged"
