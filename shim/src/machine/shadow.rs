@@ -19,7 +19,7 @@ use crate::rate::SECOND;
 /// How long what the other scheduler knew may take to reach us.
 const SETTLE: Time = 3 * SECOND;
 /// How old what it knew may be by the time that its bind reaches us.
-const RACE: Time = SECOND;
+const RACE: Time = 3 * SECOND;
 /// Longer than kube-scheduler's longest back-off.
 const PATIENCE: Time = 12 * SECOND;
 const BIND_RECHECK: Time = SECOND / 4;
@@ -50,12 +50,13 @@ pub(super) struct Shadow {
     /// One check at a time, so that each sees the binds accepted before it.
     asked: Option<(Uid, SmolStr)>,
     due: VecDeque<Uid>,
-    /// When each node, and the bound pods of each namespace, last changed.
     node_changes: Changes,
-    pod_changes: Changes,
+    /// When a pod last came to a node or left one. Affinity can look into any namespace.
+    pods_changed: Option<Time>,
     found: VecDeque<Disagreement>,
 }
 
+/// When each node last changed.
 #[derive(Default)]
 struct Changes(HashMap<SmolStr, Time>);
 
@@ -103,9 +104,9 @@ impl Shim {
     pub(super) fn shadow_pod_left(&mut self, uid: &Uid) {
         self.shadow.cases.remove(uid);
         if self.mode == Mode::Shadow
-            && let Some(record) = self.pods.records.get(uid).filter(|it| it.pod.node().is_some())
+            && self.pods.records.get(uid).is_some_and(|it| it.pod.node().is_some())
         {
-            self.shadow.pod_changes.note(&record.pod.metadata.namespace, self.now);
+            self.shadow.pods_changed = Some(self.now);
         }
     }
 
@@ -119,22 +120,21 @@ impl Shim {
             record.node = pod.spec.node_name.clone();
             if shadow.cases.remove(uid).is_some() || pod.is_finished() || pod.metadata.is_deleting()
             {
-                shadow.pod_changes.note(&pod.metadata.namespace, now);
+                shadow.pods_changed = Some(now);
             }
             return;
         }
+        let was_pending = shadow.cases.contains_key(uid);
         let case =
             shadow.cases.entry(uid.clone()).or_insert(Case { first_seen: now, ..Case::default() });
         if let Some(node) = pod.node().filter(|_| case.bind.is_none()) {
             let decided = case.first_seen.max(now.saturating_sub(RACE));
-            let was_pending = case.first_seen < now;
             case.bind = Some(Bind {
                 seen: now,
                 node_raced: was_pending && shadow.node_changes.since(node, decided),
-                pods_raced: was_pending
-                    && shadow.pod_changes.since(&pod.metadata.namespace, decided),
+                pods_raced: was_pending && shadow.pods_changed >= Some(decided),
             });
-            shadow.pod_changes.note(&pod.metadata.namespace, now);
+            shadow.pods_changed = Some(now);
             self.sync_pod(uid);
             self.queue_check(uid.clone());
         } else if is_unschedulable(pod) && !std::mem::replace(&mut case.is_watched, true) {
@@ -180,8 +180,7 @@ impl Shim {
             if self.now < bind.seen.saturating_add(SETTLE) {
                 return self.after(BIND_RECHECK, Timer::Shadow(uid));
             }
-            let is_excused = bind.node_raced
-                || (bind.pods_raced && verdict.reasons.iter().all(|it| depends_on_order(it)));
+            let is_excused = bind.node_raced || (bind.pods_raced && verdict.depends_on_order);
             if !is_excused {
                 let verdict = pb::Verdict { node: node.to_string(), ..verdict };
                 self.disagree(&uid, DisagreementKind::WouldRefuse, verdict);
@@ -229,10 +228,4 @@ fn is_unschedulable(pod: &Pod) -> bool {
     pod.node().is_none()
         && pod.status.nominated_node_name.is_empty()
         && status::waiting(pod).is_some_and(|condition| condition.reason == "Unschedulable")
-}
-
-/// Whether a bind that fails for this reason could have been right among the same pods in another order.
-fn depends_on_order(reason: &str) -> bool {
-    let reason = reason.to_ascii_lowercase();
-    (reason.contains("spread") && !reason.contains("missing")) || reason.contains("pod affinity")
 }

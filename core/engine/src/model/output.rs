@@ -68,6 +68,8 @@ pub enum Output {
         node: Option<Name>,
         fits: bool,
         reasons: Vec<String>,
+        /// Every reason could be down to the order in which the pods were placed.
+        depends_on_order: bool,
     },
     Event(Event),
 }

@@ -93,6 +93,7 @@ impl Engine {
 
     /// Whether a pending pod could run on one node, or on any.
     pub(super) fn check(&mut self, key: Name, name: Option<Name>) {
+        let mut depends_on_order = false;
         let (node, reasons) = match (self.directory.find(&key), name) {
             (None, name) => (name, vec![format!("there is no pod {key}")]),
             (Some(id), name) if !self.cluster.profile_of(id).rules.unsupported.is_empty() => {
@@ -100,7 +101,12 @@ impl Engine {
                 (name, vec![format!("the pod uses {fields}, which Berth does not implement")])
             }
             (Some(id), Some(name)) => match self.cluster.find_node(&name) {
-                Some(node) => (Some(name), self.cluster.node_reasons(id, node)),
+                Some(node) => {
+                    let reasons = self.cluster.node_reasons(id, node);
+                    depends_on_order =
+                        !reasons.is_empty() && self.cluster.fails_only_by_order(id, node);
+                    (Some(name), reasons)
+                }
                 None => (Some(name.clone()), vec![format!("there is no node {name}")]),
             },
             (Some(id), None) => match self.cluster.choose(id, None) {
@@ -108,6 +114,12 @@ impl Engine {
                 None => (None, vec![self.cluster.blockage(id, false).summary]),
             },
         };
-        self.outputs.push(Output::Verdict { key, node, fits: reasons.is_empty(), reasons });
+        self.outputs.push(Output::Verdict {
+            key,
+            node,
+            fits: reasons.is_empty(),
+            reasons,
+            depends_on_order,
+        });
     }
 }

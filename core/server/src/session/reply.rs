@@ -70,8 +70,14 @@ fn reply(output: Output) -> Option<Reply> {
             group: group.into(),
             count,
         }),
-        Output::Verdict { key, node, fits, reasons } => {
-            Reply::Verdict(pb::Verdict { key: key.into(), node: or_empty(node), fits, reasons })
+        Output::Verdict { key, node, fits, reasons, depends_on_order } => {
+            Reply::Verdict(pb::Verdict {
+                key: key.into(),
+                node: or_empty(node),
+                fits,
+                reasons,
+                depends_on_order,
+            })
         }
         Output::NodeAccepted(_) => return None,
     })

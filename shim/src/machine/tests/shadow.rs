@@ -6,7 +6,7 @@ use crate::DisagreementKind::{self, CouldPlace, WouldRefuse};
 fn shadow() -> Bench {
     let mut bench = Bench::unlisted(Mode::Shadow, |it| it.scheduler_names.clear()).started();
     bench.given([pod("a")]);
-    bench.pass(2 * SECOND);
+    bench.pass(4 * SECOND);
     bench
 }
 
@@ -14,8 +14,14 @@ fn shadow() -> Bench {
 fn judge(bench: &mut Bench, fits: bool, time: Time) -> Vec<DisagreementKind> {
     for _ in 0..time / (SECOND / 4) {
         if bench.told().iter().any(|update| update.starts_with("check a")) {
-            let (key, node, reasons) = ("a".into(), "n1".into(), vec!["a taint".into()]);
-            bench.reply(Reply::Verdict(pb::Verdict { key, node, fits, reasons }));
+            let (key, node, reasons) = ("a".into(), "n1".into(), vec!["the skew".into()]);
+            bench.reply(Reply::Verdict(pb::Verdict {
+                key,
+                node,
+                fits,
+                reasons,
+                depends_on_order: true,
+            }));
         }
         assert!(bench.run_for(SECOND / 4).is_empty(), "a shadow writes nothing");
     }
@@ -39,6 +45,18 @@ fn a_bind_is_reported_once_and_only_if_it_stays_wrong() {
 fn a_bind_that_raced_a_change_to_its_node_is_excused() {
     let mut bench = shadow();
     bench.patch("n1", json!({"spec": {"unschedulable": true}}));
+    bench.show_bound("a", "n1");
+    assert_eq!(judge(&mut bench, false, 60 * SECOND), []);
+}
+
+#[test]
+fn a_rule_that_depends_on_order_is_excused_if_another_pod_came_or_went_meanwhile() {
+    let mut bench = shadow();
+    bench.given([on("n2", pod("gone"))]);
+    bench.reply(Reply::Verdict(pb::Verdict { fits: true, ..Default::default() }));
+    bench.delete("a");
+    bench.apply(pod("a"));
+    bench.delete("gone");
     bench.show_bound("a", "n1");
     assert_eq!(judge(&mut bench, false, 60 * SECOND), []);
 }

@@ -61,6 +61,16 @@ impl Cluster {
     pub(crate) fn node_reasons(&mut self, pod: PodId, node: NodeId) -> Vec<String> {
         self.case(self.state.shape_of(pod), false).reasons_on(node)
     }
+
+    /// Whether the node fails only rules that the same pods, placed in another order, could meet.
+    pub(crate) fn fails_only_by_order(&mut self, pod: PodId, node: NodeId) -> bool {
+        use super::obstacle::Obstacle::{Affinity, Spread};
+        let case = self.case(self.state.shape_of(pod), false);
+        let failing = case.survey.failing.iter().filter(|(_, nodes)| nodes.contains(node.index()));
+        let mut obstacles = failing.map(|(obstacle, _)| obstacle);
+        case.survey.fault.is_none()
+            && obstacles.all(|it| matches!(it, Affinity | Spread { unlabelled: false, .. }))
+    }
 }
 
 fn sorted_names(state: &super::ClusterState, nodes: &NodeSet) -> Vec<Name> {
