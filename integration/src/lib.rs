@@ -6,6 +6,7 @@
 mod check;
 mod client;
 mod drive;
+mod federation;
 mod html;
 mod link;
 mod plan;
@@ -19,7 +20,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use berth_proto::client::CoreAddress;
 use clap::ValueEnum;
 use tokio_util::sync::CancellationToken;
@@ -92,8 +93,13 @@ pub fn fresh_name() -> String {
 
 /// Shows a progress bar if stderr is a terminal. On `stop` it cleans up, and then fails.
 pub async fn run(options: Options, stop: CancellationToken) -> Result<Report> {
-    let plans = options.plans()?;
-    let measurement = drive::run(&options, &plans, &stop).await?;
+    let measurement = if let Source::Workload(Workload::Federation, scale) = options.source {
+        stop.run_until_cancelled(federation::run(&options, scale))
+            .await
+            .context("interrupted")??
+    } else {
+        drive::run(&options, &options.plans()?, &stop).await?
+    };
     Ok(Report::new(&options, measurement))
 }
 

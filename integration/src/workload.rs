@@ -1,6 +1,6 @@
 //! The built-in workloads. Nodes grow where they must, so that every measured ask can be placed.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use crate::plan::{HOST, Stage, ZONE};
 use crate::scenario::{JobGroup, NodeGroup, Queue, Scenario, Size};
@@ -36,6 +36,8 @@ pub enum Workload {
     Churn,
     /// All of those at once
     Mixed,
+    /// Each ask is a Placement, decided over a fleet of clusters
+    Federation,
 }
 
 /// How large a built-in workload is.
@@ -82,6 +84,7 @@ impl Workload {
                 builder.churn((slots * 9 / 10) as u32, asks, CORE);
             }
             Self::Mixed => builder.mixed(scale)?,
+            Self::Federation => bail!("placements are not the asks of one cluster"),
         }
         Ok(builder.scenario)
     }
@@ -268,7 +271,8 @@ mod tests {
 
     #[test]
     fn every_workload_has_exactly_the_nodes_and_asks_that_were_asked_for() {
-        for &workload in Workload::value_variants() {
+        for &workload in Workload::value_variants().iter().filter(|it| **it != Workload::Federation)
+        {
             for (nodes, asks) in [(4, 1), (7, 1_003), (333, 41)] {
                 let plan = plan(workload, nodes, asks, 1);
                 let sizes = (plan.nodes.len(), plan.asks_of(Stage::Measured).len());

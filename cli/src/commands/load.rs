@@ -26,6 +26,7 @@ const WHERE: &str = "Where to send it (by default, to a core of its own)";
 const SIZES: [&str; 5] = ["workload", "nodes", "asks", "job_size", "blocked"];
 /// Enough to keep an API server busy.
 const API_CONNECTIONS: u32 = 32;
+const FEDERATED_CLUSTERS: u32 = 100;
 
 #[derive(clap::Args)]
 #[group(id = "load-command")]
@@ -33,11 +34,13 @@ pub struct Args {
     /// A built-in workload
     #[arg(long, value_name = "NAME", default_value = "plain", help_heading = WHAT)]
     workload: Workload,
-    /// Nodes, over all clients
+    /// Nodes, over all clients; 100000 for `federation`
+    #[arg(default_value_if("workload", "federation", "100000"))]
     #[arg(long, value_name = "N", default_value_t = 1_000, help_heading = WHAT)]
     #[arg(value_parser = value_parser!(u32).range(1..=MAX_NODES.into()))]
     nodes: u32,
-    /// Asks to measure, over all clients
+    /// Asks to measure, over all clients; 2000 for `federation`
+    #[arg(default_value_if("workload", "federation", "2000"))]
     #[arg(long, value_name = "N", default_value_t = 10_000, help_heading = WHAT)]
     #[arg(value_parser = value_parser!(u32).range(1..=MAX_ASKS.into()))]
     asks: u32,
@@ -64,7 +67,7 @@ pub struct Args {
     /// Asks a second, over all clients [default: one burst]
     #[arg(long, value_name = "N", value_parser = positive, help_heading = HOW)]
     rate: Option<f64>,
-    /// Clusters on a core, or connections to an API server [default: 1, or 32]
+    /// Clusters on a core, or connections to an API server [default: 1, 100 for `federation`, or 32]
     #[arg(long, value_name = "N", help_heading = HOW)]
     #[arg(value_parser = value_parser!(u32).range(1..=MAX_CLIENTS.into()))]
     clients: Option<u32>,
@@ -127,7 +130,11 @@ pub async fn run(args: Args) -> Result<()> {
         stopper.cancel();
     });
     let (target, own_core) = args.target().await?;
-    let default_clients = if args.kubeconfig.is_some() { API_CONNECTIONS } else { 1 };
+    let default_clients = match args.workload {
+        _ if args.kubeconfig.is_some() => API_CONNECTIONS,
+        Workload::Federation => FEDERATED_CLUSTERS.min(args.nodes),
+        _ => 1,
+    };
     let options = Options {
         source: args.source(),
         target,

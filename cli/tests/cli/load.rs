@@ -62,6 +62,13 @@ fn nodes_grow_to_hold_the_asks() {
 }
 
 #[test]
+fn every_replica_that_federation_places_is_scheduled_until_the_fleet_is_full() {
+    let report = load("--workload federation --clients 4 --nodes 200 --asks 80");
+    assert_clean(&report, 80);
+    assert!(number(&report["gpusAllocatedPercent"]) > 90.0, "{report}");
+}
+
+#[test]
 fn several_clients_share_the_asks_and_the_rate() {
     let report = load("--nodes 10 --asks 301 --clients 3 --rate 1000");
     assert_clean(&report, 301);

@@ -6,7 +6,7 @@ use crate::plan::{Amounts, HOST, JobKind, Plan, ZONE};
 
 pub(super) const PARTITION: &str = "default";
 pub(super) const NAMESPACE: &str = "load";
-pub(super) const NODES_PER_MESSAGE: usize = 1_000;
+pub(crate) const NODES_PER_MESSAGE: usize = 1_000;
 /// With eight hex digits after it, a key is as long as a pod's UID.
 const KEY_PREFIX: &str = "00000000-0000-4000-8000-0000";
 const NODE_PREFIX: &str = "node-";
@@ -30,7 +30,7 @@ pub(super) fn ask_of(plan: &Plan, key: &[u8]) -> Option<u32> {
     number(digits, 16).filter(|&ask| ask < plan.asks())
 }
 
-pub(super) fn node_name(node: u32) -> String {
+pub(crate) fn node_name(node: u32) -> String {
     format!("{NODE_PREFIX}{node}")
 }
 
@@ -51,7 +51,7 @@ pub(super) fn job_name(job: u32) -> String {
 }
 
 /// The plan's two own labels go by Kubernetes' names.
-pub(super) fn label_key(key: &str) -> String {
+pub(crate) fn label_key(key: &str) -> String {
     match key {
         ZONE => "topology.kubernetes.io/zone",
         HOST => "kubernetes.io/hostname",
@@ -100,7 +100,7 @@ pub(super) fn release(plan: &Plan, ask: u32, why: si::TerminationType) -> si::Al
     }
 }
 
-pub(super) fn failure(status: tonic::Status) -> anyhow::Error {
+pub(crate) fn failure(status: tonic::Status) -> anyhow::Error {
     anyhow::anyhow!(
         "the core answered {:?}: {}",
         status.code(),

@@ -1,7 +1,7 @@
 //! The ways of reaching a scheduler. Each takes the same commands and brings the same news.
 
 pub(crate) mod kube;
-mod messages;
+pub(crate) mod messages;
 mod queue_file;
 pub(crate) mod session;
 pub(crate) mod si;

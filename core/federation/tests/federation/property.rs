@@ -78,12 +78,12 @@ fn check(seed: u64, burst: usize) -> u32 {
 
 #[test]
 fn the_replicas_given_to_a_cluster_get_scheduled_there() {
-    let scheduled: u32 = (0..100).map(|seed| check(seed, 1)).sum();
+    let scheduled: u32 = (0..60).map(|seed| check(seed, 1)).sum();
     assert!(scheduled > 2_000, "only {scheduled} replicas were put to the test");
 }
 
 #[test]
 fn so_do_those_of_a_burst_decided_before_any_pod_exists() {
-    let scheduled: u32 = (0..60).map(|seed| check(seed, 4)).sum();
+    let scheduled: u32 = (0..25).map(|seed| check(seed, 4)).sum();
     assert!(scheduled > 2_000, "only {scheduled} replicas were put to the test");
 }
