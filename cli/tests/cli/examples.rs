@@ -100,7 +100,7 @@ fn c4_the_diagnosis_names_the_zone_the_pool_and_the_broken_nodes() {
             " 18 node(s) didn't match PersistentVolume's",
         ],
     );
-    assert_eq!(summary.matches(" 1 node(s) had untolerated taint").count(), 4, "{summary}");
+    assert_mentions(summary, &[" 4 node(s) had untolerated taint(s)"]);
     let diagnosis = text(&zookeeper["diagnosis"]);
     assert_mentions(
         diagnosis,
