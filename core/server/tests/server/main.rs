@@ -1,0 +1,12 @@
+//! A core, tested through its listeners.
+
+mod events;
+mod limits;
+mod reload;
+mod security;
+mod services;
+mod session;
+mod si_allocations;
+mod si_streams;
+mod si_wire;
+mod support;
