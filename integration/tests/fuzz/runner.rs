@@ -1,0 +1,66 @@
+//! Runs a target's cases, each from its own seed, and names the seed of one that fails.
+
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Once;
+use std::time::{Duration, Instant};
+
+use berth_proto::client::Connection;
+use berth_server::{Core, Options};
+use fastrand::Rng;
+
+/// A case that takes this long has hung.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+thread_local! {
+    static PANICKED: Cell<bool> = const { Cell::new(false) };
+}
+
+fn setting(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name}={text}")))
+}
+
+/// A case says whether its input was accepted. Some must be, or the target tests only the first check.
+pub fn fuzz(cases: u64, mut case: impl FnMut(&mut Rng) -> bool) {
+    // The runtime catches a task's panic, so the hook must take note of it.
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            PANICKED.set(true);
+            report(panic);
+        }));
+    });
+    let (first, seconds) = (setting("BERTH_FUZZ_SEED"), setting("BERTH_FUZZ_SECONDS"));
+    let cases = if first.is_some() { 1 } else { cases };
+    let (start, mut run, mut accepted) = (Instant::now(), 0, 0);
+    while seconds.map_or(run < cases, |seconds| start.elapsed().as_secs() < seconds) {
+        let seed = first.unwrap_or(0) + run;
+        let outcome = catch_unwind(AssertUnwindSafe(|| case(&mut Rng::with_seed(seed))));
+        assert!(!PANICKED.get(), "repeat this case with BERTH_FUZZ_SEED={seed}");
+        accepted += u64::from(outcome.unwrap_or(false));
+        run += 1;
+    }
+    println!("{run} cases, {accepted} accepted, in {:.1?}", start.elapsed());
+    assert!(accepted > 0 || first.is_some(), "no input was accepted");
+}
+
+/// Each case has a core of its own, whose tasks run on the case's thread.
+pub fn fuzz_with_core(cases: u64, mut case: impl AsyncFnMut(&mut Rng, &Connection) -> bool) {
+    fuzz(cases, |rng| {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(async {
+            let core = Core::start(Options::default()).await.unwrap();
+            let connection = core.address().connect().await.unwrap();
+            tokio::time::timeout(PATIENCE, case(rng, &connection)).await.expect("the case hung")
+        })
+    });
+}
+
+pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
+
+pub fn percent(rng: &mut Rng, chance: u32) -> bool {
+    rng.u32(..100) < chance
+}
