@@ -18,5 +18,6 @@ mod random;
 mod recovery;
 mod shadow;
 mod support;
+mod traces;
 mod volumes;
 mod waiting;

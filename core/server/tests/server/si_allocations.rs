@@ -233,7 +233,9 @@ async fn bad_allocations_are_rejected_while_the_rest_of_their_request_proceeds()
 #[tokio::test]
 async fn bad_nodes_and_applications_are_rejected_while_the_rest_proceed() {
     let core = core().await;
-    let mut rm = Manager::ready(&core, "rm", 4).await;
+    let mut rm = Manager::register(&core, "rm", TWO_PARTITIONS).await;
+    rm.add_node(node("n1", Action::Create, 4)).await;
+    rm.add_application(application("app")).await;
     let attributes = [("si/node-partition".into(), "moon".into())].into();
     rm.send_nodes(vec![
         node("n1", Action::Create, 1),

@@ -1,0 +1,105 @@
+//! `berth get`, against a core with a cluster of manifests.
+
+use berth_harness::{Addresses, Process, eventually};
+use serde_json::{Value, json};
+
+use crate::core::ON_LOOPBACK;
+use crate::support::{Run, berth, command};
+
+pub const CLUSTER: &str = "cli/tests/cli/inputs/two-nodes.yaml";
+
+struct Fleet {
+    url: String,
+    processes: Vec<Process>,
+}
+
+impl Fleet {
+    async fn start() -> Self {
+        let mut core = Process::start(command(&ON_LOOPBACK));
+        Self { url: Addresses::of(&mut core).await.grpc, processes: vec![core] }
+    }
+
+    /// Returns once one pod is bound and the other is known to wait.
+    async fn add_cluster(&mut self, id: &str) {
+        let flags = ["shim", "--core", &self.url, "--manifests", CLUSTER, "--cluster-id", id];
+        self.processes.push(Process::start(command(&flags)));
+        eventually("the cluster to settle", async || {
+            let events = self.get(&["events", "--cluster-id", id]).stdout;
+            (events.contains(" Scheduled") && events.contains("FailedScheduling")).then_some(())
+        })
+        .await;
+    }
+
+    fn get(&self, args: &[&str]) -> Run {
+        berth(&[&["get"], args, &["--core", &self.url]].concat())
+    }
+
+    /// One field of each item of the JSON.
+    fn column(&self, args: &[&str], field: &str) -> Vec<String> {
+        let listing = self.get(&[args, &["-o", "json"]].concat()).json();
+        let items = listing[args[0]].as_array().unwrap().iter();
+        items.map(|item| item.pointer(field).unwrap().as_str().unwrap().to_owned()).collect()
+    }
+}
+
+#[tokio::test]
+async fn nodes_queues_and_apps_show_as_tables_and_as_json() {
+    let mut fleet = Fleet::start().await;
+    assert!(fleet.get(&["nodes"]).error().contains("no cluster has connected"));
+    fleet.add_cluster("east").await;
+
+    assert_eq!(
+        fleet.get(&["nodes"]).text(),
+        "NAME    STATUS        PODS   CPU       MEMORY     OTHER                TAINTS\n\
+         cpu-1   Schedulable   1      1500m/4   1Gi/16Gi   <none>               <none>\n\
+         gpu-1   Schedulable   0      0/32      0/256Gi    nvidia.com/gpu=0/8   gpu=a100:NoSchedule\n"
+    );
+    let node = &fleet.get(&["no", "cpu-1", "-o", "json"]).json()["nodes"][0];
+    assert_eq!(node["used"], json!({"memory": 1 << 30, "pods": 1, "vcore": 1_500}));
+    assert_eq!(fleet.column(&["nodes", "-l", "pool!=cpu,pool,!zone"], "/name"), ["gpu-1"]);
+    assert!(fleet.get(&["nodes", "cpu-2"]).error().contains("there is no node cpu-2"));
+
+    assert_eq!(fleet.column(&["queues"], "/path"), ["root", "root.lab", "root.shop"]);
+    let lab = fleet.get(&["queues", "root.lab", "--no-headers"]).text();
+    assert!(lab.starts_with("root.lab   Leaf,Dynamic") && lab.contains("cpu=64,pods=1"), "{lab}");
+
+    assert_eq!(fleet.column(&["apps"], "/id"), ["storefront", "study"]);
+    assert_eq!(fleet.column(&["apps", "--queue", "root.shop"], "/state"), ["Running"]);
+    let nobody = fleet.get(&["apps", "--user", "sue"]);
+    assert_eq!((&*nobody.stdout, &*nobody.stderr), ("", "No apps found.\n"));
+
+    fleet.add_cluster("west").await;
+    assert!(fleet.get(&["queues"]).error().contains("east, west"));
+    let flags_first = berth(&["get", "--core", &fleet.url, "--cluster-id", "west", "apps"]);
+    assert!(flags_first.text().contains("storefront"));
+    assert_eq!(berth(&["get", "nodes"]).code, Some(2));
+}
+
+#[tokio::test]
+async fn events_can_be_filtered_resumed_and_watched() {
+    let mut fleet = Fleet::start().await;
+    fleet.add_cluster("east").await;
+    assert_eq!(fleet.column(&["events", "--warnings"], "/regarding/name"), ["huge"]);
+    assert_eq!(fleet.column(&["events", "--for", "pod/shop/web"], "/reason"), ["Scheduled"]);
+    assert_eq!(fleet.column(&["events", "--for", "pod/web", "-n", "lab"], "/reason"), [""; 0]);
+    let cursor = fleet.get(&["events", "-o", "json"]).json()["cursor"].take();
+
+    let watch = ["get", "events", "--core", &fleet.url, "--watch", "--reason", "Scheduled"];
+    let table = Process::start(command(&watch));
+    let lines = Process::start(command(&[&watch[..], &["-o", "json"]].concat()));
+    let has_lines = async |process: &Process, count| {
+        let is_there = |out: &String| out.ends_with('\n') && out.lines().count() == count;
+        eventually("the watch", async || Some(process.stdout()).filter(is_there)).await
+    };
+    has_lines(&table, 2).await;
+    has_lines(&lines, 1).await;
+    fleet.add_cluster("west").await;
+
+    let last = |out: String| out.lines().last().unwrap().to_owned();
+    let row = last(has_lines(&table, 3).await);
+    assert!(row.starts_with("west ") && row.ends_with("assigned shop/web to cpu-1"), "{row}");
+    let event: Value = serde_json::from_str(&last(has_lines(&lines, 2).await)).unwrap();
+    assert_eq!((&event["cluster"], &event["type"]), (&json!("west"), &json!("Normal")));
+    let resumed = ["events", "--reason", "Scheduled", "--cursor", cursor.as_str().unwrap()];
+    assert_eq!(fleet.column(&resumed, "/cluster"), ["west"]);
+}
