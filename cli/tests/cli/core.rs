@@ -23,7 +23,10 @@ fn listening_beyond_loopback_is_refused_without_authentication() {
         assert!(error.contains(remedy) && error.contains("--insecure"), "{error}");
     }
     let waived = start(&["--listen", "0.0.0.0:0", "--insecure"]).error();
-    assert!(waived.contains("anyone who can reach it") && waived.contains("missing.yaml"), "{waived}");
+    assert!(
+        waived.contains("anyone who can reach it") && waived.contains("missing.yaml"),
+        "{waived}"
+    );
 }
 
 #[test]

@@ -21,7 +21,10 @@ fn quantities() {
         let Ok(quantity) = mutate::text(rng, seed).parse::<Quantity>() else { return false };
         if let Ok(millis) = quantity.millis() {
             assert_eq!(format!("{millis}m").parse(), Ok(quantity));
-            assert_eq!(quantity.units().map(i64::unsigned_abs), Ok(millis.unsigned_abs().div_ceil(1_000)));
+            assert_eq!(
+                quantity.units().map(i64::unsigned_abs),
+                Ok(millis.unsigned_abs().div_ceil(1_000))
+            );
         }
         assert!(quantity.saturating_add(quantity).clamped_units() >= quantity.clamped_units());
         true
@@ -70,7 +73,9 @@ fn watched_objects() {
             Ok(Object::Node(node)) => drop(translate::node(&node)),
             Ok(Object::Pod(pod)) => {
                 let application = translate::application(&pod, None);
-                assert!(translate::ask(&pod, &application.application_id, None).allocation.is_some());
+                assert!(
+                    translate::ask(&pod, &application.application_id, None).allocation.is_some()
+                );
                 translate::profile(&pod);
                 if let Ok(Some(gang)) = translate::gang_of_pod(&pod) {
                     let groups = gang.message(&mut translate::Profiles::default()).groups;

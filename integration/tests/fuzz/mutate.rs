@@ -27,7 +27,9 @@ pub fn bytes(rng: &mut Rng, seed: &[u8]) -> Vec<u8> {
             2 => pick(rng, TOKENS).repeat(300).into_bytes(),
             3..8 => Vec::new(),
             8..12 => vec![rng.u8(..)],
-            12..20 => seed.iter().skip(rng.usize(..=seed.len())).take(rng.usize(..80)).copied().collect(),
+            12..20 => {
+                seed.iter().skip(rng.usize(..=seed.len())).take(rng.usize(..80)).copied().collect()
+            }
             _ => pick(rng, TOKENS).into(),
         };
         bytes.splice(start..end, replacement);

@@ -71,7 +71,8 @@ async fn one_trace_id_runs_through_shim_core_and_bind() {
 
     let mut chain = vec![collector.find(|it| attribute(&it.attributes, "pod") == "traced").await];
     while let Some((_, child)) = chain.last().filter(|(_, it)| !it.parent_span_id.is_empty()) {
-        let is_parent = |it: &Span| it.span_id == child.parent_span_id && it.trace_id == child.trace_id;
+        let is_parent =
+            |it: &Span| it.span_id == child.parent_span_id && it.trace_id == child.trace_id;
         chain.push(collector.find(is_parent).await);
     }
     let steps: Vec<_> = chain.iter().rev().map(|(service, it)| (&**service, &*it.name)).collect();

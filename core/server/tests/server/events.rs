@@ -16,7 +16,11 @@ async fn run_pod(shim: &mut Shim, name: &str) {
 }
 
 fn scheduled_since(cursor: &str) -> pb::WatchEventsRequest {
-    pb::WatchEventsRequest { reason: "Scheduled".into(), cursor: cursor.into(), ..Default::default() }
+    pb::WatchEventsRequest {
+        reason: "Scheduled".into(),
+        cursor: cursor.into(),
+        ..Default::default()
+    }
 }
 
 #[derive(Debug)]

@@ -120,17 +120,9 @@ async fn a_shim_that_reads_nothing_is_cut_off_while_its_neighbour_goes_on() {
         deaf.send(rejected.clone());
         assert_eq!(neighbour.tell([node(&n.to_string(), 1)]).await.rejections(), []);
     }
-    soon("the session to be cut off", async {
-        while !deaf.batches.is_closed() && still_connected(&neighbour).await {}
-    })
-    .await;
+    eventually("one cluster to be left", async || nodes(&neighbour.core, "").await.ok()).await;
     let status = failure(&mut deaf.replies).await;
     assert_status(&status, Code::ResourceExhausted, "limit of 2000 unread replies");
-}
-
-async fn still_connected(neighbour: &Shim) -> bool {
-    let clusters = neighbour.core.federation().list_clusters(pb::ListClustersRequest::default());
-    clusters.await.unwrap().into_inner().clusters.iter().all(|cluster| cluster.connected)
 }
 
 #[tokio::test]
@@ -139,7 +131,8 @@ async fn listings_that_nobody_reads_delay_no_allocation_or_other_listing() {
     let mut shim = Shim::ready(&core, hello("east"), 1).await;
     // A listing of these is larger than HTTP/2 and the core's own buffer together.
     let labels = Some(pb::Labels { labels: [("note".into(), "x".repeat(8 << 10))].into() });
-    let wordy = |n| pb::Node { name: format!("w{n}"), labels: labels.clone(), ..Default::default() };
+    let wordy =
+        |n| pb::Node { name: format!("w{n}"), labels: labels.clone(), ..Default::default() };
     shim.tell((0..1_000).map(wordy).map(Update::Node)).await;
     let mut unread = Vec::new();
     for _ in 0..20 {

@@ -104,7 +104,10 @@ async fn a_clusters_certificate_reaches_that_cluster_alone() {
     assert_refused(events(&east, "West_1").await, DENIED, words);
     assert_refused(clear_taints(&east, "West_1").await, DENIED, words);
     let mut stream = allocation_stream(&east).await;
-    stream.send(berth_proto::si::v1::AllocationRequest { rm_id: "West_1".into(), ..Default::default() });
+    stream.send(berth_proto::si::v1::AllocationRequest {
+        rm_id: "West_1".into(),
+        ..Default::default()
+    });
     assert_status(&failure(&mut stream.responses).await, DENIED, words);
 
     assert_eq!(nodes(&east, "").await.unwrap()[0].name, "east");
@@ -147,7 +150,8 @@ async fn rotated_files_serve_new_connections_and_leave_open_ones_alone() {
     std::fs::copy(&next.certificate, &files.certificate).unwrap();
     std::fs::copy(&next.key, &files.key).unwrap();
     std::fs::copy(new.certificate(), old.certificate()).unwrap();
-    eventually("the new files", async || gets_in(&core, new.client(ADMIN)).await.then_some(())).await;
+    eventually("the new files", async || gets_in(&core, new.client(ADMIN)).await.then_some(()))
+        .await;
     assert!(!gets_in(&core, old_client).await);
     assert_eq!(shim.tell([node("n1", 1)]).await.rejections(), []);
 }
@@ -155,6 +159,7 @@ async fn rotated_files_serve_new_connections_and_leave_open_ones_alone() {
 async fn https_status(core: &Core, authority: &Authority, path: &str, credentials: &str) -> u16 {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(authority.certificate()).unwrap()).unwrap();
+    #[allow(deprecated, reason = "ring is the only provider in the build")]
     let config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
     let address = core.http_addr().unwrap();
     let socket = TcpStream::connect(address).await.unwrap();

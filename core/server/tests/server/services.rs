@@ -66,7 +66,8 @@ async fn listings_show_what_the_session_has_sent() {
     let mut shim = Shim::ready(&core, hello("east"), 4).await;
     let tags = [("namespace".into(), "team2".into())].into();
     let neighbour = si::AddApplicationRequest { tags, ..application("another") };
-    let state = [node("a0", 0), Update::AddApplication(neighbour), pending("a", 3), pending("b", 2)];
+    let state =
+        [node("a0", 0), Update::AddApplication(neighbour), pending("a", 3), pending("b", 2)];
     shim.tell(state).await;
 
     let nodes = nodes(&shim.core, "").await.unwrap();

@@ -93,7 +93,8 @@ async fn removing_an_application_or_a_node_releases_its_allocations() {
     rm.ask(vec![ask("a", "app", 1), ask("b", "other", 1)]);
     rm.placed(2).await;
 
-    let remove = si::RemoveApplicationRequest { application_id: "app".into(), ..Default::default() };
+    let remove =
+        si::RemoveApplicationRequest { application_id: "app".into(), ..Default::default() };
     let request = si::ApplicationRequest { remove: vec![remove], ..Default::default() };
     rm.applications.send(si::ApplicationRequest { rm_id: "rm".into(), ..request });
     let first = rm.released(1).await.remove(0);
@@ -331,7 +332,10 @@ async fn a_victim_stays_charged_until_its_release_is_confirmed() {
     rm.placed(1).await;
     rm.ask(vec![si::Allocation { preemption_policy, priority: 9, ..ask("high", "urgent", 2) }]);
     let release = rm.released(1).await.remove(0);
-    assert_eq!((release.termination_type(), &*release.allocation_key), (PreemptedByScheduler, "low"));
+    assert_eq!(
+        (release.termination_type(), &*release.allocation_key),
+        (PreemptedByScheduler, "low")
+    );
     rm.assert_quiet().await;
     rm.confirm(release);
     assert_eq!(rm.placed(1).await, ["high@n1"]);

@@ -85,7 +85,8 @@ fn every_message_has_upstreams_fields_and_no_other() {
 fn enumerations_and_calls_are_upstreams() {
     let file = si_file();
     let values = |of: &EnumDescriptorProto| {
-        let by_number: BTreeMap<_, _> = of.value.iter().map(|it| (it.number(), it.name())).collect();
+        let by_number: BTreeMap<_, _> =
+            of.value.iter().map(|it| (it.number(), it.name())).collect();
         assert!(by_number.keys().copied().eq(0..by_number.len() as i32));
         by_number.into_values().collect::<Vec<_>>().join(" ")
     };

@@ -25,7 +25,8 @@ impl Schema {
         let mut schema = Self { messages: HashMap::new(), enumerations: HashMap::new() };
         for file in FileDescriptorSet::decode(berth_proto::DESCRIPTORS).unwrap().file {
             let (message_type, enum_type) = (file.message_type.clone(), file.enum_type.clone());
-            let top = DescriptorProto { nested_type: message_type, enum_type, ..Default::default() };
+            let top =
+                DescriptorProto { nested_type: message_type, enum_type, ..Default::default() };
             schema.add(&format!(".{}", file.package()), top);
         }
         schema
@@ -57,7 +58,9 @@ impl<'a> Generator<'a> {
 
     pub fn make<M: Message + Default>(&mut self, name: &str) -> M {
         let bytes = self.message(name);
-        if self.is_wild() && let Ok(damaged) = M::decode(&*mutate::bytes(self.rng, &bytes)) {
+        if self.is_wild()
+            && let Ok(damaged) = M::decode(&*mutate::bytes(self.rng, &bytes))
+        {
             return damaged;
         }
         M::decode(&*bytes).unwrap()
@@ -70,13 +73,15 @@ impl<'a> Generator<'a> {
     fn message(&mut self, name: &str) -> Vec<u8> {
         let descriptor = &self.schema.messages[name];
         let place = |field: &'a FieldDescriptorProto| (descriptor.name(), field.name());
-        let is_choice = |it: &FieldDescriptorProto| it.oneof_index.is_some() && !it.proto3_optional();
+        let is_choice =
+            |it: &FieldDescriptorProto| it.oneof_index.is_some() && !it.proto3_optional();
         let choices = descriptor.field.iter().filter(|field| is_choice(field));
         let weighted = choices.flat_map(|it| vec![it.number(); vocabulary::weight(place(it))]);
         let chosen = self.rng.choice(weighted.collect::<Vec<_>>());
         let mut bytes = Vec::new();
         for field in &descriptor.field {
-            let chance = if self.is_wild() { 50 } else { vocabulary::presence(place(field), field) };
+            let chance =
+                if self.is_wild() { 50 } else { vocabulary::presence(place(field), field) };
             let count = match field.label() {
                 _ if is_choice(field) => usize::from(chosen == Some(field.number())),
                 _ if !percent(self.rng, chance) => 0,

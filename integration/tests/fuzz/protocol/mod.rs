@@ -43,7 +43,8 @@ pub async fn read_everything(core: &Connection, scope: &pb::Scope) {
     let node = collect(inspector.list_nodes(scope.clone()).await).await.pop().unwrap_or_default();
     let pods = pb::ExplainRequest { scope: within.clone(), node: node.name, ..Default::default() };
     collect(inspector.explain(pods).await).await;
-    let apps = pb::ListApplicationsRequest { scope: within, include_past: true, ..Default::default() };
+    let apps =
+        pb::ListApplicationsRequest { scope: within, include_past: true, ..Default::default() };
     collect(inspector.list_applications(apps).await).await;
     for page in collect(inspector.watch_events(pb::WatchEventsRequest::default()).await).await {
         assert!(page.events.iter().all(|event| (1..=1_024).contains(&event.note.len())));

@@ -115,9 +115,19 @@ async fn call_other_services(core: &Connection, generator: &mut Generator<'_>) {
     let mut federation = core.federation();
     let outcome = match generator.rng.u32(..6) {
         0 => return read_everything(core, &pb::Scope::default()).await,
-        1 => core.admin().set_taints(generator.make::<pb::SetTaintsRequest>(".berth.v1.SetTaintsRequest")).await.map(drop),
-        2 => federation.claim_room(generator.make::<pb::ClaimRoomRequest>(".berth.v1.ClaimRoomRequest")).await.map(drop),
-        _ => federation.decide(generator.make::<pb::DecideRequest>(".berth.v1.DecideRequest")).await.map(drop),
+        1 => core
+            .admin()
+            .set_taints(generator.make::<pb::SetTaintsRequest>(".berth.v1.SetTaintsRequest"))
+            .await
+            .map(drop),
+        2 => federation
+            .claim_room(generator.make::<pb::ClaimRoomRequest>(".berth.v1.ClaimRoomRequest"))
+            .await
+            .map(drop),
+        _ => federation
+            .decide(generator.make::<pb::DecideRequest>(".berth.v1.DecideRequest"))
+            .await
+            .map(drop),
     };
     if let Err(status) = outcome {
         assert!(matches!(status.code(), Code::InvalidArgument | Code::NotFound), "{status:?}");

@@ -65,10 +65,12 @@ impl Manager {
 
     async fn send_applications(&mut self, request: si::ApplicationRequest) {
         self.application_ids.extend(request.new.iter().map(|new| new.application_id.clone()));
-        let userless = si::AddApplicationRequest { application_id: MARKER.into(), ..Default::default() };
+        let userless =
+            si::AddApplicationRequest { application_id: MARKER.into(), ..Default::default() };
         let marker = si::ApplicationRequest { new: vec![userless], ..Default::default() };
-        let is_answer =
-            |it: &si::ApplicationResponse| it.rejected.iter().any(|app| app.application_id == MARKER);
+        let is_answer = |it: &si::ApplicationResponse| {
+            it.rejected.iter().any(|app| app.application_id == MARKER)
+        };
         let request = si::ApplicationRequest { rm_id: RM.into(), ..request };
         self.applications.exchange(request, marker, is_answer).await;
     }
@@ -112,7 +114,8 @@ async fn register(core: &Connection, generator: &mut Generator<'_>) -> bool {
     println!("{config}");
     let request = si::RegisterResourceManagerRequest { rm_id, config, ..Default::default() };
     let outcome = core.si().register_resource_manager(request).await;
-    let is_refusal = |it: &Status| it.code() == Code::InvalidArgument && !it.message().contains("panic");
+    let is_refusal =
+        |it: &Status| it.code() == Code::InvalidArgument && !it.message().contains("panic");
     outcome.inspect_err(|status| assert!(is_refusal(status), "{status:?}")).is_ok()
 }
 
