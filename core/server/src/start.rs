@@ -73,6 +73,8 @@ pub struct Core {
     grpc: AbortOnDropHandle<()>,
     /// HTTP, and the tasks that reload files.
     _background: JoinSet<()>,
+    #[cfg(test)]
+    pub(crate) shared: Arc<Shared>,
 }
 
 impl Core {
@@ -103,6 +105,8 @@ impl Core {
             background.spawn(web::serve(listener, shared.clone(), token));
         }
         Ok(Self {
+            #[cfg(test)]
+            shared: shared.clone(),
             grpc_addr: listener.address,
             http_addr,
             address: match security.tls {

@@ -65,6 +65,7 @@ pub(crate) struct Link {
     pub(crate) virtual_time: Option<Time>,
     pub(crate) taints: Arc<OperatorTaints>,
     pub(crate) ending: Arc<Ending>,
+    pub(crate) max_objects: usize,
     pub(crate) meters: Arc<Meters>,
     parcels: mpsc::Sender<Parcel>,
 }
@@ -100,6 +101,7 @@ impl ClusterState {
                 taints,
                 ending: Arc::new(Ending::new(&shared.shutdown)),
                 meters: Arc::new(Meters::new(introduction.virtual_time.is_none())),
+                max_objects: shared.limits.objects,
                 parcels,
             };
             let start = |config: &Arc<PartitionConfig>| {

@@ -9,15 +9,15 @@ use std::time::Duration;
 use arc_swap::ArcSwapOption;
 use berth_engine::config::PartitionConfig;
 use berth_engine::model::{Input, Name, Time};
-use berth_engine::{Engine, Snapshot};
+use berth_engine::{Census, Engine, Snapshot};
 use tonic::Status;
 use tracing::Span;
 
 use super::{Command, Letter, SyncPoint, books};
-use crate::clock;
 use crate::cluster::Link;
 use crate::outbox::Parcel;
 use crate::trace::Trace;
+use crate::{clock, limits};
 
 /// Allocations between looks at the inbox: about a millisecond's work, and one full reply message.
 const BUDGET: usize = 1_024;
@@ -130,6 +130,7 @@ impl Worker<'_> {
         match command {
             Command::Apply { inputs, trace, span } => {
                 span.in_scope(|| self.apply(inputs));
+                self.check_size()?;
                 if !trace.is_empty() {
                     (self.trace, self.span) = (trace, span);
                 }
@@ -168,6 +169,16 @@ impl Worker<'_> {
             }
         }
         self.mark_changed();
+    }
+
+    /// Refusing some objects would leave the rest to be scheduled on a false picture of the cluster.
+    fn check_size(&self) -> ControlFlow<()> {
+        let Census { pods, nodes, applications, gangs, objects, .. } = self.engine.census();
+        if pods + nodes + applications + gangs + objects <= self.link.max_objects {
+            return ControlFlow::Continue(());
+        }
+        self.link.ending.end(limits::exceeded("objects in a partition", self.link.max_objects));
+        ControlFlow::Break(())
     }
 
     /// Says whether more is left to do.

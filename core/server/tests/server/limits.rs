@@ -104,7 +104,7 @@ async fn a_queue_file_beyond_a_limit_is_refused_with_the_limit_named() {
     let nested = format!("partitions: {}{}", "[".repeat(100), "]".repeat(100));
     let doubling = |n| format!("k{}: &a{} [*a{n}, *a{n}]\n", n + 1, n + 1);
     let aliases = format!("k0: &a0 x\n{}", (0..40).map(doubling).collect::<String>());
-    for (file, words) in [(partitions, "to 64"), (nested, "80"), (aliases, "MiB")] {
+    for (file, words) in [(partitions, "over 64"), (nested, "80"), (aliases, "MiB")] {
         assert_refused(register(&client, "rm", &file).await, Code::InvalidArgument, words);
     }
 }
