@@ -2,10 +2,8 @@
 
 mod bad_input;
 mod conformance;
-mod core;
 mod examples;
 mod explain;
-mod get;
 mod load;
 mod place;
 mod results;

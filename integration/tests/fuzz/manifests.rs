@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::mutate;
 use crate::protocol::read_everything;
-use crate::runner::{fuzz, fuzz_with_core, pick};
+use crate::runner::{fuzz, fuzz_with_core, pick, show};
 
 const CLUSTER: &str = include_str!("corpus/cluster.yaml");
 pub const GANGS: &str = include_str!("corpus/gangs.yaml");
@@ -37,12 +37,13 @@ fn what_if_flags() {
         let seed = pick(rng, &["n1=3", "zone=a", "spot=yes:NoSchedule"]);
         let text = mutate::text(rng, seed);
         text.parse::<NodeCopies>().is_ok()
-            | text.parse::<NodeSet>().is_ok()
-            | text.parse::<TaintPattern>().is_ok()
+            & text.parse::<NodeSet>().is_ok()
+            & text.parse::<TaintPattern>().is_ok()
     });
 }
 
 fn load(bytes: &[u8]) -> Option<ManifestCluster> {
+    show(String::from_utf8_lossy(bytes));
     let loaded = ManifestCluster::from_bytes("input", bytes, &WhatIf::default(), Purpose::Schedule);
     loaded.inspect_err(|error| assert!(!error.to_string().is_empty())).ok()
 }
@@ -68,6 +69,7 @@ fn watched_objects() {
     fuzz(5_000, |rng| {
         let (kind, seed) = pick(rng, &seeds);
         let json = mutate::value(rng, seed).to_string();
+        show(&json);
         match Object::from_json(kind, &json) {
             Err(_) => return false,
             Ok(Object::Node(node)) => drop(translate::node(&node)),

@@ -8,12 +8,13 @@ use berth_server::queue_file;
 use serde_json::json;
 
 use crate::mutate;
-use crate::runner::{fuzz, pick};
+use crate::runner::{fuzz, pick, show};
 
 pub const QUEUES: &str = include_str!("corpus/queues.yaml");
 
 /// A refusal must say where, and whatever is accepted must be fit to put in force.
 fn load(bytes: &[u8]) -> bool {
+    show(String::from_utf8_lossy(bytes));
     let Ok(text) = queue_file::read_from(bytes) else { return false };
     let file = match queue_file::parse(&text) {
         Ok(file) => file,

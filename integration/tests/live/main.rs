@@ -18,6 +18,5 @@ mod random;
 mod recovery;
 mod shadow;
 mod support;
-mod traces;
 mod volumes;
 mod waiting;

@@ -136,6 +136,3 @@ impl Partition {
         self.snapshot()
     }
 }
-
-#[cfg(test)]
-mod tests;

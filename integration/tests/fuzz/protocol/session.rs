@@ -13,7 +13,7 @@ use tonic::{Code, Status, Streaming};
 
 use super::generator::{Generator, Schema};
 use super::{assert_nothing_is_left, queue_file, read_everything};
-use crate::runner::{fuzz_with_core, percent, pick};
+use crate::runner::{fuzz_with_core, percent, pick, show};
 
 const SECOND: i64 = 1_000_000_000;
 const OUR_SYNC: u64 = 1 << 40;
@@ -37,6 +37,7 @@ impl Session {
             mode: pb::hello::Mode::Schedule.into(),
             ..generator.make(".berth.v1.Hello")
         };
+        show(&hello);
         let (batches, outgoing) = mpsc::unbounded_channel();
         batches.send(pb::Batch { hello: Some(hello), ..Default::default() }).unwrap();
         let mut replies = core.sessions().open(UnboundedReceiverStream::new(outgoing)).await?;
@@ -46,8 +47,8 @@ impl Session {
     }
 
     async fn exchange(&mut self, profiles: Vec<pb::Profile>, updates: Vec<Update>) -> Vec<Reply> {
-        // Shown for a case that fails.
-        println!("{profiles:?}\n{updates:?}");
+        show((self.now / SECOND, &profiles));
+        updates.iter().for_each(show);
         updates.iter().for_each(|update| self.note(update));
         let sync = pb::Sync { id: OUR_SYNC, advance_to: self.now, report_waiting: false };
         let updates = updates.into_iter().chain([Update::Sync(sync)]);
@@ -58,6 +59,7 @@ impl Session {
             let message = self.replies.message().await.unwrap().expect("the session stays open");
             all.extend(message.replies.into_iter().filter_map(|reply| reply.reply));
         }
+        all.iter().for_each(show);
         all
     }
 

@@ -13,7 +13,7 @@ use tonic::{Code, Response, Status, Streaming};
 
 use super::generator::{Generator, Schema};
 use super::{assert_nothing_is_left, queue_file, read_everything};
-use crate::runner::{fuzz_with_core, percent};
+use crate::runner::{fuzz_with_core, percent, show};
 
 const RM: &str = "rm";
 /// The engine answers a request that names it, which shows that it has taken those before.
@@ -30,8 +30,7 @@ impl<Q: Debug, R> Lane<Q, R> {
     }
 
     async fn exchange(&mut self, request: Q, marker: Q, is_answer: fn(&R) -> bool) -> Vec<R> {
-        // Shown for a case that fails.
-        println!("{request:?}");
+        show(&request);
         for each in [request, marker] {
             self.0.send(each).unwrap();
         }
@@ -111,7 +110,7 @@ impl Manager {
 
 async fn register(core: &Connection, generator: &mut Generator<'_>) -> bool {
     let (rm_id, config) = (RM.into(), queue_file(generator.rng));
-    println!("{config}");
+    show(&config);
     let request = si::RegisterResourceManagerRequest { rm_id, config, ..Default::default() };
     let outcome = core.si().register_resource_manager(request).await;
     let is_refusal =
