@@ -100,12 +100,24 @@ impl Totals {
         self.0[resource.index()] += by;
     }
 
+    #[inline]
     pub(crate) fn add(&mut self, size: &Size) {
-        size.iter().for_each(|(resource, amount)| self.adjust(resource, amount.into()));
+        let sums = self.covering(size);
+        size.iter().for_each(|(resource, amount)| sums[resource.index()] += i128::from(amount));
     }
 
+    #[inline]
     pub(crate) fn subtract(&mut self, size: &Size) {
-        size.iter().for_each(|(resource, amount)| self.adjust(resource, -i128::from(amount)));
+        let sums = self.covering(size);
+        size.iter().for_each(|(resource, amount)| sums[resource.index()] -= i128::from(amount));
+    }
+
+    #[inline]
+    fn covering(&mut self, size: &Size) -> &mut [i128] {
+        if let Some((last, _)) = size.0.last().filter(|(last, _)| last.index() >= self.0.len()) {
+            self.adjust(*last, 0);
+        }
+        &mut self.0
     }
 
     /// The amounts that are not zero, saturated to 64 bits.

@@ -79,7 +79,7 @@ impl std::ops::Deref for Cluster {
 impl Cluster {
     /// A private overlay on a snapshot, for what-if and for counting room.
     pub(crate) fn from_state(state: ClusterState) -> Self {
-        Self { state, ..Self::default() }
+        Self { state, peers: peers::Peers::inheriting(), ..Self::default() }
     }
 
     pub(crate) fn freeze(&mut self) -> ClusterState {

@@ -9,7 +9,7 @@ use super::storage::Storage;
 use super::view::NodeView;
 use super::{NodeSet, members};
 use crate::config::NodeOrder;
-use crate::cow::{CowVec, IdPool};
+use crate::cow::{CowVec, IdPool, Shared};
 use crate::ids::{NodeId, PodId, ResourceId, ShapeId};
 use crate::model::{Labels, Name, Profile, Taint, VolumeChoice};
 use crate::resource::{ResourceTable, Size, Totals, saturate};
@@ -26,7 +26,7 @@ pub(crate) struct ClusterState {
     pub(super) nodes: CowVec<Arc<Node>>,
     pub(super) node_ids: Arc<IdPool>,
     pub(super) present: Arc<NodeSet>,
-    pub(super) loads: CowVec<Arc<Load>>,
+    pub(super) loads: CowVec<Shared<Load>>,
     pub(super) hold_count: usize,
 
     pub(super) pods: CowVec<Pod>,
@@ -57,6 +57,8 @@ pub(super) struct Load {
     pub(super) pods: Vec<PodId>,
     /// Those of `pods` that have host ports or volumes.
     pub(super) attached: Vec<PodId>,
+    /// How many claims and disks they name, repeats included.
+    pub(super) volumes: usize,
     pub(super) holds: Vec<PodId>,
 }
 

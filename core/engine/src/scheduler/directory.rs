@@ -8,7 +8,8 @@ use crate::model::Name;
 
 #[derive(Default)]
 pub(super) struct Directory {
-    by_key: foldhash::HashMap<Name, PodId>,
+    /// Its hash table holds only positions, so a large one still fits the cache.
+    by_key: indexmap::IndexMap<Name, PodId, foldhash::fast::RandomState>,
     ids: IdPool,
     sequence: u64,
     by_app: Vec<Vec<PodId>>,
@@ -36,7 +37,7 @@ impl Directory {
     }
 
     pub(super) fn remove(&mut self, id: PodId, key: &str) {
-        self.by_key.remove(key);
+        self.by_key.swap_remove(key);
         self.ids.give_back(id.0);
     }
 

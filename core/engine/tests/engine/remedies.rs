@@ -102,7 +102,7 @@ fn each_remedy_opens_exactly_the_nodes_that_it_names() {
                     0,
                     "seed {seed}"
                 );
-                waiting += 1;
+                waiting += usize::from(report.total_nodes > 0);
                 helped += usize::from(!report.remedies.is_empty());
                 for remedy in report.remedies {
                     let mut world = twins.world.clone();

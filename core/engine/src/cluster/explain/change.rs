@@ -1,6 +1,7 @@
-//! Makes a proposed change on a copy, to see which nodes it really opens, and puts it into words.
+//! Makes a proposed change on the overlay, to see which nodes it really opens, and puts it into words.
 
 use std::fmt;
+use std::iter::repeat;
 use std::sync::Arc;
 
 use super::sorted_names;
@@ -29,21 +30,23 @@ impl Cluster {
     fn opened_by(&mut self, pod: PodId, steps: &[Change]) -> Option<Vec<Name>> {
         let (mut profile, priority) =
             (Profile::clone(self.profile_of(pod)), self.state.pod_shape(pod).priority);
-        let mut overlay = None;
-        for step in steps {
-            step.edit_pod(&mut profile);
-            for name in step.nodes() {
-                let id = self.find_node(name)?;
-                let overlay = overlay.get_or_insert_with(|| Self::from_state(self.state.clone()));
-                let mut node = overlay.state.node(id).clone();
-                step.edit_node(overlay, &mut node);
-                overlay.replace_node(id, node, true);
-            }
+        steps.iter().for_each(|step| step.edit_pod(&mut profile));
+        // Edited in place and put back, since a copy would have to build its indexes afresh.
+        let (mut originals, versions) = (Vec::new(), (self.version, self.layout_version));
+        for (step, name) in steps.iter().flat_map(|step| repeat(step).zip(step.nodes())) {
+            let Some(id) = self.find_node(name) else { continue };
+            let mut node = self.state.node(id).clone();
+            originals.push((id, node.clone()));
+            step.edit_node(self, &mut node);
+            self.replace_node(id, node, true);
         }
-        overlay.as_mut().unwrap_or(self).with_shape(profile, priority, |cluster, shape| {
+        let opened = self.with_shape(profile, priority, |cluster, shape| {
             let feasible = cluster.survey(shape, Holds::Ignored).feasible;
             sorted_names(cluster, &feasible)
-        })
+        });
+        originals.into_iter().rev().for_each(|(id, node)| self.replace_node(id, node, true));
+        (self.state.version, self.state.layout_version) = versions;
+        opened
     }
 }
 
@@ -177,6 +180,10 @@ impl fmt::Display for Change {
             }
             Self::RelaxSpread(key) => {
                 write!(f, "make the topology spread over {key} ScheduleAnyway")
+            }
+            Self::FreeRoom { node, resource, amount } if resource == "pods" => {
+                let pods = if *amount == 1 { "pod" } else { "pods" };
+                write!(f, "move {amount} {pods} off {node}")
             }
             Self::FreeRoom { node, resource, amount } => {
                 write!(f, "free {} on {node}", quantity(resource, *amount))

@@ -71,8 +71,14 @@ impl Case<'_> {
             }
             let fixes: Vec<&Fix> = needs.iter().map(|fix| &fixes[*fix].0).collect();
             let before = proposals.len();
-            proposals.extend(self.by_lowering(&fixes, &nodes));
-            proposals.extend(self.by_freeing(&fixes, &nodes));
+            let found = [self.by_lowering(&fixes, &nodes), self.by_freeing(&fixes, &nodes)];
+            for steps in found.into_iter().flatten() {
+                // Nobody needs a remedy that is an earlier one with more steps.
+                let extends = |earlier: &Vec<Change>| earlier.iter().all(|it| steps.contains(it));
+                if !proposals.iter().any(extends) {
+                    proposals.push(steps);
+                }
+            }
             *of_this_kind += usize::from(proposals.len() > before);
         }
         proposals

@@ -11,6 +11,10 @@ const MAX_LISTED: usize = 4;
 
 /// As in `a, b and c`, or `a, b, c, d and 7 more`.
 pub(super) fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
+    joined(items, "and")
+}
+
+fn joined<T: Display>(items: impl IntoIterator<Item = T>, word: &str) -> String {
     let mut items = items.into_iter();
     let mut shown: Vec<String> =
         items.by_ref().take(MAX_LISTED).map(|item| item.to_string()).collect();
@@ -19,7 +23,9 @@ pub(super) fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
         more => shown.push(format!("{more} more")),
     }
     match shown.split_last() {
-        Some((last, others)) if !others.is_empty() => format!("{} and {last}", others.join(", ")),
+        Some((last, others)) if !others.is_empty() => {
+            format!("{} {word} {last}", others.join(", "))
+        }
         _ => shown.concat(),
     }
 }
@@ -54,8 +60,8 @@ pub(super) fn requirement(rule: &Requirement) -> String {
     match (rule.operator, rule.values.as_slice()) {
         (Operator::In, [value]) => format!("{key}={value}"),
         (Operator::NotIn, [value]) => format!("{key}!={value}"),
-        (Operator::In, values) => format!("{key} in ({})", list(values)),
-        (Operator::NotIn, values) => format!("{key} not in ({})", list(values)),
+        (Operator::In, values) => format!("{key} in ({})", joined(values, "or")),
+        (Operator::NotIn, values) => format!("{key} not in ({})", joined(values, "or")),
         (Operator::Exists, _) => format!("any {key}"),
         (Operator::DoesNotExist, _) => format!("no {key}"),
         (Operator::Gt, values) => format!("{key}>{}", list(values)),
@@ -77,7 +83,11 @@ pub(super) fn node_selector(selector: &NodeSelector) -> String {
     if let Some(last) = terms.get_mut(MAX_LISTED) {
         *last = "others".to_owned();
     }
-    if terms.is_empty() { "no node".to_owned() } else { terms.join(" or ") }
+    if terms.is_empty() {
+        "an empty term, which no node meets".to_owned()
+    } else {
+        terms.join(" or ")
+    }
 }
 
 pub(super) fn pods_matching(selector: Option<&Selector>) -> String {

@@ -26,6 +26,9 @@ use rules::Role;
 /// Scopes remembered for counters still to come. Those in use are kept alive by their counters.
 const MAX_SCOPES: usize = 1024;
 
+/// Declaring a term costs about as much as testing it this many times.
+const SEARCHES_BEFORE_DECLARING_ALL: u32 = 16;
+
 type CounterId = usize;
 
 /// How one shape is tied to the counters.
@@ -51,17 +54,21 @@ pub(super) struct Peers {
     ties: Vec<Ties>,
     /// Rises when the counters that pick a shape may have changed.
     generation: u64,
-    /// Whether the terms of every shape are declared. An overlay puts that off until it judges a pod.
-    declared: bool,
+    /// While this is above zero, some inherited shapes' terms are not declared. For that many more
+    /// shapes to be judged, an overlay looks for just the terms that pick them.
+    searches_left: u32,
     /// `None` until a counter is filled, so that a cluster without these rules pays nothing for them.
     census: Option<Census>,
 }
 
 impl Peers {
+    /// For an overlay, whose state has shapes that were never added here.
+    pub(super) fn inheriting() -> Self {
+        Self { searches_left: SEARCHES_BEFORE_DECLARING_ALL, ..Self::default() }
+    }
+
     pub(super) fn add_shape(&mut self, id: ShapeId, shape: &Shape) {
-        if self.declared {
-            self.declare(id, shape);
-        }
+        self.declare(id, shape);
         if let Some(census) = &mut self.census {
             census.add_shape(id, shape);
         }
@@ -86,10 +93,8 @@ impl Peers {
 
     /// Fills every counter that judges `shape`.
     pub(super) fn prepare(&mut self, state: &ClusterState, index: &mut NodeIndex, id: ShapeId) {
-        if !std::mem::replace(&mut self.declared, true) {
-            state.live_shapes().for_each(|(id, shape)| self.declare(id, shape));
-        }
         if slot(&mut self.ties, id.index()).own.is_none() {
+            self.declare_those_picking(state, state.shape(id));
             let own = rules::subjects(state, state.shape(id)).into_iter();
             self.ties[id.index()].own =
                 Some(own.map(|(role, subject)| (role, self.acquire(subject, id))).collect());
@@ -124,6 +129,26 @@ impl Peers {
 
     fn counter(&self, id: CounterId) -> &Counter {
         self.counters[id].as_ref().expect("a counter lives as long as its users")
+    }
+
+    pub(super) fn declare_all(&mut self, state: &ClusterState) {
+        if std::mem::take(&mut self.searches_left) > 0 {
+            state.live_shapes().for_each(|(id, shape)| self.declare(id, shape));
+        }
+    }
+
+    fn declare_those_picking(&mut self, state: &ClusterState, judged: &Shape) {
+        if self.searches_left <= 1 {
+            return self.declare_all(state);
+        }
+        self.searches_left -= 1;
+        for (id, shape) in state.live_shapes() {
+            let preferred = shape.rules.preferred_pods.iter().map(|rule| &rule.term);
+            let mut terms = shape.rules.anti_affinity.iter().chain(preferred);
+            if terms.any(|term| counter::term_matches(state, term, judged)) {
+                self.declare(id, shape);
+            }
+        }
     }
 
     fn declare(&mut self, id: ShapeId, shape: &Shape) {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::Cluster;
 use super::state::{Pod, Spot};
+use crate::cow::unshare;
 use crate::ids::{NodeId, PodId, ShapeId};
 use crate::model::{Profile, VolumeChoice};
 use crate::resource::TooManyResources;
@@ -92,7 +93,7 @@ impl Cluster {
         let entry = &mut state.pods[pod.index()];
         entry.spot = spot;
         let Some(shape) = &state.shapes[entry.shape.index()].shape else { return };
-        let load = Arc::make_mut(&mut state.loads[node.index()]);
+        let load = unshare(&mut state.loads[node.index()]);
         if matches!(spot, Spot::Held(..)) {
             insert_sorted(&mut load.holds, pod);
             state.hold_count += 1;
@@ -102,6 +103,7 @@ impl Cluster {
         insert_sorted(&mut load.pods, pod);
         if shape.is_attached() {
             insert_sorted(&mut load.attached, pod);
+            load.volumes += shape.volume_count();
             state.storage.mount(pod, shape, node, volumes);
             self.sleepers.claims_changed(&state.storage, pod, shape);
             // A disk that is attached already counts against no limit.
@@ -128,7 +130,7 @@ impl Cluster {
         let entry = &mut state.pods[pod.index()];
         entry.spot = Spot::Nowhere;
         let Some(shape) = &state.shapes[entry.shape.index()].shape else { return };
-        let load = Arc::make_mut(&mut state.loads[node.index()]);
+        let load = unshare(&mut state.loads[node.index()]);
         if matches!(spot, Spot::Held(..)) {
             remove_sorted(&mut load.holds, pod);
             state.hold_count -= 1;
@@ -139,6 +141,7 @@ impl Cluster {
         remove_sorted(&mut load.pods, pod);
         if shape.is_attached() {
             remove_sorted(&mut load.attached, pod);
+            load.volumes -= shape.volume_count();
             self.sleepers.claims_changed(&state.storage, pod, shape);
             self.sleepers.node_eased(node);
             state.storage.unmount(pod, shape);

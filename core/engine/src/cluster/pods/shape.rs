@@ -28,8 +28,12 @@ pub(in crate::cluster) struct Shape {
 }
 
 impl Shape {
+    pub(in crate::cluster) fn volume_count(&self) -> usize {
+        self.rules.claims.len() + self.rules.disks.len()
+    }
+
     pub(in crate::cluster) fn has_volumes(&self) -> bool {
-        !self.rules.claims.is_empty() || !self.rules.disks.is_empty()
+        self.volume_count() > 0
     }
 
     /// Whether the pod takes anything from its node besides resources.

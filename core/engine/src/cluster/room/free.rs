@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::cluster::state::{Load, Node};
 use crate::cluster::{ClusterState, NodeSet};
-use crate::cow::CowVec;
+use crate::cow::{CowVec, Shared};
 use crate::ids::{NodeId, ResourceId};
 use crate::model::Name;
 use crate::resource::Size;
@@ -19,7 +19,7 @@ pub(crate) struct FreeRoom {
     /// By name, since an overlay's ids for resources that no node has do not last.
     columns: Vec<(Name, Vec<f64>)>,
     nodes: CowVec<Arc<Node>>,
-    loads: CowVec<Arc<Load>>,
+    loads: CowVec<Shared<Load>>,
     fewest: Vec<f64>,
 }
 
@@ -63,7 +63,7 @@ impl FreeRoom {
             let same_load = self.loads.get(*node).zip(state.loads.get(*node));
             *node < state.nodes.len()
                 && !(same_node.is_some_and(|(old, new)| Arc::ptr_eq(old, new))
-                    && same_load.is_some_and(|(old, new)| Arc::ptr_eq(old, new)))
+                    && same_load.is_some_and(|(old, new)| Shared::ptr_eq(old, new)))
         };
         let unshared = state.nodes.unshared(&self.nodes).chain(state.loads.unshared(&self.loads));
         let changed: Vec<usize> = unshared.filter(differs).collect();

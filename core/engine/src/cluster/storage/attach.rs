@@ -1,7 +1,9 @@
 //! What one node can have attached: CSI limits, and disks that two pods cannot share.
 
-use super::{Key, Storage};
+use super::{Key, Storage, group};
+use crate::cluster::ClusterState;
 use crate::cluster::pods::Shape;
+use crate::ids::{NodeId, PodId};
 use crate::model::{Disk, DiskKind, Name};
 
 /// One volume, as its CSI driver counts it.
@@ -40,19 +42,27 @@ pub(super) fn handles<'a>(
     claimed.chain(shape.rules.disks.iter().filter_map(|disk| handle(&disk.driver, &disk.id)))
 }
 
-pub(super) fn exceeds_limit<'a>(
-    storage: &Storage,
-    node: &Name,
+/// With the `held` pods on the node too.
+pub(super) fn exceeds_limit(
+    state: &ClusterState,
+    id: NodeId,
     wanted: &[Handle],
-    neighbours: impl Iterator<Item = &'a Shape>,
+    held: &[PodId],
 ) -> bool {
+    let (storage, node, load) = (&state.storage, state.node_name(id), state.load(id));
     let Some(limits) = storage.attach_limits.get(node).filter(|_| !wanted.is_empty()) else {
         return false;
     };
+    // Most nodes are so far from their limits that no volume needs looking up.
+    let at_most = wanted.len() + load.volumes + storage.attachments.group_len(&group(node));
+    if held.is_empty() && limits.iter().all(|(_, limit)| at_most <= *limit as usize) {
+        return false;
+    }
+    let neighbours = load.attached.iter().chain(held).map(|pod| state.pod_shape(*pod));
     let mut attached: Vec<Handle> = neighbours.flat_map(|shape| handles(storage, shape)).collect();
     let new: Vec<&Handle> = wanted.iter().filter(|handle| !attached.contains(handle)).collect();
     // As in kube-scheduler, a wanted volume that only an attachment shows here counts twice.
-    attached.extend(storage.attachments.group(node).filter_map(|(_, attachment)| {
+    attached.extend(storage.attachments.group(&group(node)).filter_map(|(_, attachment)| {
         handle(&attachment.driver, &storage.volume(&attachment.volume)?.handle)
     }));
     attached.sort_unstable();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Key;
+use super::{Key, group};
 use crate::cluster::ClusterState;
 use crate::cluster::anchored::Anchored;
 use crate::cluster::nodes::matching::reaches;
@@ -64,7 +64,8 @@ impl Unbound {
             _ => &[],
         });
         let pools = storage.reports_capacity.contains_key(&class.provisioner).then(|| {
-            let pools = storage.capacities.group(&claim.storage_class).map(|(_, pool)| pool);
+            let pools =
+                storage.capacities.group(&group(&claim.storage_class)).map(|(_, pool)| pool);
             let roomy =
                 pools.filter(|pool| pool.largest_volume.is_some_and(|bytes| bytes >= claim.bytes));
             ByNode::new(roomy.cloned().collect(), |pool| {
@@ -106,8 +107,10 @@ impl Unbound {
 
 fn usable_volumes(state: &ClusterState, key: &Key, claim: &Claim) -> Vec<(Name, Arc<Volume>)> {
     let mut usable = Vec::new();
-    for (name, volume) in state.storage.volumes.group(&claim.storage_class) {
-        let suits = volume.bytes >= claim.bytes
+    let volumes = &state.storage.volumes;
+    for (name, volume) in volumes.group(key).chain(volumes.group(&group(&claim.storage_class))) {
+        let suits = volume.storage_class == claim.storage_class
+            && volume.bytes >= claim.bytes
             && volume.block == claim.block
             && volume.attributes_class == claim.attributes_class
             && !volume.deleting;

@@ -33,11 +33,25 @@ pub(super) enum Topic {
     Handles,
 }
 
+/// The key of a group that belongs to no namespace, such as a class's or a node's.
+fn group(name: &Name) -> Key {
+    (Name::default(), name.clone())
+}
+
+/// A volume is listed under its claim or, while it is free, its class. A new claim then need not
+/// look through the volumes of every other.
+fn volume_group(volume: &Volume) -> Key {
+    match &volume.claim {
+        Some(claim) => (claim.namespace.clone(), claim.name.clone()),
+        None => group(&volume.storage_class),
+    }
+}
+
 /// Objects that can also be listed by a group, such as their class, in name order.
 #[derive(Clone)]
 struct Grouped<T> {
     by_key: HashMap<Key, Arc<T>>,
-    by_group: HashMap<Name, OrdMap<Key, Arc<T>>>,
+    by_group: HashMap<Key, OrdMap<Key, Arc<T>>>,
 }
 
 impl<T> Default for Grouped<T> {
@@ -48,24 +62,28 @@ impl<T> Default for Grouped<T> {
 
 impl<T> Grouped<T> {
     /// Returns the old object and the new.
-    fn set(&mut self, key: Key, new: Option<T>, group: fn(&T) -> &Name) -> [Option<Arc<T>>; 2] {
+    fn set(&mut self, key: Key, new: Option<T>, group: fn(&T) -> Key) -> [Option<Arc<T>>; 2] {
         let (old, new) = (self.by_key.remove(&key), new.map(Arc::new));
         if let Some(old) = &old
-            && let Some(members) = self.by_group.get_mut(group(old))
+            && let Some(members) = self.by_group.get_mut(&group(old))
         {
             members.remove(&key);
             if members.is_empty() {
-                self.by_group.remove(group(old));
+                self.by_group.remove(&group(old));
             }
         }
         if let Some(new) = &new {
-            self.by_group.entry(group(new).clone()).or_default().insert(key.clone(), new.clone());
+            self.by_group.entry(group(new)).or_default().insert(key.clone(), new.clone());
             self.by_key.insert(key, new.clone());
         }
         [old, new]
     }
 
-    fn group(&self, group: &Name) -> impl Iterator<Item = (&Name, &Arc<T>)> + use<'_, T> {
+    fn group_len(&self, group: &Key) -> usize {
+        self.by_group.get(group).map_or(0, OrdMap::len)
+    }
+
+    fn group(&self, group: &Key) -> impl Iterator<Item = (&Name, &Arc<T>)> + use<'_, T> {
         self.by_group.get(group).into_iter().flatten().map(|((_, name), object)| (name, object))
     }
 }
@@ -209,8 +227,7 @@ impl Storage {
             }
             ObjectBody::Volume(volume) => {
                 let key = (Name::default(), name.clone());
-                let [old, new] =
-                    self.volumes.set(key, live.then_some(volume), |volume| &volume.storage_class);
+                let [old, new] = self.volumes.set(key, live.then_some(volume), volume_group);
                 if old != new {
                     let handle = |volume: &Option<Arc<Volume>>| {
                         volume.as_ref().map(|v| (v.driver.clone(), v.handle.clone()))
@@ -241,7 +258,7 @@ impl Storage {
             ObjectBody::StorageCapacity(capacity) => {
                 let [old, new] = self
                     .capacities
-                    .set(key, live.then_some(capacity), |capacity| &capacity.storage_class);
+                    .set(key, live.then_some(capacity), |capacity| group(&capacity.storage_class));
                 let changed = old.iter().chain(&new).filter(|_| old != new);
                 topics.extend(changed.map(|capacity| Topic::Class(capacity.storage_class.clone())));
             }
@@ -253,7 +270,7 @@ impl Storage {
             ObjectBody::Attachment(attachment) => {
                 let [old, new] =
                     self.attachments
-                        .set(key, live.then_some(attachment), |attachment| &attachment.node);
+                        .set(key, live.then_some(attachment), |attachment| group(&attachment.node));
                 nodes.extend(
                     old.iter()
                         .chain(&new)
@@ -275,6 +292,7 @@ impl Cluster {
             let labels = (!object.deleted).then_some(labels);
             if self.state.namespaces.get(&object.name) != labels.as_ref() {
                 // First, while the selectors still pick the pods that they have been keeping out.
+                self.peers.declare_all(&self.state);
                 self.forget_counts();
                 set(&mut self.state.namespaces, object.name, labels);
                 self.state.layout_changed();

@@ -250,10 +250,7 @@ impl VolumePlan {
         verdict.fail_if(taken, Obstacle::ClaimInUse)?;
 
         // A held pod may bring the very volume that is wanted, but it may also never come.
-        let over_limit_with = |held: &[PodId]| {
-            let pods = state.load(id).attached.iter().chain(held).map(|pod| state.pod_shape(*pod));
-            attach::exceeds_limit(&state.storage, &node.name, &self.handles, pods)
-        };
+        let over_limit_with = |held| attach::exceeds_limit(state, id, &self.handles, held);
         let over_limit = over_limit_with(&[]) || !held.is_empty() && over_limit_with(held);
         verdict.fail_if(over_limit, Obstacle::AttachLimit)?;
         if let Some(bound) = self.bound.iter().find(|bound| !bound.reaches(&node.labels)) {
