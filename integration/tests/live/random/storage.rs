@@ -238,7 +238,7 @@ impl Generator {
             .collect();
         match self.dice.number(1..=100) {
             1..=2 => sources[0] = json!({"persistentVolumeClaim": {"claimName": "absent"}}),
-            3..=14 => sources[0] = self.ephemeral_volume(pod),
+            3..=14 => sources[0] = self.ephemeral_volume(pod, bound),
             15..=30 => sources = vec![self.inline_disk()],
             31..=35 => sources.push(json!({"csi": {"driver": PLAIN_DRIVER}})),
             36..=85 if bound => sources.push(self.inline_disk()),
@@ -251,11 +251,12 @@ impl Generator {
     }
 
     /// For the pod's first volume. Its claim is mostly there, and mostly the pod's own.
-    fn ephemeral_volume(&mut self, pod: &Value) -> Value {
+    fn ephemeral_volume(&mut self, pod: &Value, bound: bool) -> Value {
         let owner = pod["metadata"]["name"].as_str().expect("a name");
         if self.dice.chance(85) {
             let mut claim = self.claim(&format!("{owner}-v0"), "default");
-            if self.dice.chance(90) {
+            // No pod can run with another's claim. Shown one, kube-scheduler judges nobody.
+            if self.dice.chance(90) || bound {
                 claim["metadata"]["ownerReferences"] =
                     json!([{"apiVersion": "v1", "kind": "Pod", "name": owner, "controller": true}]);
             }

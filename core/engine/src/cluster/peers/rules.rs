@@ -11,7 +11,7 @@ use crate::cluster::obstacle::{Obstacle, Verdict};
 use crate::cluster::pods::Shape;
 use crate::cluster::{ClusterState, NodeSet};
 use crate::ids::{NodeId, PodId, ShapeId};
-use crate::model::{PodTerm, Spread};
+use crate::model::{Labels, PodTerm, Selector, Spread};
 
 /// What each matching pod in a domain costs under `ScheduleAnyway`: half of the heaviest preferred term.
 const SOFT_SPREAD_POINTS: i64 = -50;
@@ -52,17 +52,28 @@ pub(super) fn subjects(state: &ClusterState, shape: &Shape) -> Vec<(Role, Subjec
         ));
     }
     for first in 0..rules.affinity.len() {
-        let mut terms = rules.affinity.clone();
+        let mut terms: Vec<PodTerm> = rules.affinity.iter().map(as_own).collect();
         terms.swap(0, first);
         subjects.push((Role::Affinity { may_be_first: false }, Subject::Attracting(terms)));
     }
     for term in &rules.anti_affinity {
-        subjects.push((Role::AntiAffinity, Subject::Matching(term.clone())));
+        subjects.push((Role::AntiAffinity, Subject::Matching(as_own(term))));
     }
     for rule in &rules.preferred_pods {
-        subjects.push((Role::Preference(rule.weight.into()), Subject::Matching(rule.term.clone())));
+        subjects
+            .push((Role::Preference(rule.weight.into()), Subject::Matching(as_own(&rule.term))));
     }
     subjects
+}
+
+/// For the pod that it is placing, kube-scheduler also tries the namespace selector on no labels at
+/// all. So one that only excludes (`NotIn`, `DoesNotExist`) selects every namespace.
+fn as_own(term: &PodTerm) -> PodTerm {
+    let mut term = term.clone();
+    if term.namespace_selector.as_ref().is_some_and(|it| it.matches(&Labels::default())) {
+        term.namespace_selector = Some(Selector::default());
+    }
+    term
 }
 
 fn spreading(shape: &Shape, rule: &Spread) -> (PodTerm, Scope) {

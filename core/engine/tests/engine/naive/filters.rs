@@ -87,7 +87,8 @@ impl World {
 
     fn keep_near(&self, pod: &Profile, nodes: &mut Vec<&Node>) {
         let terms = &pod.rules.affinity;
-        let attracts = |other: &Profile| terms.iter().all(|term| self.term_selects(term, other));
+        let attracts =
+            |other: &Profile| terms.iter().all(|term| self.own_term_selects(term, other));
         let labelled = |node: &Node| terms.iter().any(|term| node.shares(&term.topology_key, node));
         let hosts: Vec<&Node> = (self.running())
             .filter(|(other, node)| labelled(node) && attracts(&other.profile))
@@ -104,12 +105,11 @@ impl World {
 
     fn keep_apart(&self, pod: &Profile, nodes: &mut Vec<&Node>) {
         for (other, host) in self.running() {
-            for (owner, target) in [(pod, &*other.profile), (&*other.profile, pod)] {
-                for term in &owner.rules.anti_affinity {
-                    if self.term_selects(term, target) {
-                        nodes.retain(|node| !node.shares(&term.topology_key, host));
-                    }
-                }
+            let ours = pod.rules.anti_affinity.iter();
+            let ours = ours.filter(|term| self.own_term_selects(term, &other.profile));
+            let theirs = other.profile.rules.anti_affinity.iter();
+            for term in ours.chain(theirs.filter(|term| self.term_selects(term, pod))) {
+                nodes.retain(|node| !node.shares(&term.topology_key, host));
             }
         }
     }

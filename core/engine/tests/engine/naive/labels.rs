@@ -56,6 +56,15 @@ impl Node {
 }
 
 impl World {
+    /// For a term of the pod being placed: see `namespaceSelector` in docs/pod-rules.md.
+    pub(super) fn own_term_selects(&self, term: &PodTerm, pod: &Profile) -> bool {
+        let everywhere = |it: &Selector| selects(it, &Labels::default());
+        match term.namespace_selector.as_ref().is_some_and(everywhere) {
+            true => term.selector.as_ref().is_some_and(|it| selects(it, &pod.labels)),
+            false => self.term_selects(term, pod),
+        }
+    }
+
     pub(super) fn term_selects(&self, term: &PodTerm, pod: &Profile) -> bool {
         let namespace = || {
             let labels = self.bodies().find_map(|(name, body)| match body {

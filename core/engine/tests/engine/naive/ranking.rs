@@ -57,13 +57,12 @@ impl World {
         };
         award(&|node| -300 * node.taints.iter().filter(deters).count() as i64);
         for (other, host) in self.running() {
-            for (owner, target) in [(pod, &*other.profile), (&*other.profile, pod)] {
-                for Weighted { weight, term } in &owner.rules.preferred_pods {
-                    if self.term_selects(term, target) {
-                        let key = &term.topology_key;
-                        award(&|node| i64::from(*weight) * i64::from(node.shares(key, host)));
-                    }
-                }
+            let ours = rules.preferred_pods.iter();
+            let ours = ours.filter(|it| self.own_term_selects(&it.term, &other.profile));
+            let theirs = other.profile.rules.preferred_pods.iter();
+            for it in ours.chain(theirs.filter(|it| self.term_selects(&it.term, pod))) {
+                let key = &it.term.topology_key;
+                award(&|node| i64::from(it.weight) * i64::from(node.shares(key, host)));
             }
         }
         for rule in rules.spread.iter().filter(|rule| rule.preferred) {
