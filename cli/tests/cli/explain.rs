@@ -63,7 +63,7 @@ fn a_gang_member_is_told_of_its_gang_and_of_who_would_be_evicted() {
     let example = "examples/gang-and-preemption.yaml";
     assert_mentions(
         &berth(&["explain", "research/train-0", "-f", example]).text(),
-        &["gang", "lab/notebook-1", "in line in queue root.research"],
+        &["Gang research/podgroup/train", "lab/notebook-1", "in line in queue root.research"],
     );
 }
 

@@ -121,13 +121,19 @@ fn a_deployment_stops_at_its_queues_max() {
 }
 
 #[test]
-fn a_soft_gang_starts_whole_or_after_its_timeout_in_part() {
+fn a_soft_gang_starts_whole_or_after_a_declared_timeout_in_part() {
     let Some(samples) = Samples::find() else { return };
     let job = samples.workload("gang-job");
     let whole = samples.simulate("quota-static", &[&node("200m"), &job]);
     assert_eq!((reasons(&whole), text(&pods(&whole)[0]["queue"])), (vec![""; 2], "root.sandbox"));
     assert!(events(&whole, "GangTimedOut").is_empty());
-    let cramped = samples.simulate("quota-static", &[&node("150m"), &job]);
+    assert_eq!(
+        reasons(&samples.simulate("quota-static", &[&node("150m"), &job])),
+        ["Unschedulable"; 2]
+    );
+    let timeout = "      annotations:\n        yunikorn.apache.org/schedulingPolicyParameters: placeholderTimeoutInSeconds=60";
+    let cramped = samples
+        .simulate("quota-static", &[&node("150m"), &job.replace("      annotations:", timeout)]);
     assert_eq!(reasons(&cramped), ["", "Unschedulable"]);
     assert!(!events(&cramped, "GangTimedOut").is_empty());
 }

@@ -55,7 +55,10 @@ pub(super) fn prepare(input: &mut Input, purpose: Purpose) {
                 if matches!(&*volume.status.phase, "" | "Pending") && !is_stored(&volume.metadata) {
                     Arc::make_mut(volume).status.phase = "Available".into();
                 }
-                volumes.push((volume.bytes(), volume.metadata.name.clone()));
+                // A dump's bound volumes, which can be many, are of no use to a new claim.
+                if volume.status.phase == "Available" || !is_stored(&volume.metadata) {
+                    volumes.push((volume.bytes(), volume.metadata.name.clone()));
+                }
             }
             Object::PersistentVolumeClaim(claim)
                 if !is_stored(&claim.metadata) && claim.storage_class().is_none() =>
@@ -73,9 +76,6 @@ pub(super) fn prepare(input: &mut Input, purpose: Purpose) {
     let mut claims: Vec<_> = claims.collect();
     // A volume that a claim names must not go to another first.
     claims.sort_by_key(|claim| claim.spec.volume_name.is_empty());
-    volumes.retain(|(_, name)| {
-        volume(&input.objects, name).is_some_and(|it| it.status.phase != "Released")
-    });
     for claim in claims {
         let name = (claim.metadata.namespace.clone(), claim.metadata.name.clone());
         let may_provision = purpose == Purpose::Schedule || input.made_claims.contains(&name);

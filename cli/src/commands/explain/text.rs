@@ -54,8 +54,11 @@ fn write_verdict(out: &mut impl Write, pod: &pb::Explanation) -> io::Result<()> 
     if !facts.is_empty() {
         paragraph(out, "", &facts.join(" "))?;
     }
-    let notes = pod.notes.iter().filter(|note| !pod.diagnosis.contains(*note));
-    for text in std::iter::once(&pod.diagnosis).chain(notes).filter(|text| !text.is_empty()) {
+    // The diagnosis ends with the notes, which read better apart. A gang's note ends with it in turn.
+    let nodes =
+        pod.diagnosis.strip_suffix(&pod.notes.join(" ")).unwrap_or(&pod.diagnosis).trim_end();
+    let notes = pod.notes.iter().map(|note| note.strip_suffix(nodes).unwrap_or(note).trim_end());
+    for text in std::iter::once(nodes).chain(notes).filter(|text| !text.is_empty()) {
         writeln!(out)?;
         paragraph(out, "  ", text)?;
     }

@@ -125,6 +125,10 @@ impl Engine {
         self.queues.drain_outputs(&mut self.outputs);
         self.retract_gangs_of_ended(outputs_from);
         self.refresh_capacity();
+        if self.ledger.state_complete && self.ledger.options.observe_only {
+            // A mirror places nothing, but its gangs stand in line so that they can be explained.
+            self.review_gangs();
+        }
         let more = self.is_scheduling() && self.take_turn(budget);
         self.queues.drain_outputs(&mut self.outputs);
         more

@@ -166,6 +166,9 @@ impl Reader {
     }
 
     fn read_text(&mut self, text: Result<String, Fault>) {
+        if text.as_ref().is_ok_and(|text| text.trim().is_empty()) {
+            self.input.note("empty files", &self.file);
+        }
         let outcome = text.and_then(|text| document::parse(&text, |it| self.visit(it, None, 0)));
         if let Err(fault) = outcome {
             self.report("", fault);
@@ -228,6 +231,9 @@ impl Reader {
         match (head.kind.as_str(), head.api_version.as_str()) {
             ("", _) if head.metadata.is_none() => self.skip_stranger(),
             ("", _) => Err(Fault::unplaced("the object has no `kind`")),
+            (kind, _) if !kind.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') => {
+                Err(Fault::in_field("kind", "it must be a word of ASCII letters and digits"))
+            }
             (_, "") => Err(Fault::unplaced("the object has no `apiVersion`")),
             (kind, _) if kind.ends_with("List") && document.member("items").is_some() => Ok(()),
             (kind, _) if self.only_kind == Some(kind) => {

@@ -189,6 +189,8 @@ fn syntax_error(text: &str, error: &ScanError) -> Fault {
         "; indent with spaces, not tabs"
     } else if line.contains('\u{a0}') {
         "; this line has no-break spaces where plain ones are needed"
+    } else if line.starts_with("```") {
+        "; remove the Markdown fence"
     } else if line.contains("{{") {
         "; is this a template that is not rendered yet?"
     } else {

@@ -148,6 +148,9 @@ impl Engine {
         self.ledger.gang_mut(id).request = Some(request.clone());
         self.changes += 1;
 
+        if !self.is_scheduling() {
+            return;
+        }
         // The rest of a gang that is partly placed goes before everyone.
         if self.any_member(id, has_room) && self.limit_on(&request).is_none() {
             self.displace_reservations_for_rest(&request);

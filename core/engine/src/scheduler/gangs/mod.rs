@@ -168,10 +168,6 @@ impl Engine {
         self.gangs.absent_members -= usize::from(pod.role == Role::Absent);
         self.ledger.gang_mut(gang).members.remove(&id);
         self.touch_gang(gang);
-        // A mirror reviews nothing.
-        if self.ledger.options.observe_only {
-            self.forget_gang_if_unused(gang);
-        }
     }
 
     pub(super) fn touch_gang(&mut self, id: GangId) {

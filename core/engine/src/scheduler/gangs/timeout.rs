@@ -62,6 +62,7 @@ impl Engine {
         if gang.deadline.is_some()
             || gang.timeout.is_none()
             || is_by_count
+            || !self.is_scheduling()
             || gang.demand == Demand::Undeclared
         {
             return;
