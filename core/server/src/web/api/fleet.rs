@@ -1,0 +1,119 @@
+//! Clusters, peers' too, and the placements decided among them.
+
+use std::collections::BTreeMap;
+
+use berth_engine::model::{Name, Time};
+use berth_proto::berth::v1 as pb;
+use berth_proto::berth::v1::member_cluster::Health;
+use berth_proto::berth::v1::placement_decision::State;
+use serde::Serialize;
+
+use super::milliseconds;
+use super::page::{Paging, Search};
+use crate::web::request::{Call, Reply};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Cluster {
+    name: String,
+    health: &'static str,
+    last_seen: i64,
+    nodes: u32,
+    labels: BTreeMap<String, String>,
+    taints: Vec<String>,
+    peer: Option<String>,
+    partitions: Vec<Name>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Placement {
+    namespace: String,
+    name: String,
+    state: &'static str,
+    message: String,
+    clusters: Vec<Share>,
+    passed_over: Vec<PassedOver>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Share {
+    cluster_name: String,
+    replicas: u32,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct PassedOver {
+    cluster_name: String,
+    reason: String,
+    message: String,
+}
+
+pub(super) async fn clusters(call: Call) -> Reply {
+    call.answer(|call| {
+        let (shared, search) = (&call.web.shared, Search::of(call)?);
+        let mut members = shared.federation.clusters(false).clusters;
+        members.retain(|member| {
+            let labels = Vec::from_iter(member.labels.iter().map(|(k, v)| format!("{k}={v}")));
+            search.finds(labels.iter().chain([&member.name]).map(String::as_str))
+        });
+        let show = |member: pb::MemberCluster| {
+            let own = shared.registry.get(&member.name).filter(|_| member.peer.is_empty());
+            let partitions = own.map(|cluster| cluster.partitions()).unwrap_or_default();
+            let taints = member.taints.iter().filter_map(|taint| taint.taint.clone());
+            let taints = crate::convert::taints(&Vec::from_iter(taints)).unwrap_or_default();
+            Cluster {
+                health: match member.health() {
+                    Health::Ready => "Ready",
+                    Health::Syncing => "Syncing",
+                    Health::Disconnected => "Disconnected",
+                    Health::Unreachable | Health::Unspecified => "Unreachable",
+                },
+                last_seen: milliseconds(Time(member.last_seen_unix_nanos)),
+                nodes: member.nodes,
+                taints: taints.iter().map(ToString::to_string).collect(),
+                partitions: partitions.iter().map(|partition| partition.name.clone()).collect(),
+                name: member.name,
+                labels: member.labels,
+                peer: Some(member.peer).filter(|peer| !peer.is_empty()),
+            }
+        };
+        Paging::of(call)?.by_name(members, |member| ("", &member.name), show)
+    })
+    .await
+}
+
+pub(super) async fn placements(call: Call) -> Reply {
+    call.answer(|call| {
+        let search = Search::of(call)?;
+        let mut decisions = call.web.shared.federation.latest_decisions();
+        decisions.retain(|it| {
+            let clusters = it.clusters.iter().map(|share| &share.cluster_name);
+            search.finds(clusters.chain([&it.namespace, &it.name]).map(String::as_str))
+        });
+        Paging::of(call)?.by_name(decisions, |it| (&it.namespace, &it.name), placement)
+    })
+    .await
+}
+
+fn placement(decision: pb::PlacementDecision) -> Placement {
+    let state = match decision.state() {
+        State::Satisfied => "Satisfied",
+        State::Partial => "Partial",
+        State::Empty => "Empty",
+        State::Stale => "Stale",
+        State::Invalid | State::Unspecified => "Invalid",
+    };
+    let share = |pb::ClusterShare { cluster_name, replicas }| Share { cluster_name, replicas };
+    let passed_over = |pb::PassedOver { cluster_name, reason, message }| PassedOver { cluster_name, reason, message };
+    Placement {
+        state,
+        namespace: decision.namespace,
+        name: decision.name,
+        message: decision.message,
+        clusters: decision.clusters.into_iter().map(share).collect(),
+        passed_over: decision.passed_over.into_iter().map(passed_over).collect(),
+    }
+}

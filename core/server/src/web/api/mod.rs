@@ -1,0 +1,45 @@
+//! Berth's own routes, which the dashboard reads. `openapi.json` describes them.
+
+mod applications;
+mod events;
+mod fleet;
+mod nodes;
+mod overview;
+mod page;
+mod pods;
+mod queues;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::routing::get;
+use http::header;
+
+pub(super) use self::applications::Gang;
+pub(super) use self::pods::Cause;
+use super::Web;
+
+pub(super) fn routes() -> Router<Arc<Web>> {
+    let document = ([(header::CONTENT_TYPE, "application/json")], include_str!("openapi.json"));
+    let routes = Router::new()
+        .route("/overview", get(overview::get))
+        .route("/queues", get(queues::list))
+        .route("/causes", get(pods::causes))
+        .route("/pods", get(pods::list))
+        .route("/explanation", get(pods::explanation))
+        .route("/explanations", get(pods::explanations))
+        .route("/applications", get(applications::list))
+        .route("/gangs", get(applications::gangs))
+        .route("/nodes", get(nodes::list))
+        .route("/nodes/{node}", get(nodes::one))
+        .route("/events", get(events::list))
+        .route("/clusters", get(fleet::clusters))
+        .route("/placements", get(fleet::placements))
+        .route("/openapi.json", get(async move || document));
+    Router::new().nest("/api/v1", routes)
+}
+
+/// Times are whole Unix milliseconds, which every JSON reader holds exactly.
+fn milliseconds(time: berth_engine::model::Time) -> i64 {
+    time.0 / 1_000_000
+}

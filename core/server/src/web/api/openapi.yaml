@@ -1,0 +1,324 @@
+openapi: 3.1.0
+info:
+  title: Berth
+  version: v1
+  description: >-
+    Read-only views of a Berth core. Times are Unix milliseconds. In resources, `vcore` is
+    thousandths of a core, `memory` is bytes, and any other name is a plain count.
+servers: [{url: /api/v1}]
+security: [{}, {token: []}]
+paths:
+  /overview:
+    get:
+      summary: A partition at a glance, with its cluster's last half hour
+      parameters:
+        - &cluster {name: cluster, in: query, schema: {type: string}, description: Needed when the core has several.}
+        - &partition {name: partition, in: query, schema: {type: string, default: default}}
+      responses:
+        "200": {description: The overview, content: {application/json: {schema: {$ref: "#/components/schemas/Overview"}}}}
+        default: &error {description: An error, content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}}
+  /queues:
+    get:
+      summary: Queues, parents first
+      parameters:
+        - *cluster
+        - *partition
+        - &limit {name: limit, in: query, schema: {type: integer, minimum: 1, default: 100}, description: "A page holds at most 10,000 items, or 100 causes or explanations."}
+        - &continue {name: continue, in: query, schema: {type: string}, description: From the page before.}
+        - &search {name: q, in: query, schema: {type: string}, description: "Up to eight words that must all occur, in any letter case."}
+        - &queue {name: queue, in: query, schema: {type: string}, description: Only this queue and those below it.}
+        - {name: depth, in: query, schema: {type: integer, minimum: 0}, description: The most levels; the root is the first.}
+      responses:
+        "200": {description: A page, content: {application/json: {schema: {$ref: "#/components/schemas/Queues"}}}}
+        default: *error
+  /causes:
+    get:
+      summary: Waiting pods grouped by queue and cause, the largest group first
+      parameters:
+        - *cluster
+        - *partition
+        - *limit
+        - *continue
+        - *search
+        - *queue
+        - &reason {name: reason, in: query, schema: {$ref: "#/components/schemas/Reason"}}
+        - &cause {name: cause, in: query, schema: {type: string}, description: The id of one cause.}
+      responses:
+        "200": {description: A page, content: {application/json: {schema: {$ref: "#/components/schemas/Causes"}}}}
+        default: *error
+  /pods:
+    get:
+      summary: Pods, by namespace and name
+      parameters: &pods
+        - *cluster
+        - *partition
+        - *limit
+        - *continue
+        - *search
+        - *queue
+        - *reason
+        - *cause
+        - &namespace {name: namespace, in: query, schema: {type: string}}
+        - &name {name: name, in: query, schema: {type: string}}
+        - {name: phase, in: query, schema: {$ref: "#/components/schemas/Phase"}}
+        - {name: application, in: query, schema: {type: string}}
+        - {name: gang, in: query, schema: {type: string}}
+        - {name: node, in: query, schema: {type: string}}
+      responses:
+        "200": {description: A page, content: {application/json: {schema: {$ref: "#/components/schemas/Pods"}}}}
+        default: *error
+  /explanation:
+    get:
+      summary: One pending pod judged against the cluster. 409 if it has a node
+      parameters:
+        - *cluster
+        - *partition
+        - *namespace
+        - {name: name, in: query, required: true, schema: {type: string}}
+        - {name: node, in: query, schema: {type: string}, description: Also list every rule that this node fails.}
+      responses:
+        "200": {description: The explanation, content: {application/json: {schema: {$ref: "#/components/schemas/Explanation"}}}}
+        default: *error
+  /explanations:
+    get:
+      summary: Pending pods, each judged on its own, by namespace and name
+      parameters: *pods
+      responses:
+        "200": {description: A page, content: {application/json: {schema: {$ref: "#/components/schemas/Explanations"}}}}
+        default: *error
+  /applications:
+    get:
+      summary: Applications, by id. Past ones are listed only when a state is named
+      parameters: [*cluster, *partition, *limit, *continue, *search, *queue, {name: state, in: query, schema: {$ref: "#/components/schemas/State"}}]
+      responses:
+        "200": {description: A page, content: {application/json: {schema: {$ref: "#/components/schemas/Applications"}}}}
+        default: *error
+  /gangs:
+    get:
+      summary: Gangs that have a member, by name
+      parameters: [*cluster, *partition, *limit, *continue, *search, *queue]
+      responses:
+        "200": {description: A page, content: {application/json: {schema: {$ref: "#/components/schemas/Gangs"}}}}
+        default: *error
+  /nodes:
+    get:
+      summary: Nodes, by name, without their labels. A search also reads labels and taints
+      parameters: [*cluster, *partition, *limit, *continue, *search]
+      responses:
+        "200": {description: A page, content: {application/json: {schema: {$ref: "#/components/schemas/Nodes"}}}}
+        default: *error
+  /nodes/{node}:
+    get:
+      summary: One node, with its labels
+      parameters: [*cluster, *partition, {name: node, in: path, required: true, schema: {type: string}}]
+      responses:
+        "200": {description: The node, content: {application/json: {schema: {$ref: "#/components/schemas/Node"}}}}
+        default: *error
+  /events:
+    get:
+      summary: Events, the newest first
+      parameters: [*cluster, *partition, *limit, *continue, *search, *namespace, *name, {name: type, in: query, schema: {enum: [Normal, Warning]}}]
+      responses:
+        "200": {description: A page, content: {application/json: {schema: {$ref: "#/components/schemas/Events"}}}}
+        default: *error
+  /clusters:
+    get:
+      summary: Clusters, those of peer cores too, by name
+      parameters: [*limit, *continue, *search]
+      responses:
+        "200": {description: A page, content: {application/json: {schema: {$ref: "#/components/schemas/Clusters"}}}}
+        default: *error
+  /placements:
+    get:
+      summary: The latest decision of each placement, by namespace and name
+      parameters: [*limit, *continue, *search]
+      responses:
+        "200": {description: A page, content: {application/json: {schema: {$ref: "#/components/schemas/Placements"}}}}
+        default: *error
+components:
+  securitySchemes:
+    token: {type: http, scheme: bearer, description: Required when the core has --http-token-file.}
+  schemas:
+    Reason: {enum: [Unschedulable, QuotaExceeded, WaitingForGang, Rejected, Unsupported]}
+    Phase: {enum: [Idle, Waiting, Retrying, Holding, Binding, Bound]}
+    State: {enum: [New, Accepted, Running, Completing, Completed, Resuming, Failing, Failed, Rejected]}
+    Amounts: {type: object, additionalProperties: {type: integer}}
+    Labels: {type: object, additionalProperties: {type: string}}
+    Error:
+      type: object
+      required: [status_code, message, description]
+      properties: {status_code: &integer {type: integer}, message: &string {type: string}, description: *string}
+    PodName:
+      type: object
+      required: [namespace, name]
+      properties: {namespace: *string, name: *string}
+    Overview:
+      type: object
+      required: [cluster, partition, connected, stateComplete, simulated, now, nodes, cordonedNodes, allocatable, used, pods, waiting, waitingSince, runningApplications, history]
+      properties:
+        cluster: *string
+        partition: *string
+        connected: &boolean {type: boolean}
+        stateComplete: *boolean
+        simulated: *boolean
+        now: {type: integer, description: "On the cluster's clock, which a simulation keeps itself."}
+        nodes: *integer
+        cordonedNodes: *integer
+        allocatable: &amounts {$ref: "#/components/schemas/Amounts"}
+        used: *amounts
+        pods: {$ref: "#/components/schemas/Amounts", description: By phase.}
+        waiting: {$ref: "#/components/schemas/Amounts", description: By reason.}
+        waitingSince: &optionalInteger {type: [integer, "null"]}
+        runningApplications: *integer
+        history: {type: array, items: {$ref: "#/components/schemas/Sample"}}
+    Sample:
+      type: object
+      required: [time, allocationsPerSecond, waiting, running]
+      properties: {time: *integer, allocationsPerSecond: {type: number}, waiting: *integer, running: *integer}
+    Queue:
+      type: object
+      required: [path, leaf, dynamic, draining, guaranteed, max, allocated, pending, share, waitingPods, runningApplications, maxApplications]
+      properties:
+        path: *string
+        leaf: *boolean
+        dynamic: *boolean
+        draining: *boolean
+        guaranteed: *amounts
+        max: *amounts
+        allocated: *amounts
+        pending: *amounts
+        share: {type: number, description: The dominant share that orders it among its siblings.}
+        waitingPods: *integer
+        runningApplications: *integer
+        maxApplications: *optionalInteger
+    Cause:
+      type: object
+      required: [id, reason, queue, message, pods, requested, since, oldest]
+      properties:
+        id: *string
+        reason: {$ref: "#/components/schemas/Reason"}
+        queue: {type: string, description: Empty if no queue admits the pods.}
+        message: *string
+        pods: *integer
+        requested: *amounts
+        since: *integer
+        oldest: &optionalPod {oneOf: [{$ref: "#/components/schemas/PodName"}, {type: "null"}]}
+    Pod:
+      type: object
+      required: [namespace, name, application, queue, gang, phase, reason, node, priority, request, created]
+      properties:
+        namespace: *string
+        name: *string
+        application: {type: [string, "null"], description: Null for another scheduler's pod.}
+        queue: &optionalString {type: [string, "null"]}
+        gang: *optionalString
+        phase: {$ref: "#/components/schemas/Phase"}
+        reason: &optionalReason {oneOf: [{$ref: "#/components/schemas/Reason"}, {type: "null"}]}
+        node: *optionalString
+        priority: *integer
+        request: *amounts
+        created: *integer
+    Explanation:
+      type: object
+      required: [namespace, name, queue, reason, placeInLine, totalNodes, feasibleNodes, summary, diagnosis, funnel, remedies, nodeReasons, notes]
+      properties:
+        namespace: *string
+        name: *string
+        queue: *string
+        reason: *optionalReason
+        placeInLine: *optionalInteger
+        totalNodes: *integer
+        feasibleNodes: &strings {type: array, items: {type: string}}
+        summary: {type: string, description: kube-scheduler's tally. Empty if a node fits.}
+        diagnosis: {type: string, description: Ends with the notes.}
+        funnel: {type: array, items: {type: object, required: [rule, nodesLeft], properties: {rule: *string, nodesLeft: *integer}}}
+        remedies: {type: array, items: {type: object, required: [change, nodes], properties: {change: *string, nodes: *strings}}}
+        nodeReasons: *strings
+        notes: *strings
+    Application:
+      type: object
+      required: [id, queue, user, state, allocated, pending, submitted, finished, rejection]
+      properties:
+        id: *string
+        queue: *string
+        user: *string
+        state: {$ref: "#/components/schemas/State"}
+        allocated: *amounts
+        pending: *amounts
+        submitted: *integer
+        finished: *optionalInteger
+        rejection: *string
+    Gang:
+      type: object
+      required: [name, application, queue, phase, hard, minimum, members, placed, deadline, waitingMember]
+      properties:
+        name: *string
+        application: *string
+        queue: *string
+        phase: {enum: [Gathering, Placed, Dissolved, Failed]}
+        hard: *boolean
+        minimum: *integer
+        members: *integer
+        placed: *integer
+        deadline: *optionalInteger
+        waitingMember: *optionalPod
+    Node:
+      type: object
+      required: [name, cordoned, reserved, pods, allocatable, used, taints]
+      properties:
+        name: *string
+        cordoned: *boolean
+        reserved: *boolean
+        pods: *integer
+        allocatable: *amounts
+        used: *amounts
+        taints: *strings
+        labels: {$ref: "#/components/schemas/Labels"}
+    Event:
+      type: object
+      required: [time, type, reason, action, note, regarding]
+      properties:
+        time: *integer
+        type: {enum: [Normal, Warning]}
+        reason: *string
+        action: *string
+        note: *string
+        regarding: {type: object, required: [kind, namespace, name], properties: {kind: *string, namespace: *string, name: *string}}
+    Cluster:
+      type: object
+      required: [name, health, lastSeen, nodes, labels, taints, peer, partitions]
+      properties:
+        name: *string
+        health: {enum: [Ready, Syncing, Disconnected, Unreachable]}
+        lastSeen: *integer
+        nodes: *integer
+        labels: {$ref: "#/components/schemas/Labels"}
+        taints: *strings
+        peer: {type: [string, "null"], description: The peer core that has it. Null for this core's own.}
+        partitions: *strings
+    Placement:
+      type: object
+      required: [namespace, name, state, message, clusters, passedOver]
+      properties:
+        namespace: *string
+        name: *string
+        state: {enum: [Satisfied, Partial, Empty, Stale, Invalid]}
+        message: *string
+        clusters: {type: array, items: {type: object, required: [clusterName, replicas], properties: {clusterName: *string, replicas: *integer}}}
+        passedOver: {type: array, items: {type: object, required: [clusterName, reason, message], properties: {clusterName: *string, reason: *string, message: *string}}}
+    Queues:
+      type: object
+      required: &page [items, total, continue]
+      properties:
+        items: {type: array, items: {$ref: "#/components/schemas/Queue"}}
+        total: &total {type: integer, description: Over all pages.}
+        continue: &next {type: [string, "null"], description: Null on the last page.}
+    Causes: {type: object, required: *page, properties: {total: *total, continue: *next, items: {type: array, items: {$ref: "#/components/schemas/Cause"}}}}
+    Pods: {type: object, required: *page, properties: {total: *total, continue: *next, items: {type: array, items: {$ref: "#/components/schemas/Pod"}}}}
+    Explanations: {type: object, required: *page, properties: {total: *total, continue: *next, items: {type: array, items: {$ref: "#/components/schemas/Explanation"}}}}
+    Applications: {type: object, required: *page, properties: {total: *total, continue: *next, items: {type: array, items: {$ref: "#/components/schemas/Application"}}}}
+    Gangs: {type: object, required: *page, properties: {total: *total, continue: *next, items: {type: array, items: {$ref: "#/components/schemas/Gang"}}}}
+    Nodes: {type: object, required: *page, properties: {total: *total, continue: *next, items: {type: array, items: {$ref: "#/components/schemas/Node"}}}}
+    Events: {type: object, required: *page, properties: {total: *total, continue: *next, items: {type: array, items: {$ref: "#/components/schemas/Event"}}}}
+    Clusters: {type: object, required: *page, properties: {total: *total, continue: *next, items: {type: array, items: {$ref: "#/components/schemas/Cluster"}}}}
+    Placements: {type: object, required: *page, properties: {total: *total, continue: *next, items: {type: array, items: {$ref: "#/components/schemas/Placement"}}}}
