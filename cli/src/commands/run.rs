@@ -16,6 +16,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let stop = stop_signal();
     let shim = args.shim.prepare().await?;
     let core = args.core.start(None).await?;
+    core.add_metrics(|registry| shim.metrics().register(registry));
     // The shim needs its core until the last bind is answered.
     let ending = shim.run(core.address(), stop).await;
     core.shutdown().await;

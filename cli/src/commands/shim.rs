@@ -179,6 +179,10 @@ impl Pace {
 }
 
 impl Shim {
+    pub fn metrics(&self) -> &berth_shim::Metrics {
+        &self.service.metrics
+    }
+
     pub async fn run(
         self,
         core: CoreAddress,
@@ -198,7 +202,7 @@ async fn follow_queue_file(path: PathBuf) -> anyhow::Result<watch::Receiver<Stri
     tokio::spawn(async move {
         while !sender.is_closed() {
             changes.changed().await;
-            match queue_file::read(&path) {
+            match queue_file::read_again(&path) {
                 Ok(text) => drop(sender.send_replace(text)),
                 Err(error) => tracing::error!(%error, "the last good queue file stays in force"),
             }

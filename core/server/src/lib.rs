@@ -50,6 +50,8 @@ struct Shared {
     readers: readers::Readers,
     queues: watch::Receiver<queue_source::CoreQueues>,
     limits: Limits,
+    /// What the rest of the process adds to `/metrics`.
+    metrics: Arc<Mutex<prometheus_client::registry::Registry>>,
     shutdown: CancellationToken,
 }
 

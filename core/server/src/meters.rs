@@ -24,7 +24,7 @@ pub(crate) const BIND_OUTCOMES: [&str; 5] =
 
 pub(crate) struct Meters {
     pub(crate) started: Time,
-    real_clock: bool,
+    pub(crate) real_clock: bool,
     outputs: Mutex<Outputs>,
     /// In the order of [`BIND_OUTCOMES`].
     pub(crate) binds: [Count; 5],

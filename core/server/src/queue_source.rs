@@ -53,14 +53,14 @@ pub(crate) struct QueueSource {
 impl QueueSource {
     pub(crate) async fn open(path: PathBuf) -> Result<(Self, CoreQueues), StartError> {
         let changes = FileWatch::new(vec![path.clone()]).await;
-        let last_good = load(&path).await.map_err(StartError::Queues)?;
+        let last_good = load(&path, queue_file::read).await.map_err(StartError::Queues)?;
         Ok((Self { path, changes }, CoreQueues { last_good, error: None }))
     }
 
     pub(crate) async fn keep_current(mut self, queues: watch::Sender<CoreQueues>) {
         loop {
             self.changes.changed().await;
-            match load(&self.path).await {
+            match load(&self.path, queue_file::read_again).await {
                 Ok(last_good) => {
                     tracing::info!(path = ?self.path, "reloaded the queue file");
                     queues.send_replace(CoreQueues { last_good, error: None });
@@ -77,8 +77,8 @@ impl QueueSource {
     }
 }
 
-async fn load(path: &Path) -> Result<Configs, String> {
-    let text = queue_file::read(path).map_err(|error| error.to_string())?;
+async fn load(path: &Path, read: fn(&Path) -> std::io::Result<String>) -> Result<Configs, String> {
+    let text = read(path).map_err(|error| error.to_string())?;
     let queues = parse(text).await.map_err(|error| format!("{}: {error}", path.display()))?;
     for warning in &queues.warnings {
         tracing::warn!(?path, ?warning, "the queue file has a doubtful setting");

@@ -3,10 +3,11 @@
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use berth_proto::client::CoreAddress;
+use prometheus_client::registry::Registry as Metrics;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -69,6 +70,7 @@ pub struct Core {
     grpc_addr: SocketAddr,
     http_addr: Option<SocketAddr>,
     address: CoreAddress,
+    metrics: Arc<Mutex<Metrics>>,
     stop: DropGuard,
     grpc: AbortOnDropHandle<()>,
     /// HTTP, and the tasks that reload files.
@@ -90,6 +92,7 @@ impl Core {
             registry,
             history: History::new(limits.events),
             readers: Readers::new(),
+            metrics: Arc::new(Mutex::new(Metrics::with_prefix("berth"))),
             shutdown: CancellationToken::new(),
             limits,
         });
@@ -116,6 +119,7 @@ impl Core {
                     listener.in_process_channel(),
                 ),
             },
+            metrics: shared.metrics.clone(),
             stop: shared.shutdown.clone().drop_guard(),
             grpc: AbortOnDropHandle::new(tokio::spawn(grpc::serve(listener, shared))),
             _background: background,
@@ -138,6 +142,11 @@ impl Core {
     /// How code in this process connects. It needs no certificate, even when others do.
     pub fn address(&self) -> CoreAddress {
         self.address.clone()
+    }
+
+    /// Serves more at `/metrics`, under the prefix `berth`.
+    pub fn add_metrics(&self, register: impl FnOnce(&mut Metrics)) {
+        register(&mut crate::lock(&self.metrics));
     }
 
     /// Ends every session with `UNAVAILABLE`, and closes the listeners.

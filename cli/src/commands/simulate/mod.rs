@@ -3,12 +3,15 @@
 mod outcome;
 mod text;
 
+use std::io::Write;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use berth_proto::berth::v1 as pb;
 use berth_server::Core;
 use berth_shim::manifest::Purpose;
 
+use super::core::{address, stop_signal};
 use super::get::{collect, queues};
 use crate::offline::{self, OfflineFlags};
 use crate::output::{self, Format, OutputArgs};
@@ -32,6 +35,12 @@ pub struct Args {
     /// Keep node names and taint keys out of the text that pods' owners can read
     #[arg(long)]
     hide_node_details: bool,
+    /// Then serve the dashboard, REST and metrics on the result, until interrupted
+    #[arg(long)]
+    serve: bool,
+    /// Where --serve listens, on loopback; port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9080", value_parser = loopback, requires = "serve")]
+    http: SocketAddr,
     #[command(flatten)]
     output: OutputArgs,
     #[command(flatten)]
@@ -48,7 +57,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let has_queue_file = options.queues_from_config_maps || !options.queues.is_empty();
     cluster.keep_record();
 
-    let core = Core::start(berth_server::Options::default()).await?;
+    let http = args.serve.then_some(args.http);
+    let core = Core::start(berth_server::Options { http, ..Default::default() }).await?;
     let connection = core.address().connect().await?;
     // The core can be asked about the cluster for as long as this is kept.
     let simulation = berth_shim::simulate(&connection, &mut cluster, options).await?;
@@ -66,5 +76,19 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             text::Extras { queues: has_queue_file, events: args.events },
         )?,
     }
+    if let Some(address) = core.http_addr() {
+        let stop = stop_signal();
+        writeln!(
+            std::io::stderr(),
+            "The dashboard is at http://{address}/ until you press Ctrl-C."
+        )?;
+        stop.await;
+    }
     Ok(())
+}
+
+/// A dump of a cluster is as private as the cluster, and this command has no token.
+fn loopback(text: &str) -> Result<SocketAddr, String> {
+    let address = address(text)?;
+    address.ip().is_loopback().then_some(address).ok_or_else(|| "give a loopback address".into())
 }

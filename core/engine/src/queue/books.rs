@@ -24,6 +24,7 @@ pub(crate) struct Books {
     pub(super) config: Arc<PartitionConfig>,
     pub(super) version: u64,
     pub(super) capacity: Totals,
+    pub(super) releases: u64,
     pub(super) queues: CowVec<Queue>,
     pub(super) by_path: imbl::OrdMap<Name, QueueId>,
     pub(super) apps: CowVec<App>,
@@ -47,6 +48,9 @@ pub(super) struct Queue {
     pub(super) allocated: Totals,
     /// What is allocated or claimed, which is what limits count.
     pub(super) committed: Totals,
+    /// How often its own applications have been charged, and refunded.
+    pub(super) allocations: u64,
+    pub(super) releases: u64,
 }
 
 /// The part of a queue that scheduling does not change.
@@ -162,6 +166,10 @@ impl Books {
     /// Rises with every change of usage, line or configuration.
     pub(crate) fn version(&self) -> u64 {
         self.version
+    }
+
+    pub(crate) fn releases(&self) -> u64 {
+        self.releases
     }
 
     pub(crate) fn application_id(&self, app: AppId) -> &Name {

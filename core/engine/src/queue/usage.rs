@@ -12,6 +12,8 @@ impl Queues {
     pub(crate) fn charge(&mut self, app: AppId, size: &Size, now: Time) {
         adjust(&mut self.books, &mut self.line, app, |totals| totals.add(size));
         start_counting(&mut self.books, &mut self.line, app);
+        let leaf = self.books.leaf_of(app);
+        self.books.queues[leaf.index()].allocations += 1;
         if self.books.application_state(app) != AppState::Running {
             self.note_allocation(app, now);
         }
@@ -23,6 +25,8 @@ impl Queues {
             let above = record.allocated.get(resource) - record.peak.get(resource);
             record.peak.adjust(resource, above.max(0));
         }
+        self.books.queues[record.leaf.index()].releases += 1;
+        self.books.releases += 1;
         adjust(&mut self.books, &mut self.line, app, |totals| totals.subtract(size));
         self.line.ease(self.books.size_gates(self.books.app(app)));
     }

@@ -130,7 +130,7 @@ impl Snapshot {
         }
     }
 
-    fn lead_of(&self, id: PodId) -> PodId {
+    pub(super) fn lead_of(&self, id: PodId) -> PodId {
         match self.ledger.unit_of(id) {
             Unit::Gang(gang) => {
                 self.ledger.gang(gang).request.as_ref().map_or(id, |request| request.lead)
@@ -140,7 +140,7 @@ impl Snapshot {
     }
 
     /// The limit that binds now, or else the one that bound when the pods ahead were last counted.
-    fn limit_on(&self, id: PodId, lead: PodId) -> Option<Limit> {
+    pub(super) fn limit_on(&self, id: PodId, lead: PodId) -> Option<Limit> {
         let size = match self.ledger.unit_of(id) {
             Unit::Gang(gang) => &self.ledger.gang(gang).request.as_ref()?.size,
             Unit::Pod(_) => self.cluster.size_of(id),

@@ -1,16 +1,24 @@
 //! An immutable view of one partition, for any thread to read.
 
 mod explain;
+mod gangs;
+mod pods;
 mod room;
+mod waiting;
 
 pub use explain::{ExplainError, Explanation};
+pub use gangs::GangView;
+pub use pods::{PodPhase, PodView};
 pub use room::{Fit, Replicas, Template, Vacancy};
+pub use waiting::WaitingGroup;
 
 use crate::cluster::ClusterState;
 use crate::cluster::view::NodeView;
+use crate::config::PartitionConfig;
 use crate::ledger::Ledger;
+use crate::model::Time;
 use crate::queue::Books;
-use crate::queue::view::QueueView;
+use crate::queue::view::{AccountUsage, ApplicationView, QueueView};
 
 #[derive(Clone)]
 pub struct Snapshot {
@@ -26,6 +34,45 @@ impl Snapshot {
 
     pub fn is_state_complete(&self) -> bool {
         self.ledger.state_complete
+    }
+
+    /// The last time that the engine was told.
+    pub fn time(&self) -> Time {
+        self.ledger.now
+    }
+
+    pub fn config(&self) -> &PartitionConfig {
+        self.books.config()
+    }
+
+    /// How many pods have ever given their room back.
+    pub fn releases(&self) -> u64 {
+        self.books.releases()
+    }
+
+    /// The live ones, in no particular order.
+    pub fn applications(&self) -> impl Iterator<Item = ApplicationView> + '_ {
+        let live = self.books.applications();
+        live.map(|app| self.books.application_view(app, self.cluster.resources()))
+    }
+
+    /// The latest to have completed or failed, oldest first.
+    pub fn finished_applications(&self) -> impl Iterator<Item = ApplicationView> + '_ {
+        self.books.finished_applications(self.cluster.resources())
+    }
+
+    pub fn rejected_applications(&self) -> impl Iterator<Item = ApplicationView> + '_ {
+        self.books.rejected_applications(self.cluster.resources())
+    }
+
+    /// Those with a running application, sorted by name.
+    pub fn users(&self) -> Vec<AccountUsage> {
+        self.books.user_usage(self.cluster.resources())
+    }
+
+    /// Those that a limit names and that have a running application, sorted by name.
+    pub fn groups(&self) -> Vec<AccountUsage> {
+        self.books.group_usage(self.cluster.resources())
     }
 
     /// Parents come before their children.

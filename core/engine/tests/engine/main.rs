@@ -9,6 +9,7 @@ mod placeholders;
 mod preemption;
 mod ranking;
 mod remedies;
+mod queues;
 mod reservation;
 mod scene;
 mod simulation;

@@ -19,10 +19,10 @@ use sha2::{Digest, Sha256};
 
 use problem::{Position, Report};
 pub use problem::{Problem, Problems};
-pub use text::{read, read_from};
+pub use text::{read, read_again, read_from};
 
 /// A ConfigMap holds 1 MiB, or about ten times that compressed.
-const MAX_BYTES: usize = 16 << 20;
+pub(crate) const MAX_BYTES: usize = 16 << 20;
 
 /// A valid queue file.
 #[derive(Clone, Debug)]
@@ -54,7 +54,7 @@ pub fn parse(text: &str) -> Result<QueueFile, Problems> {
     }
     let partitions = match documents.as_slice() {
         [] => {
-            if !text.trim().is_empty() && !report.has_errors() {
+            if !report.has_errors() {
                 report.warn(Position::START, "the file sets nothing, so the defaults apply");
             }
             vec![PartitionConfig::default()]

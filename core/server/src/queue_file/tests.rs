@@ -56,7 +56,7 @@ fn every_upstream_sample_loads() {
 fn empty_text_is_the_default() {
     let file = parse(" \n").unwrap();
     assert_eq!(file.partitions, [Arc::new(PartitionConfig::default())]);
-    assert_eq!(file.warnings, []);
+    assert_only(&file.warnings, "the defaults apply", "");
 }
 
 #[test]

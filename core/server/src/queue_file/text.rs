@@ -13,6 +13,18 @@ pub fn read(path: &Path) -> io::Result<String> {
     })
 }
 
+/// As [`read`], for a file that has changed. One that has become empty was far more likely cut
+/// short than meant, and the defaults would lift every limit and ACL.
+pub fn read_again(path: &Path) -> io::Result<String> {
+    let text = read(path)?;
+    if text.trim().is_empty() {
+        let cause =
+            format!("{} has become empty; for the defaults, write a comment in it", path.display());
+        return Err(io::Error::new(ErrorKind::InvalidData, cause));
+    }
+    Ok(text)
+}
+
 /// As [`read`], from any source.
 pub fn read_from(source: impl Read) -> io::Result<String> {
     let mut bytes = Vec::new();

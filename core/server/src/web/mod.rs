@@ -1,31 +1,71 @@
-//! The HTTP listener.
+//! The HTTP routes: REST, metrics, probes and the dashboard. They read snapshots, and no engine.
+
+mod api;
+mod census;
+mod dashboard;
+mod metrics;
+mod request;
+mod timeline;
+mod yunikorn;
 
 use std::sync::Arc;
 
 use axum::extract::State;
 use axum::routing::get;
 use axum::{Router, middleware};
-use http::StatusCode;
+use http::{HeaderValue, Method, StatusCode, Uri, header};
+use tower_http::CompressionLevel;
+use tower_http::compression::CompressionLayer;
+use tower_http::compression::predicate::{DefaultPredicate, NotForContentType, Predicate};
+use tower_http::set_header::SetResponseHeaderLayer;
 
+use self::request::Failure;
 use crate::Shared;
 use crate::listener::Listener;
 use crate::security::Token;
 
-pub(crate) async fn serve(listener: Listener, shared: Arc<Shared>, token: Option<Token>) {
-    crate::http_server::serve(listener, router(shared, token)).await;
+/// A stream of events. Compressing it would hold each one back until more had come.
+const JSON_LINES: &str = "application/x-ndjson";
+
+struct Web {
+    shared: Arc<Shared>,
+    timelines: timeline::Timelines,
 }
 
-fn router(shared: Arc<Shared>, token: Option<Token>) -> Router {
-    let mut guarded = Router::new().fallback(async || (StatusCode::NOT_FOUND, "not found\n"));
+pub(crate) async fn serve(listener: Listener, shared: Arc<Shared>, token: Option<Token>) {
+    let web = Arc::new(Web { shared, timelines: Default::default() });
+    let routes = router(web.clone(), token);
+    tokio::join!(crate::http_server::serve(listener, routes), timeline::keep_current(web));
+}
+
+fn router(web: Arc<Web>, token: Option<Token>) -> Router {
+    let mut guarded = Router::new()
+        .merge(yunikorn::routes())
+        .merge(api::routes())
+        .route("/metrics", get(metrics::berth))
+        .method_not_allowed_fallback(async |method: Method| {
+            Failure(StatusCode::METHOD_NOT_ALLOWED, format!("this route does not take {method}"))
+        })
+        .fallback(async |uri: Uri| Failure::no_such("route", uri.path()));
     if let Some(token) = token {
         guarded = guarded.layer(middleware::from_fn_with_state(token, Token::require));
     }
-    // The kubelet's probes carry no token.
-    guarded.route("/healthz", get(async || "ok\n")).route("/readyz", get(ready)).with_state(shared)
+    let worth_it = DefaultPredicate::new().and(NotForContentType::const_new(JSON_LINES));
+    let always =
+        |name, value| SetResponseHeaderLayer::overriding(name, HeaderValue::from_static(value));
+    // The kubelet's probes carry no token, nor does a browser until the dashboard has asked for it.
+    guarded
+        .merge(dashboard::routes())
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(ready))
+        .layer(CompressionLayer::new().quality(CompressionLevel::Fastest).compress_when(worth_it))
+        .layer(always(header::X_CONTENT_TYPE_OPTIONS, "nosniff"))
+        .layer(always(header::CACHE_CONTROL, "no-store"))
+        .with_state(web)
 }
 
-async fn ready(State(shared): State<Arc<Shared>>) -> (StatusCode, &'static str) {
-    if shared.shutdown.is_cancelled() {
+async fn ready(State(web): State<Arc<Web>>) -> (StatusCode, &'static str) {
+    if web.shared.shutdown.is_cancelled() {
         return (StatusCode::SERVICE_UNAVAILABLE, "shutting down\n");
     }
     (StatusCode::OK, "ok\n")

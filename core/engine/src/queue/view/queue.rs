@@ -37,6 +37,9 @@ pub struct QueueView {
     pub running_applications: u64,
     /// Zero is no limit.
     pub max_applications: u64,
+    /// How many pods of its own applications have ever been placed, and have ever left.
+    pub allocations: u64,
+    pub releases: u64,
     /// As written, inherited ones included.
     pub properties: BTreeMap<Name, Name>,
     pub policies: QueuePolicies,
@@ -98,6 +101,8 @@ impl Books {
             applications: queue.applications,
             running_applications: queue.running,
             max_applications: spec.max_applications,
+            allocations: queue.allocations,
+            releases: queue.releases,
             properties: spec.written_properties.clone(),
             policies: QueuePolicies::new(&spec.properties, spec.leaf),
             template: spec.template.clone().filter(|_| !spec.leaf),

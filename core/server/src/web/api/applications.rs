@@ -50,7 +50,9 @@ impl From<GangView> for Gang {
             members: gang.members,
             placed: gang.placed,
             deadline: gang.deadline.map(milliseconds),
-            waiting_member: gang.waiting_member.map(|(namespace, name)| PodName { namespace, name }),
+            waiting_member: gang
+                .waiting_member
+                .map(|(namespace, name)| PodName { namespace, name }),
         }
     }
 }
@@ -96,7 +98,8 @@ pub(super) async fn gangs(call: Call) -> Reply {
     call.read(|call, scope| {
         let search = Search::of(call)?;
         let wanted = |it: &GangView| {
-            in_queue(call, &it.queue) && search.finds([it.name.as_str(), &it.application, &it.queue])
+            in_queue(call, &it.queue)
+                && search.finds([it.name.as_str(), &it.application, &it.queue])
         };
         let all = scope.snapshot.gangs().filter(wanted).collect();
         Paging::of(call)?.by_name(all, |gang| ("", &gang.name), Gang::from)

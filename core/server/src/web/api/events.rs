@@ -28,18 +28,21 @@ struct Object {
 
 pub(super) async fn list(call: Call) -> Reply {
     call.read(|call, scope| {
-        let (history, paging, search) = (&call.web.shared.history, Paging::of(call)?, Search::of(call)?);
+        let (history, paging, search) =
+            (&call.web.shared.history, Paging::of(call)?, Search::of(call)?);
         let warnings = call.choice("type", &["Normal", "Warning"])?.map(|it| it == "Warning");
         let wanted = |event: &berth_engine::Event| {
             let ObjectRef { namespace, name, .. } = &event.regarding;
             warnings.is_none_or(|wanted| wanted == (event.severity() == Severity::Warning))
                 && call.get("namespace").is_none_or(|wanted| namespace == wanted)
                 && call.get("name").is_none_or(|wanted| name == wanted)
-                && (search.is_empty() || search.finds([namespace, name, event.reason(), &event.note()]))
+                && (search.is_empty()
+                    || search.finds([namespace, name, event.reason(), &event.note()]))
         };
         let mut runs = history.runs(0..u64::MAX);
         runs.retain(|run| {
-            run.cluster == scope.cluster.id && (run.partition.is_empty() || run.partition == scope.partition)
+            run.cluster == scope.cluster.id
+                && (run.partition.is_empty() || run.partition == scope.partition)
         });
         let numbered = runs.iter().flat_map(|run| (run.first..).zip(&run.events));
         let mut found = Vec::from_iter(numbered.filter(|(_, event)| wanted(event)));
@@ -48,7 +51,8 @@ pub(super) async fn list(call: Call) -> Reply {
             found.retain(|(number, _)| *number < before as u64);
         }
         let shown = found.split_off(found.len().saturating_sub(paging.limit));
-        let next = shown.first().filter(|_| !found.is_empty()).map(|(number, _)| number.to_string());
+        let next =
+            shown.first().filter(|_| !found.is_empty()).map(|(number, _)| number.to_string());
         let items = shown.into_iter().rev().map(|(_, event)| Event {
             time: milliseconds(event.time),
             severity: format!("{:?}", event.severity()),

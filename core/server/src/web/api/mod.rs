@@ -1,4 +1,4 @@
-//! Berth's own routes, which the dashboard reads. `openapi.json` describes them.
+//! Berth's own routes, which the dashboard reads. `openapi.yaml` describes them.
 
 mod applications;
 mod events;
@@ -13,14 +13,14 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::routing::get;
-use http::header;
+use tonic::Status;
 
 pub(super) use self::applications::Gang;
 pub(super) use self::pods::Cause;
 use super::Web;
+use super::request::{Call, Reply};
 
 pub(super) fn routes() -> Router<Arc<Web>> {
-    let document = ([(header::CONTENT_TYPE, "application/json")], include_str!("openapi.json"));
     let routes = Router::new()
         .route("/overview", get(overview::get))
         .route("/queues", get(queues::list))
@@ -35,8 +35,16 @@ pub(super) fn routes() -> Router<Arc<Web>> {
         .route("/events", get(events::list))
         .route("/clusters", get(fleet::clusters))
         .route("/placements", get(fleet::placements))
-        .route("/openapi.json", get(async move || document));
+        .route("/openapi.json", get(document));
     Router::new().nest("/api/v1", routes)
+}
+
+async fn document(call: Call) -> Reply {
+    call.answer(|_| {
+        let document = serde_saphyr::from_str::<serde_json::Value>(include_str!("openapi.yaml"));
+        Ok(document.map_err(|error| Status::internal(error.to_string()))?)
+    })
+    .await
 }
 
 /// Times are whole Unix milliseconds, which every JSON reader holds exactly.

@@ -102,13 +102,16 @@ impl Search {
     pub(super) fn finds<'t>(&self, texts: impl IntoIterator<Item = &'t str> + Clone) -> bool {
         self.0.iter().map(String::as_bytes).all(|word| {
             let texts = texts.clone().into_iter();
-            texts.flat_map(|it| it.as_bytes().windows(word.len())).any(|it| it.eq_ignore_ascii_case(word))
+            texts
+                .flat_map(|it| it.as_bytes().windows(word.len()))
+                .any(|it| it.eq_ignore_ascii_case(word))
         })
     }
 }
 
 /// Whether `path` is the queue that the request names, or below it. With none named, any is.
 pub(super) fn in_queue(call: &Call, path: &str) -> bool {
-    let named = |top: &str| crate::web::census::lineage(path).any(|it| it.eq_ignore_ascii_case(top));
+    let named =
+        |top: &str| crate::web::census::lineage(path).any(|it| it.eq_ignore_ascii_case(top));
     call.get("queue").is_none_or(named)
 }

@@ -148,7 +148,8 @@ pub(super) async fn explanations(call: Call) -> Reply {
         let groups = groups_in(call, scope);
         let mut pods = chosen(call, scope, &groups)?;
         pods.retain(|pod| pod.node().is_none());
-        let page = judged(call)?.by_name(pods, name_of, |pod| explain(scope, name_of(&pod), None))?;
+        let page =
+            judged(call)?.by_name(pods, name_of, |pod| explain(scope, name_of(&pod), None))?;
         // An si.v1 client may give a pending pod the name of a running one, which has no explanation.
         let items = page.items.into_iter().flatten().collect();
         Ok(super::page::Page { items, total: page.total, next: page.next })

@@ -39,7 +39,11 @@ fn session(text: &mut Text, cluster: &ClusterState) {
         ("allocations_total", "Pods given a node.", outputs.allocations),
         ("evictions_total", "Pods chosen as victims of preemption.", outputs.evictions),
         ("evictions_refused_total", "Evictions that were refused.", meters.evictions_refused.get()),
-        ("applications_rejected_total", "Submissions that no queue admitted.", outputs.applications_rejected),
+        (
+            "applications_rejected_total",
+            "Submissions that no queue admitted.",
+            outputs.applications_rejected,
+        ),
         ("events_total", "Events raised.", outputs.events),
         ("engine_passes_total", "Turns of the engine's loop.", meters.passes.get()),
     ] {
@@ -59,10 +63,18 @@ fn partition(text: &mut Text, scope: &Scope, partitions: usize) {
     let (pods, nodes) = (PodCensus::of(snapshot), NodeCensus::of(snapshot));
     let help = "Whether the cluster has sent its whole state, without which nothing is scheduled.";
     text.gauge("cluster_state_complete", help, &[], u8::from(snapshot.is_state_complete()));
-    for (state, count) in [("schedulable", nodes.count - nodes.cordoned), ("cordoned", nodes.cordoned)] {
+    for (state, count) in
+        [("schedulable", nodes.count - nodes.cordoned), ("cordoned", nodes.cordoned)]
+    {
         text.gauge("nodes", "Nodes.", &[("state", state)], count);
     }
-    resources(text, "cluster_allocatable", "What all nodes can hand out.", None, &nodes.allocatable);
+    resources(
+        text,
+        "cluster_allocatable",
+        "What all nodes can hand out.",
+        None,
+        &nodes.allocatable,
+    );
     resources(text, "cluster_used", "What all placed pods request.", None, &nodes.used);
     for (phase, count) in pods.phases() {
         text.gauge("pods", "Pods that are Berth's to schedule.", &[("phase", phase)], count);
@@ -71,7 +83,12 @@ fn partition(text: &mut Text, scope: &Scope, partitions: usize) {
         text.gauge("waiting_pods", "Pods that wait.", &[("reason", reason)], count);
     }
     let longest = pods.oldest.map(|created| scope.now().since(created)).unwrap_or_default();
-    text.gauge("longest_wait_seconds", "The age of the oldest waiting pod.", &[], longest.as_secs());
+    text.gauge(
+        "longest_wait_seconds",
+        "The age of the oldest waiting pod.",
+        &[],
+        longest.as_secs(),
+    );
 
     let (queues, omitted) = reported_queues(scope, partitions);
     text.gauge("queues_omitted", "Queues left out to bound this scrape.", &[], omitted);

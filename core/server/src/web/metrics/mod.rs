@@ -26,10 +26,12 @@ pub(super) async fn berth(call: Call) -> Reply {
     let write = move || {
         let mut text = berth::write(&call.web.shared, &scopes);
         // This also writes the line that ends the text. Writing to a string cannot fail.
-        let _ = prometheus_client::encoding::text::encode(&mut text, &lock(&call.web.shared.metrics));
+        let _ =
+            prometheus_client::encoding::text::encode(&mut text, &lock(&call.web.shared.metrics));
         text
     };
-    Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], web.shared.readers.run(write).await?).into_response())
+    Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], web.shared.readers.run(write).await?)
+        .into_response())
 }
 
 pub(super) async fn yunikorn(call: Call) -> Reply {

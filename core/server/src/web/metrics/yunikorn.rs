@@ -24,6 +24,7 @@ struct Sums {
     containers: BTreeMap<String, [u64; 2]>,
     deciles: BTreeMap<String, [usize; 10]>,
     states: BTreeMap<AppState, u64>,
+    releases: u64,
     nodes: u64,
     cordoned: u64,
 }
@@ -49,11 +50,17 @@ impl Sums {
             let counts = self.deciles.entry(identifier(resource)).or_default();
             counts.iter_mut().zip(deciles).for_each(|(count, nodes)| *count += nodes.len());
         }
+        self.releases += snapshot.releases();
         let preempting = being_preempted(snapshot);
         for queue in reported_queues(scope, partitions).0 {
             let QueueView { path, .. } = &queue;
-            let max = if queue.parent.is_none() { nodes.allocatable.clone() } else { amounts(&queue.max) };
-            let limit = (queue.max_applications > 0).then(|| ("apps".into(), queue.max_applications as i64));
+            let max = if queue.parent.is_none() {
+                nodes.allocatable.clone()
+            } else {
+                amounts(&queue.max)
+            };
+            let limit = (queue.max_applications > 0)
+                .then(|| ("apps".into(), queue.max_applications as i64));
             for (state, values) in [
                 ("guaranteed", amounts(&queue.guaranteed)),
                 ("max", max),
@@ -63,12 +70,14 @@ impl Sums {
                 ("maxRunningApps", limit.into_iter().collect()),
             ] {
                 for (resource, amount) in values.into_iter().rev().take(MAX_RESOURCES) {
-                    *self.resources.entry((path.clone(), state, resource)).or_default() += i128::from(amount);
+                    *self.resources.entry((path.clone(), state, resource)).or_default() +=
+                        i128::from(amount);
                 }
             }
-            let [allocated, released] = self.containers.entry(identifier(path)).or_default();
-            (*allocated, *released) = (*allocated + queue.allocations, *released + queue.releases);
             if queue.leaf {
+                let [allocated, released] = self.containers.entry(identifier(path)).or_default();
+                (*allocated, *released) =
+                    (*allocated + queue.allocations, *released + queue.releases);
                 self.applications.entry((path.clone(), AppState::Running)).or_default();
             }
         }
@@ -82,14 +91,19 @@ impl Sums {
 }
 
 fn scheduler(text: &mut Text, sums: &Sums, outputs: &Outputs) {
-    let [_, released] = sums.containers.get("root").copied().unwrap_or_default();
-    let attempts = [("allocated", outputs.allocations), ("released", released), ("rejected", outputs.asks_rejected)];
+    let attempts = [
+        ("allocated", outputs.allocations),
+        ("released", sums.releases),
+        ("rejected", outputs.asks_rejected),
+    ];
     for (state, count) in attempts {
         let name = "scheduler_container_allocation_attempt_total";
         text.counter(name, "Pods, by what became of them.", &[("state", state)], count);
     }
     let (accepted, rejected) = (outputs.applications_accepted, outputs.applications_rejected);
-    for (result, count) in [("new", accepted + rejected), ("accepted", accepted), ("rejected", rejected)] {
+    for (result, count) in
+        [("new", accepted + rejected), ("accepted", accepted), ("rejected", rejected)]
+    {
         let name = "scheduler_application_submission_total";
         text.counter(name, "Applications submitted.", &[("result", result)], count);
     }
@@ -103,7 +117,8 @@ fn scheduler(text: &mut Text, sums: &Sums, outputs: &Outputs) {
         let help = "Applications in each state; for a final state, all that have reached it.";
         text.gauge("scheduler_application_total", help, &[("state", &name.to_lowercase())], count);
     }
-    let nodes = [("active", sums.nodes), ("draining", sums.cordoned), ("failed", outputs.nodes_rejected)];
+    let nodes =
+        [("active", sums.nodes), ("draining", sums.cordoned), ("failed", outputs.nodes_rejected)];
     for (state, count) in nodes {
         text.gauge("scheduler_node", "Nodes.", &[("state", state)], count);
     }
@@ -114,7 +129,12 @@ fn scheduler(text: &mut Text, sums: &Sums, outputs: &Outputs) {
                 _ => format!("({tenth}0%,{}0%]", tenth + 1),
             };
             let name = format!("scheduler_{resource}_node_usage_total");
-            text.gauge(&name, "Nodes, by how much of the resource is used.", &[("range", &range)], count);
+            text.gauge(
+                &name,
+                "Nodes, by how much of the resource is used.",
+                &[("range", &range)],
+                count,
+            );
         }
     }
 }
@@ -128,7 +148,12 @@ fn queues(text: &mut Text, sums: &Sums, outputs: &Outputs) {
     for ((queue, state), count) in &outputs.transitions {
         if sums.applications.contains_key(&(queue.clone(), AppState::Running)) {
             let help = "How often a queue's applications have entered each state.";
-            text.counter("queue_app_total", help, &[("queue", queue), ("state", &lower(state))], *count);
+            text.counter(
+                "queue_app_total",
+                help,
+                &[("queue", queue), ("state", &lower(state))],
+                *count,
+            );
         }
     }
     for ((queue, state, resource), amount) in &sums.resources {
@@ -138,7 +163,12 @@ fn queues(text: &mut Text, sums: &Sums, outputs: &Outputs) {
     for (queue, counts) in &sums.containers {
         for (state, count) in ["allocated", "released"].into_iter().zip(counts) {
             let name = format!("{queue}_queue_container");
-            text.counter(&name, "Pods of the queue's subtree.", &[("state", state)], *count);
+            text.counter(
+                &name,
+                "The queue's pods, by what became of them.",
+                &[("state", state)],
+                *count,
+            );
         }
     }
 }

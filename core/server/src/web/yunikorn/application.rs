@@ -9,7 +9,8 @@ use super::object::Object;
 use super::queue::path_in;
 use crate::web::request::{Call, Failure, Reply, Scope, amounts};
 
-const ACTIVE_STATES: [&str; 6] = ["New", "Accepted", "Running", "Completing", "Failing", "Resuming"];
+const ACTIVE_STATES: [&str; 6] =
+    ["New", "Accepted", "Running", "Completing", "Failing", "Resuming"];
 
 pub(super) async fn in_state(call: Call) -> Reply {
     call.read(|call, scope| {
@@ -156,7 +157,8 @@ pub(super) fn allocation(pod: PodView) -> Object {
 
 fn ask(pod: PodView) -> Object {
     let reason = pod.reason();
-    let log = reason.map(|reason| [Object::new().with("message", reason.as_str()).with("count", 1)]);
+    let log =
+        reason.map(|reason| [Object::new().with("message", reason.as_str()).with("count", 1)]);
     own_pod(pod)
         .with("requiredNodeId", pod.required_node())
         .with("allocationLog", log)

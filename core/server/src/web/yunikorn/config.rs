@@ -59,8 +59,10 @@ impl Spelling {
 
     fn partition(self, partition: &PartitionConfig) -> Value {
         let weights = partition.node_order.weights.iter().map(|(name, it)| (name.as_str(), *it));
-        let order =
-            [("Type", json!(partition.node_order.policy.name())), ("ResourceWeights", weights.collect())];
+        let order = [
+            ("Type", json!(partition.node_order.policy.name())),
+            ("ResourceWeights", weights.collect()),
+        ];
         let preemption = [
             ("Enabled", json!(partition.preemption)),
             ("QuotaPreemptionEnabled", json!(partition.quota_preemption)),

@@ -28,7 +28,8 @@ pub(super) async fn batch(call: Call) -> Reply {
         };
         let start = call.number("start")?.unwrap_or(lowest);
         let wanted = start..start.saturating_add(count).min(end);
-        let records = (lowest..end).contains(&start).then(|| records(shared, call.get("cluster"), wanted));
+        let records =
+            (lowest..end).contains(&start).then(|| records(shared, call.get("cluster"), wanted));
         Ok(instance(shared)
             .with("LowestID", lowest)
             .with("HighestID", end.saturating_sub(1))
@@ -51,7 +52,7 @@ pub(super) async fn stream(call: Call) -> Reply {
         Some((shared.readers.run(write).await.ok()?, (end, call)))
     });
     let body = Body::from_stream(stream::iter([greeting]).chain(pieces).map(Ok::<_, Infallible>));
-    Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
+    Ok(([(header::CONTENT_TYPE, crate::web::JSON_LINES)], body).into_response())
 }
 
 fn lines(objects: impl IntoIterator<Item = Object>) -> String {
@@ -85,7 +86,9 @@ fn record(event: &Event) -> Object {
     let regarding = &event.regarding;
     // As si.v1's `EventRecord.Type`: a request, an application, a node or a queue.
     let (kind, id) = match regarding.kind {
-        ObjectKind::Pod => (1, if regarding.uid.is_empty() { &regarding.name } else { &regarding.uid }),
+        ObjectKind::Pod => {
+            (1, if regarding.uid.is_empty() { &regarding.name } else { &regarding.uid })
+        }
         ObjectKind::Application => (2, &regarding.name),
         ObjectKind::Node => (3, &regarding.name),
         ObjectKind::Queue | ObjectKind::Configuration => (4, &regarding.name),

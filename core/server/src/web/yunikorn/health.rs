@@ -20,12 +20,16 @@ const CHECKS: [Check; 4] = [
     Check {
         name: "Connected",
         description: "Every cluster's shim or resource manager is connected",
-        faults: |scope| Vec::from_iter(scope.cluster.ending().cause().map(|it| it.message().into())),
+        faults: |scope| {
+            Vec::from_iter(scope.cluster.ending().cause().map(|it| it.message().into()))
+        },
     },
     Check {
         name: "State complete",
         description: "Every cluster has sent its whole state, and so is being scheduled",
-        faults: |scope| Vec::from_iter((!scope.snapshot.is_state_complete()).then(|| "syncing".into())),
+        faults: |scope| {
+            Vec::from_iter((!scope.snapshot.is_state_complete()).then(|| "syncing".into()))
+        },
     },
     Check {
         name: "Negative resources",

@@ -80,7 +80,10 @@ pub(super) fn partition(Scope { cluster, partition, snapshot }: &Scope) -> Objec
         .with("clusterId", &cluster.id)
         .with("name", partition)
         .always("capacity", capacity)
-        .with("nodeSortingPolicy", Object::new().with("type", policy).with("resourceWeights", weights))
+        .with(
+            "nodeSortingPolicy",
+            Object::new().with("type", policy).with("resourceWeights", weights),
+        )
         .with("preemptionEnabled", config.preemption)
         .with("quotaPreemptionEnabled", config.quota_preemption)
         .with("totalNodes", nodes.count)
@@ -98,9 +101,9 @@ fn rule(PlacementRule { source, create, filter, parent }: &PlacementRule) -> Obj
     let mut parameters = Object::new().with("create", create.to_string());
     parameters = match source {
         QueueSource::Tag(tag) => parameters.with("tagName", tag),
-        QueueSource::Fixed(queue) => {
-            parameters.with("queue", queue).with("qualified", queue.starts_with("root.").to_string())
-        }
+        QueueSource::Fixed(queue) => parameters
+            .with("queue", queue)
+            .with("qualified", queue.starts_with("root.").to_string()),
         QueueSource::Provided | QueueSource::User => parameters,
     };
     let listed = |object: Object, list, expression, names: &Option<NameMatcher>| match names {

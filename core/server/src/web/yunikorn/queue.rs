@@ -101,7 +101,10 @@ impl<'a> Tree<'a> {
             .with("preemptionEnabled", policies.gives_victims)
             .with("isPreemptionFence", policies.preemption_fence)
             .with("preemptionDelay", go_duration(delay))
-            .with("quotaPreemptionDelay", go_duration(policies.quota_preemption_delay.unwrap_or_default()))
+            .with(
+                "quotaPreemptionDelay",
+                go_duration(policies.quota_preemption_delay.unwrap_or_default()),
+            )
             .with("isPriorityFence", policies.priority_fence)
             .with("priorityOffset", policies.priority_offset)
     }
@@ -133,7 +136,8 @@ mod tests {
 
     #[test]
     fn durations_are_written_as_go_writes_them() {
-        let written = [0, 250, 30_000, 90_500, 3_630_000].map(Duration::from_millis).map(go_duration);
+        let written =
+            [0, 250, 30_000, 90_500, 3_630_000].map(Duration::from_millis).map(go_duration);
         assert_eq!(written, ["0s", "250ms", "30s", "1m30.5s", "1h0m30s"]);
     }
 }

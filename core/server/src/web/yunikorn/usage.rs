@@ -24,7 +24,11 @@ pub(super) async fn group(call: Call) -> Reply {
     call.read(|call, scope| named(call, "group", &scope.snapshot.groups()).map(of_group)).await
 }
 
-fn named<'a>(call: &Call, kind: &str, all: &'a [AccountUsage]) -> Result<&'a AccountUsage, Failure> {
+fn named<'a>(
+    call: &Call,
+    kind: &str,
+    all: &'a [AccountUsage],
+) -> Result<&'a AccountUsage, Failure> {
     let name = call.text(kind);
     let found = all.iter().find(|account| account.name == name);
     found.ok_or_else(|| Failure::no_such(&format!("running application of {kind}"), name))
