@@ -58,7 +58,7 @@ export function applicationTable(items, { overview }) {
     ["Queue", "name", ({ queue }) => queueLink(queue)],
     ["User", "name", ({ user }) => user],
     ["Holds", "name", ({ allocated }) => amounts(allocated)],
-    ["Waits for", "name", ({ id, pending }) => link(amounts(pending), "waiting", { q: id })],
+    ["Waits for", "name", ({ id, pending }) => amounts(pending) && link(amounts(pending), "waiting", { q: id })],
     ["Age", "number", ({ submitted }) => duration(overview.now - submitted)],
   ]);
 }

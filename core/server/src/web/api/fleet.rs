@@ -54,7 +54,7 @@ struct PassedOver {
 pub(super) async fn clusters(call: Call) -> Reply {
     call.answer(|call| {
         let (shared, search) = (&call.web.shared, Search::of(call)?);
-        let mut members = Vec::from_iter(shared.registry.clusters().iter().map(|cluster| pb::MemberCluster { name: cluster.id.to_string(), health: if cluster.is_connected() { Health::Ready } else { Health::Disconnected }.into(), last_seen_unix_nanos: cluster.last_seen().0, ..Default::default() })) /* SKELETON: waits for the federation service */;
+        let mut members = shared.federation.clusters(false).clusters;
         members.retain(|member| {
             let labels = Vec::from_iter(member.labels.iter().map(|(k, v)| format!("{k}={v}")));
             search.finds(labels.iter().chain([&member.name]).map(String::as_str))
@@ -88,7 +88,7 @@ pub(super) async fn clusters(call: Call) -> Reply {
 pub(super) async fn placements(call: Call) -> Reply {
     call.answer(|call| {
         let search = Search::of(call)?;
-        let mut decisions = Vec::<pb::PlacementDecision>::new() /* SKELETON: waits for the federation service */;
+        let mut decisions = call.web.shared.federation.latest_decisions();
         decisions.retain(|it| {
             let clusters = it.clusters.iter().map(|share| &share.cluster_name);
             search.finds(clusters.chain([&it.namespace, &it.name]).map(String::as_str))
