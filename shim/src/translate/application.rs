@@ -86,20 +86,24 @@ fn user_info(pod: &Pod) -> Result<Option<UserInfo>, String> {
 
 fn namespace_tags(annotations: &Map) -> BTreeMap<String, String> {
     let read = |name: &str| annotations.text(&format!("yunikorn.apache.org/{name}"));
-    let resources = |name| read(name).and_then(|json| serde_json::from_str(json).ok());
+    // What is malformed goes on as it is written, and the core raises a warning.
+    let resources = |name| {
+        let json = read(name)?;
+        serde_json::from_str(json).ok().and_then(resource_tag).or_else(|| Some(json.to_owned()))
+    };
     let deprecated_quota = || {
         let limit = |name| read(&format!("namespace.max.{name}"))?.parse::<Quantity>().ok();
         Some(["cpu", "memory"].into_iter().filter_map(|name| Some((name, limit(name)?))).collect())
     };
     let quota = match read("namespace.quota") {
         Some(_) => resources("namespace.quota"),
-        None => deprecated_quota(),
+        None => deprecated_quota().and_then(resource_tag),
     };
-    let max_applications = read("namespace.maxApps").and_then(|text| text.parse::<u64>().ok());
+    let max_applications = read("namespace.maxApps").filter(|text| text.parse() != Ok(0u64));
     [
-        ("namespace.resourcequota", quota.and_then(resource_tag)),
-        ("namespace.resourceguaranteed", resources("namespace.guaranteed").and_then(resource_tag)),
-        ("namespace.resourcemaxapps", max_applications.filter(|&n| n > 0).map(|n| n.to_string())),
+        ("namespace.resourcequota", quota),
+        ("namespace.resourceguaranteed", resources("namespace.guaranteed")),
+        ("namespace.resourcemaxapps", max_applications.map(String::from)),
         ("namespace.parentqueue", read("parentqueue").map(String::from)),
     ]
     .into_iter()
@@ -230,7 +234,8 @@ mod tests {
             tags("yk/namespace.max.memory: 1Ki")["namespace.resourcequota"],
             r#"{"resources":{"memory":{"value":1024}}}"#
         );
-        assert!(tags("yk/namespace.quota: lots, yk/namespace.maxApps: '-1'").is_empty());
+        let malformed = tags("yk/namespace.quota: lots, yk/namespace.maxApps: '-1'");
+        assert_eq!(Vec::from_iter(malformed.into_values()), ["-1", "lots"]);
     }
 
     #[test]

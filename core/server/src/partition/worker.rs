@@ -10,6 +10,7 @@ use arc_swap::ArcSwapOption;
 use berth_engine::config::PartitionConfig;
 use berth_engine::model::{Input, Name, Time};
 use berth_engine::{Census, Engine, Snapshot};
+use tokio::sync::oneshot;
 use tonic::Status;
 use tracing::Span;
 
@@ -45,6 +46,7 @@ pub(super) fn run(
             snapshot,
             snapshot_due: None,
             published: Time(0),
+            readers: Vec::new(),
             trace: Trace::default(),
             span: Span::none(),
         };
@@ -69,6 +71,8 @@ struct Worker<'a> {
     /// Set while the snapshot is out of date. Like `published`, it is on the real clock.
     snapshot_due: Option<Time>,
     published: Time,
+    /// Those who wait for the snapshot that is due.
+    readers: Vec<oneshot::Sender<()>>,
     /// Of the latest traced batch, until its work is done.
     trace: Trace,
     span: Span,
@@ -144,10 +148,9 @@ impl Worker<'_> {
                 self.hand_over();
                 self.link.send(Parcel::of_answers(self.partition.clone(), books::of(&self.engine)));
             }
-            Command::Publish(done) => {
-                self.publish_changes();
-                let _ = done.send(());
-            }
+            // Taking a snapshot for each reader would let readers slow the engine.
+            Command::Publish(done) if self.snapshot_due.is_some() => self.readers.push(done),
+            Command::Publish(done) => drop(done.send(())),
             Command::Stop => return ControlFlow::Break(()),
             #[cfg(test)]
             Command::Panic => panic!("a test asked for this"),
@@ -237,5 +240,6 @@ impl Worker<'_> {
     fn publish(&mut self) {
         self.snapshot.store(Some(Arc::new(self.engine.snapshot())));
         (self.published, self.snapshot_due) = (clock::now(), None);
+        self.readers.drain(..).for_each(|reader| _ = reader.send(()));
     }
 }
