@@ -138,6 +138,10 @@ impl ClusterState {
         }
     }
 
+    pub(crate) fn allocatable(&self, node: NodeId, resource: ResourceId) -> i64 {
+        self.node(node).allocatable.get(resource)
+    }
+
     /// Allocatable less placed pods, ignoring holds. Negative when overcommitted.
     pub(crate) fn free(&self, node: NodeId, resource: ResourceId) -> i64 {
         let allocatable = i128::from(self.node(node).allocatable.get(resource));

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, Hash};
 
 use rustc_hash::FxBuildHasher;
 
-use super::{Planner, Ranking, node_set};
+use super::{Planner, Ranking, node_set, nodes_in};
 use crate::ids::{AppId, NodeId, PodId};
 use crate::ledger::{Demand, Gang, Owner, PodState, Request, Role, Unit};
 use crate::model::{Time, WaitReason};
@@ -203,21 +203,34 @@ impl Planner<'_> {
         Some(Status::new(WaitReason::Unschedulable, (key, best.is_some()), note))
     }
 
-    /// Whether each member has a node that would take it if every other pod left.
+    /// False if some members would find too few nodes even if every other pod left.
     pub(crate) fn would_fit_empty_nodes(&mut self, request: &Request) -> bool {
-        let mut shapes = request.members.clone();
-        shapes.dedup_by_key(|pod| self.cluster.shape_of(*pod));
-        shapes.into_iter().all(|pod| {
+        let mut members = request.members.clone();
+        members.sort_by_key(|pod| self.cluster.shape_of(*pod));
+        let runs = members.chunk_by(|a, b| self.cluster.shape_of(*a) == self.cluster.shape_of(*b));
+        let runs: Vec<_> = runs.map(|run| (run[0], run.len() as i64)).collect();
+        runs.into_iter().all(|(pod, mut unseated)| {
             let candidates = self.cluster.candidates(pod);
             self.work += candidates.len() / 4;
-            !candidates.is_clear()
+            nodes_in(&candidates).any(|node| {
+                let size = self.cluster.size_of(pod).iter();
+                let copies = size
+                    .map(|(resource, amount)| self.cluster.allocatable(node, resource) / amount);
+                unseated -= copies.min().unwrap_or(unseated);
+                unseated <= 0
+            })
         })
     }
 
     pub(crate) fn preemption_outlook(&mut self, request: &Request) -> String {
         if !self.would_fit_empty_nodes(request) {
-            return "Preemption cannot help: no node would take the pod even if it were empty."
-                .to_owned();
+            return match request.members.len() {
+                1 => "Preemption cannot help: no node would take the pod even if it were empty.",
+                _ => {
+                    "Preemption cannot help: the gang would not fit even if every node were empty."
+                }
+            }
+            .to_owned();
         }
         let Ok(grounds) = self.grounds(request, Time(i64::MAX)) else {
             let why = if self.ledger.options.disable_eviction || !self.books.config().preemption {

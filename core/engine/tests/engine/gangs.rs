@@ -87,6 +87,7 @@ fn f15_every_member_of_a_waiting_gang_is_unschedulable() {
         "{}",
         world.message("job-1")
     );
+    assert!(world.message("job-1").contains("would not fit even if every node were empty"));
     world.node("n2", 8);
     world.settle();
     assert_eq!(world.running("job"), 2);
