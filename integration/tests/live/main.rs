@@ -6,6 +6,7 @@ mod chaos;
 mod chart;
 mod checker;
 mod differential;
+mod dump;
 mod events;
 mod federation;
 mod founding;
