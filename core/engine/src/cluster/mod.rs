@@ -44,6 +44,7 @@ fn members(set: &NodeSet) -> impl Iterator<Item = NodeId> + '_ {
 }
 
 /// The item at `index`, first growing with defaults if it is past the end.
+#[inline]
 fn slot<T: Default>(items: &mut Vec<T>, index: usize) -> &mut T {
     if index >= items.len() {
         items.resize_with(index + 1, T::default);

@@ -186,6 +186,10 @@ impl ClusterState {
         }
     }
 
+    pub(crate) fn unplaced(&self) -> impl Iterator<Item = PodId> + '_ {
+        self.live_pods().filter(|(_, pod)| !matches!(pod.spot, Spot::On(_))).map(|(id, _)| id)
+    }
+
     pub(crate) fn hold_of(&self, pod: PodId) -> Option<NodeId> {
         match self.pods.get(pod.index())?.spot {
             Spot::Held(node, _) => Some(node),

@@ -1,15 +1,20 @@
 //! Finds pods by key and by application.
 
-use fixedbitset::FixedBitSet;
+use std::hash::BuildHasher;
 
-use crate::cow::IdPool;
+use fixedbitset::FixedBitSet;
+use hashbrown::HashTable;
+
+use crate::cow::{CowVec, IdPool};
 use crate::ids::{AppId, PodId};
 use crate::model::Name;
 
 #[derive(Default)]
 pub(super) struct Directory {
-    /// Its hash table holds only positions, so a large one still fits the cache.
-    by_key: indexmap::IndexMap<Name, PodId, foldhash::fast::RandomState>,
+    /// Each pod with its key's hash. So small a table stays in the cache, and grows without the keys.
+    by_key: HashTable<(u32, PodId)>,
+    keys: CowVec<Name>,
+    hasher: foldhash::fast::RandomState,
     ids: IdPool,
     sequence: u64,
     by_app: Vec<Vec<PodId>>,
@@ -17,27 +22,43 @@ pub(super) struct Directory {
     positions: Vec<u32>,
 }
 
+/// The table reads both ends of a hash.
+fn widen(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
+}
+
 impl Directory {
+    fn hash(&self, key: &str) -> u32 {
+        self.hasher.hash_one(key) as u32
+    }
+
     pub(super) fn len(&self) -> usize {
         self.by_key.len()
     }
 
     pub(super) fn find(&self, key: &str) -> Option<PodId> {
-        self.by_key.get(key).copied()
+        let hash = self.hash(key);
+        let is_it = |(other, id): &(u32, PodId)| *other == hash && self.keys[id.index()] == key;
+        self.by_key.find(widen(hash), is_it).map(|(_, id)| *id)
     }
 
-    /// An id and an arrival number. A pod with an empty key cannot be found by it.
+    /// An id and an arrival number, for a key that is not in use. A pod with an empty key cannot be found by it.
     pub(super) fn add(&mut self, key: &Name) -> (PodId, u64) {
         let id = PodId(self.ids.take());
         if !key.is_empty() {
-            self.by_key.insert(key.clone(), id);
+            let hash = self.hash(key);
+            self.by_key.insert_unique(widen(hash), (hash, id), |(hash, _)| widen(*hash));
+            *self.keys.entry(id.index()) = key.clone();
         }
         self.sequence += 1;
         (id, self.sequence)
     }
 
     pub(super) fn remove(&mut self, id: PodId, key: &str) {
-        self.by_key.swap_remove(key);
+        if let Ok(entry) = self.by_key.find_entry(widen(self.hash(key)), |(_, it)| *it == id) {
+            entry.remove();
+            self.keys[id.index()] = Name::default();
+        }
         self.ids.give_back(id.0);
     }
 

@@ -41,6 +41,8 @@ use crate::queue::Queues;
 use crate::snapshot::Snapshot;
 pub use options::{Dialect, Options};
 
+const MAX_OUTPUTS_RESERVED: usize = 4_096;
+
 /// One partition's scheduler.
 #[derive(Default)]
 pub struct Engine {
@@ -135,7 +137,9 @@ impl Engine {
     }
 
     pub fn take_outputs(&mut self) -> Vec<Output> {
-        std::mem::take(&mut self.outputs)
+        // The next turn probably says as much, and growing the list would copy it several times.
+        let next = Vec::with_capacity(self.outputs.len().min(MAX_OUTPUTS_RESERVED));
+        std::mem::replace(&mut self.outputs, next)
     }
 
     /// When `schedule` next has work without further input.

@@ -48,7 +48,9 @@ impl Snapshot {
             pod.name == name && self.cluster.profile_of(*id).namespace == namespace
         };
         let pod = format!("{namespace}/{name}");
-        let Some((id, _)) = self.ledger.pods().find(named) else {
+        // The pods on no node are the likely ones, and far quicker to go through than all.
+        let mut waiting = self.cluster.unplaced().map(|id| (id, self.ledger.pod(id)));
+        let Some((id, _)) = waiting.find(named).or_else(|| self.ledger.pods().find(named)) else {
             return Err(ExplainError::NoSuchPod(pod));
         };
         if let Some(node) = self.cluster.node_of(id) {

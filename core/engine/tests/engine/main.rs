@@ -9,6 +9,7 @@ mod placeholders;
 mod preemption;
 mod queues;
 mod ranking;
+mod releases;
 mod remedies;
 mod reservation;
 mod scene;

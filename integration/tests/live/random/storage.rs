@@ -119,7 +119,9 @@ impl Generator {
             "capacity": {"storage": format!("{}Mi", dice.number(1..=12) as usize * 1024 + serial)},
             "accessModes": dice.distinct(2..=3, &["ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany"]),
         }));
-        if self.family == Family::Attachments {
+        // See "Known differences" in docs/pod-rules.md for where an in-tree disk may be attached.
+        if self.family == Family::Attachments || volume["spec"]["awsElasticBlockStore"].is_object()
+        {
             return volume;
         }
         if dice.chance(60) {
@@ -141,9 +143,7 @@ impl Generator {
         }
         if volume["spec"]["nodeAffinity"].is_object() && dice.chance(30) {
             let disk = json!({"path": "/disk"});
-            volume = volume.spec(
-                json!({"local": disk, "csi": null, "nfs": null, "awsElasticBlockStore": null}),
-            );
+            volume = volume.spec(json!({"local": disk, "csi": null, "nfs": null}));
         }
         if dice.chance(30) {
             let (key, value) = dice.pick(&[

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use super::sorted_names;
 use super::words::{list, plural, quantity};
 use crate::cluster::Cluster;
-use crate::cluster::judge::Holds;
 use crate::cluster::nodes::matching::CORDON;
 use crate::cluster::state::Node;
 use crate::cluster::view::{Change, Remedy};
@@ -41,7 +40,7 @@ impl Cluster {
             self.replace_node(id, node, true);
         }
         let opened = self.with_shape(profile, priority, |cluster, shape| {
-            let feasible = cluster.survey(shape, Holds::Ignored).feasible;
+            let feasible = cluster.feasible(shape);
             sorted_names(cluster, &feasible)
         });
         originals.into_iter().rev().for_each(|(id, node)| self.replace_node(id, node, true));

@@ -8,7 +8,7 @@ use crate::cluster::judge::Holds;
 use crate::cluster::nodes::matching::{CORDON, NAME_FIELD, tolerated};
 use crate::cluster::obstacle::Obstacle;
 use crate::cluster::storage::ClaimFault;
-use crate::cluster::{Cluster, ClusterState, NodeSet};
+use crate::cluster::{Cluster, ClusterState, NodeSet, members};
 use crate::ids::{NodeId, ResourceId, ShapeId};
 use crate::model::{Name, NodeTerm, Operator, Rules, kubernetes_name};
 
@@ -20,7 +20,20 @@ pub(super) struct Survey {
 }
 
 impl Cluster {
-    pub(super) fn survey(&mut self, id: ShapeId, holds: Holds) -> Survey {
+    /// As a survey would find them, without asking why the others fail.
+    pub(super) fn feasible(&mut self, id: ShapeId) -> NodeSet {
+        let mut nodes = self.all_nodes();
+        self.indexed_obstacles(id).values().for_each(|failing| nodes.difference_with(failing));
+        let judge = self.judge(id, Holds::Ignored);
+        if judge.volumes.is_some_and(|plan| plan.fault.is_some()) {
+            nodes.clear();
+        }
+        let passes = |node: &NodeId| judge.is_plain() || judge.passes_the_rest(*node);
+        members(&nodes).filter(passes).map(NodeId::index).collect()
+    }
+
+    /// Those that are found for all nodes at once.
+    fn indexed_obstacles(&mut self, id: ShapeId) -> BTreeMap<Obstacle, NodeSet> {
         let Self { state, index, ranking, .. } = self;
         let shape = state.shape(id);
         let rules = &shape.rules;
@@ -47,7 +60,11 @@ impl Cluster {
             short.intersect_with(&state.present);
             failing.insert(Obstacle::Insufficient(resource), short);
         }
+        failing
+    }
 
+    pub(super) fn survey(&mut self, id: ShapeId, holds: Holds) -> Survey {
+        let mut failing = self.indexed_obstacles(id);
         let judge = self.judge(id, holds);
         let state = judge.state;
         for node in state.nodes().take_while(|_| !judge.is_plain()) {

@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 use indexmap::IndexSet;
 use smallvec::SmallVec;
 
@@ -90,7 +90,10 @@ impl Topology {
     }
 
     fn insert(&mut self, node: NodeId, value: &Name) {
-        let domain = *self.by_value.entry(value.clone()).or_insert_with(|| self.ids.take());
+        let domain = match self.by_value.get(value) {
+            Some(domain) => *domain,
+            None => *self.by_value.entry(value.clone()).or_insert(self.ids.take()),
+        };
         slot(&mut self.domains, domain as usize).insert(node);
         *slot(&mut self.domain_of, node.index()) = Some(domain);
         self.labelled.grow_and_insert(node.index());
@@ -155,7 +158,9 @@ impl NodeIndex {
     pub(in crate::cluster) fn named(&self, state: &ClusterState, name: &str) -> Option<NodeId> {
         let names = self.names.get_or_init(|| {
             let names = state.nodes.iter().map(|node| node.name.clone()).zip((0..).map(NodeId));
-            names.filter(|(name, _)| !name.is_empty()).collect()
+            let mut by_name = HashMap::with_capacity(state.nodes.len());
+            by_name.extend(names.filter(|(name, _)| !name.is_empty()));
+            by_name
         });
         names.get(name).copied()
     }

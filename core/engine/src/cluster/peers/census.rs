@@ -2,7 +2,7 @@
 
 use crate::cluster::anchored::ByLabel;
 use crate::cluster::pods::Shape;
-use crate::cluster::state::Spot;
+use crate::cluster::state::{ShapeSlot, Spot};
 use crate::cluster::{ClusterState, slot};
 use crate::ids::{PodId, ShapeId};
 
@@ -19,11 +19,12 @@ pub(super) struct Census {
 
 impl Census {
     pub(super) fn of(state: &ClusterState) -> Self {
-        let mut census = Self::default();
+        let mut census = Self { positions: vec![0; state.pods.len()], ..Self::default() };
+        let room = |slot: &ShapeSlot| Vec::with_capacity(slot.pods as usize);
+        census.members = state.shapes.iter().map(room).collect();
         state.live_shapes().for_each(|(id, shape)| census.add_shape(id, shape));
-        for (id, pod) in state.live_pods().filter(|(_, pod)| matches!(pod.spot, Spot::On(_))) {
-            census.add_member(pod.shape, id);
-        }
+        let placed = state.live_pods().filter(|(_, pod)| matches!(pod.spot, Spot::On(_)));
+        placed.for_each(|(id, pod)| census.add_member(pod.shape, id));
         census
     }
 

@@ -1,0 +1,47 @@
+//! What a release frees, and what it must not.
+
+use berth_engine::model::*;
+
+use crate::support::*;
+
+/// The thousandths of a core that the node, and the root queue, have on their books.
+fn usage(world: &mut World) -> [i64; 2] {
+    world.settle();
+    let snapshot = world.engine.snapshot();
+    let books = [snapshot.nodes().next().unwrap().used, snapshot.queues().remove(0).allocated];
+    books.map(|used| used.get("vcore").unwrap_or(0))
+}
+
+#[test]
+fn f1_a_pod_deleted_at_any_stage_leaves_nothing_on_the_books() {
+    let mut world = World::new();
+    world.node("n1", 4);
+    for round in 0..500 {
+        let name = Name::from(format!("job-{round}"));
+        world.binds = round % 3 == 0;
+        world.add(pod(&name, 2).app(&name));
+        if round % 3 != 1 {
+            assert_eq!(usage(&mut world), [2_000; 2]);
+        }
+        world.release(name.clone(), name.clone(), ReleaseKind::Stopped);
+        world.apply(Input::RemoveApplication(name));
+    }
+    assert_eq!(usage(&mut world), [0; 2]);
+    let census = world.engine.census();
+    assert_eq!((census.pods, census.applications), (0, 0));
+}
+
+#[test]
+fn f2_a_recovered_pod_is_released_alone_and_only_once() {
+    let mut world = World::new();
+    world.node("n1", 4);
+    world.add_many(3, pod("web", 1).on("n1"));
+    assert_eq!(usage(&mut world), [3_000; 2]);
+    for key in ["web-1", "web-1", "unknown"] {
+        world.release("default".into(), key.into(), ReleaseKind::Stopped);
+        assert_eq!(usage(&mut world), [2_000; 2]);
+    }
+    let mut left: Vec<&Name> = world.engine.books().map(|(key, _)| key).collect();
+    left.sort();
+    assert_eq!(left, ["web-0", "web-2"]);
+}
