@@ -123,3 +123,11 @@ fn c4_the_pod_is_bound_once_a_node_heals() {
     );
     assert_eq!(nodes(&simulate(&[C4, "--add-node", "data-a-1"])), ["data-a-1-copy-1"]);
 }
+
+#[test]
+fn the_readme_shows_c4s_real_output() {
+    let readme = std::fs::read_to_string(crate::support::repository().join("README.md")).unwrap();
+    let output = berth(&["explain", "-f", "examples/c4-zookeeper.yaml"]).text();
+    let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(words(&readme).contains(&words(&output)), "{output}");
+}
