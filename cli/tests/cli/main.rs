@@ -6,6 +6,7 @@ mod examples;
 mod explain;
 mod load;
 mod place;
+mod queues;
 mod results;
 mod samples;
 mod simulate;

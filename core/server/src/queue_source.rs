@@ -17,17 +17,11 @@ pub(crate) struct Queues {
     pub(crate) warnings: Vec<String>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct CoreQueues {
     pub(crate) last_good: Configs,
     /// Why the file, as it now stands, was refused.
     pub(crate) error: Option<Arc<str>>,
-}
-
-impl Default for CoreQueues {
-    fn default() -> Self {
-        Self { last_good: Arc::default(), error: None }
-    }
 }
 
 /// Parses off the runtime's threads. The error has a line for each problem.

@@ -49,7 +49,7 @@ try {
 
   await card("Who waits, and why").getByRole("row", { name: "Unschedulable" }).getByText("Explain").click();
   await sees(`team/stuck${markup}`, "0/2 nodes are available", "number 1 in line in root.team", "FailedScheduling");
-  assert.deepEqual(await card("Funnel").locator("td.number").allTextContents(), ["2", "1", "0"]);
+  assert.deepEqual(await card("Funnel").locator("td.number").allTextContents(), ["2", "1", "0", "0"]);
   await page.reload();
   await card("Remedies")
     .getByRole("link", { name: `n2${markup}` })

@@ -10,3 +10,4 @@ mod si_allocations;
 mod si_streams;
 mod si_wire;
 mod support;
+mod web;

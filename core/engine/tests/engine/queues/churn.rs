@@ -121,8 +121,8 @@ impl Recount {
         }
         let user_of = |app: &App| Some(app.user.clone());
         let group_of = |app: &App| self.group_of(app).cloned();
-        let kinds: [(_, &dyn Fn(&App) -> Option<Name>); 2] =
-            [(snapshot.users(), &user_of), (snapshot.groups(), &group_of)];
+        let user_of: &dyn Fn(&App) -> Option<Name> = &user_of;
+        let kinds = [(snapshot.users(), user_of), (snapshot.groups(), &group_of)];
         for (accounts, account_of) in kinds {
             let running = self.apps.values().filter(|app| app.counted);
             let expected = BTreeSet::from_iter(running.filter_map(account_of));

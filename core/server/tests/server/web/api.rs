@@ -1,0 +1,145 @@
+//! Berth's own routes do what their OpenAPI document says.
+
+use serde_json::json;
+
+use super::*;
+
+/// Checks the part of JSON Schema that the document uses, and also allows no field that it omits.
+fn check(document: &Value, schema: &Value, value: &Value) -> Result<(), String> {
+    let require = |holds: bool| holds.then_some(()).ok_or(format!("{value} is not {schema}"));
+    if let Some(reference) = schema["$ref"].as_str() {
+        return check(document, document.pointer(&reference[1..]).unwrap(), value);
+    } else if let Some(options) = schema["oneOf"].as_array() {
+        return require(options.iter().any(|option| check(document, option, value).is_ok()));
+    } else if let Some(words) = schema["enum"].as_array() {
+        return require(words.contains(value));
+    }
+    let is = |kind: &str| {
+        schema["type"] == kind
+            || schema["type"].as_array().is_some_and(|it| it.contains(&kind.into()))
+    };
+    match value {
+        Value::Null => require(is("null")),
+        Value::Bool(_) => require(is("boolean")),
+        Value::Number(number) => require(is("number") || (is("integer") && number.is_i64())),
+        Value::String(_) => require(is("string")),
+        Value::Array(items) => {
+            require(is("array"))?;
+            items.iter().try_for_each(|item| check(document, &schema["items"], item))
+        }
+        Value::Object(fields) => {
+            let mut required = schema["required"].as_array().into_iter().flatten();
+            require(
+                is("object") && required.all(|key| fields.contains_key(key.as_str().unwrap())),
+            )?;
+            fields.iter().try_for_each(|(key, field)| {
+                let declared =
+                    schema["properties"].get(key).unwrap_or(&schema["additionalProperties"]);
+                check(document, declared, field).map_err(|fault| format!("{key}: {fault}"))
+            })
+        }
+    }
+}
+
+#[tokio::test]
+async fn every_route_answers_as_the_document_says() {
+    let site = Site::start().await;
+    site.decide_a_placement().await;
+    let document = site.json("/api/v1/openapi.json").await;
+    let paths = document["paths"].as_object().unwrap();
+    assert_eq!(paths.len(), 13);
+    for (path, item) in paths {
+        let query = if path == "/explanation" {
+            format!("?namespace=team&node=n1&name={}", escaped(&marked("stuck")))
+        } else {
+            String::new()
+        };
+        let answer = site.json(&format!("/api/v1{}{query}", path.replace("{node}", "n1"))).await;
+        assert_ne!(answer["items"], json!([]), "{path} must have something to check");
+        let schema = &item["get"]["responses"]["200"]["content"]["application/json"]["schema"];
+        check(&document, schema, &answer).unwrap_or_else(|fault| panic!("{path}: {fault}"));
+        assert!(check(&document, schema, &json!({"items": []})).is_err());
+    }
+}
+
+#[tokio::test]
+async fn pages_of_any_size_add_up_to_the_whole_list() {
+    let site = Site::start().await;
+    for list in ["queues", "causes", "pods", "explanations", "applications", "nodes", "events"] {
+        let whole = site.json(&format!("/api/v1/{list}?limit=99999")).await;
+        for limit in [1, 3] {
+            let (mut items, mut next) = (Vec::new(), Some(String::new()));
+            while let Some(token) = next {
+                let page =
+                    site.json(&format!("/api/v1/{list}?limit={limit}&continue={token}")).await;
+                assert_eq!(page["total"], whole["total"]);
+                assert!((1..=limit).contains(&page["items"].as_array().unwrap().len()));
+                items.extend(page["items"].as_array().unwrap().clone());
+                next = page["continue"].as_str().map(escaped);
+            }
+            assert_eq!(
+                (json!(items.len()), json!(items)),
+                (whole["total"].clone(), whole["items"].clone()),
+                "{list}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_cause_leads_to_its_pods_and_a_pod_to_its_remedies() {
+    let site = Site::start().await;
+    let overview = site.json("/api/v1/overview").await;
+    let waiting = json!({"Unschedulable": 1, "QuotaExceeded": 2, "WaitingForGang": 1, "Rejected": 1, "Unsupported": 0});
+    assert_eq!((&overview["waiting"], &overview["pods"]["Bound"]), (&waiting, &json!(1)));
+    let cause = &site.json("/api/v1/causes").await["items"][0];
+    assert_eq!([&cause["reason"], &cause["queue"]], ["QuotaExceeded", "root.team"]);
+    assert_eq!(cause["requested"], json!({"vcore": 12_000}));
+    assert!(cause["message"].as_str().unwrap().contains("limited to 12 cpu"), "{cause}");
+
+    let of_cause = format!("cause={}", cause["id"].as_str().unwrap());
+    for (query, names) in [
+        (of_cause.as_str(), json!(["over-1", "over-2"])),
+        ("cause=gone", json!([])),
+        ("q=TEAM/over+2", json!(["over-2"])),
+        ("node=n1", json!(["foreign", "running"])),
+        ("queue=root.org", json!(["member"])),
+        ("phase=bound&queue=root", json!(["running"])),
+        ("reason=Rejected", json!([marked("lost")])),
+    ] {
+        assert_eq!(
+            column(&site.json(&format!("/api/v1/pods?{query}")).await["items"], "name"),
+            names,
+            "{query}"
+        );
+    }
+    assert_eq!(
+        column(&site.json("/api/v1/nodes?q=dedicated=").await["items"], "name"),
+        json!([marked("n2")])
+    );
+    assert_eq!(
+        column(&site.json("/api/v1/queues").await["items"], "waitingPods"),
+        json!([4, 1, 1, 3])
+    );
+
+    let stuck = site
+        .json(&format!("/api/v1/explanation?namespace=team&name={}", escaped(&marked("stuck"))))
+        .await;
+    assert!(stuck["summary"].as_str().unwrap().starts_with("0/2 nodes are available"), "{stuck}");
+    assert!(
+        column(&stuck["remedies"], "nodes").as_array().unwrap().contains(&json!([marked("n2")]))
+    );
+
+    for (path, status, words) in [
+        ("explanation?namespace=team&name=running", 409, "on node n1"),
+        ("explanation?namespace=team&name=nope", 404, "no pod team/nope"),
+        ("explanation", 400, "name is required"),
+        ("pods?limit=0", 400, "above zero"),
+        ("pods?continue=1.%C3%A9", 400, "did not come from"),
+        ("events?continue=x", 400, "did not come from"),
+        ("causes?reason=tired", 400, "Unschedulable"),
+    ] {
+        let refusal = site.refusal(&format!("/api/v1/{path}")).await;
+        assert!(refusal.0 == status && refusal.1.contains(words), "{path}: {refusal:?}");
+    }
+}
