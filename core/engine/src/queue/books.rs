@@ -22,7 +22,6 @@ pub(super) const ROOT_QUEUE: QueueId = QueueId(0);
 #[derive(Clone, Default)]
 pub(crate) struct Books {
     pub(super) config: Arc<PartitionConfig>,
-    pub(super) version: u64,
     pub(super) capacity: Totals,
     pub(super) releases: u64,
     pub(super) queues: CowVec<Queue>,
@@ -161,11 +160,6 @@ impl Books {
 
     pub(crate) fn config(&self) -> &Arc<PartitionConfig> {
         &self.config
-    }
-
-    /// Rises with every change of usage, line or configuration.
-    pub(crate) fn version(&self) -> u64 {
-        self.version
     }
 
     pub(crate) fn releases(&self) -> u64 {

@@ -82,7 +82,6 @@ impl Queues {
         self.by_id.remove(&app.identity().id);
         self.meters.detach(&mut self.books, &app);
         self.books.queues[app.leaf.index()].applications -= 1;
-        self.books.version += 1;
         self.sweep_later(app.leaf, now);
 
         match app.state {
@@ -233,7 +232,6 @@ impl Queues {
         self.sequence += 1;
         *self.books.apps.entry(id.index()) = App { sequence: self.sequence, ..app };
         self.books.queues[leaf.index()].applications += 1;
-        self.books.version += 1;
         self.activity.resize(self.books.apps.len(), Activity::default());
         self.activity[id.index()] = Activity::default();
         self.by_id.insert(name.clone(), id);

@@ -115,7 +115,6 @@ impl Queues {
     pub(crate) fn set_capacity(&mut self, capacity: &Totals) {
         if !self.books.capacity.iter().eq(capacity.iter()) {
             self.books.capacity = capacity.clone();
-            self.books.version += 1;
             self.line.shares_changed();
         }
     }
@@ -131,12 +130,11 @@ impl Queues {
             self.books.apps[entry.app.index()].submitted = entry.created;
         }
         self.line.enqueue(&entry, &self.books);
-        self.books.version += 1;
     }
 
     /// Does nothing for a pod that is not in line.
     pub(crate) fn dequeue(&mut self, pod: PodId) {
-        self.books.version += u64::from(self.line.dequeue(pod, &self.books));
+        self.line.dequeue(pod, &self.books);
     }
 
     /// The first awake entry. The caller must then `dequeue` or `park` it.

@@ -172,7 +172,6 @@ impl Queues {
             if self.is_unused(id) {
                 let path = std::mem::take(&mut self.books.queues[id.index()]).spec.path.clone();
                 self.books.by_path.remove(&path);
-                self.books.version += 1;
                 self.queue_ids.give_back(id.0);
                 self.report(ObjectKind::Queue, path, Cause::QueueRemoved, now);
                 removed.insert(id);
@@ -221,6 +220,5 @@ impl Queues {
         }
         self.any_limit |= spec.limited;
         self.books.queues[id.index()].spec = Arc::new(spec);
-        self.books.version += 1;
     }
 }

@@ -102,7 +102,6 @@ impl Queues {
 
 /// Changes the usage of an application, its queues, its user and its group.
 fn adjust(books: &mut Books, line: &mut Line, id: AppId, change: impl Fn(&mut Totals)) {
-    books.version += 1;
     let app = &mut books.apps[id.index()];
     change(&mut app.allocated);
     for meter in &app.meters {
@@ -117,7 +116,6 @@ fn adjust(books: &mut Books, line: &mut Line, id: AppId, change: impl Fn(&mut To
 }
 
 fn adjust_claims(books: &mut Books, id: AppId, change: impl Fn(&mut Totals)) {
-    books.version += 1;
     let app = &mut books.apps[id.index()];
     change(app.claimed.get_or_insert_default());
     for meter in &app.meters {
@@ -135,7 +133,6 @@ fn start_counting(books: &mut Books, line: &mut Line, id: AppId) {
 }
 
 fn set_counted(books: &mut Books, id: AppId, counted: bool) {
-    books.version += 1;
     let count = |running: &mut u64| *running = if counted { *running + 1 } else { *running - 1 };
     let app = &mut books.apps[id.index()];
     app.counted = counted;

@@ -157,10 +157,9 @@ impl Line {
         self.unpublished_pods.mark(pod.0);
     }
 
-    /// Returns whether the pod was in line.
-    pub(super) fn dequeue(&mut self, pod: PodId, books: &Books) -> bool {
+    pub(super) fn dequeue(&mut self, pod: PodId, books: &Books) {
         let Some(id) = self.lane_of.get_mut(pod.index()).and_then(Option::take) else {
-            return false;
+            return;
         };
         let lane = &mut self.lanes[id as usize];
         self.entries.set(&mut lane.entries, pod.0, None);
@@ -174,7 +173,6 @@ impl Line {
         }
         self.reorder_lane(id);
         self.unpublished_pods.mark(pod.0);
-        true
     }
 
     /// Every lane's application, size and entries.
