@@ -30,9 +30,9 @@ fn tenant(serial: u64) -> Vec<Value> {
     let id = format!("tenant-{serial}");
     let key = format!("example.com/{id}");
     let taints = json!({"taints": [{"key": key, "value": id, "effect": "NoSchedule"}]});
-    let host = node(&id, "8").label(&key, &id).allocatable(&key, "8").spec(taints);
+    let host = node(&id, "8").label(&key, &id).spec(taints);
     let own = |name: String, cpu: &str| {
-        pod(&name, cpu).in_namespace(&id).request(&key, "1").label(&key, &name).spec(json!({
+        pod(&name, cpu).in_namespace(&id).label(&key, &name).spec(json!({
             "nodeSelector": {&key: id},
             "tolerations": [{"key": key, "operator": "Exists"}],
         }))

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use berth_harness::{Api, ControlPlane, PATIENCE, Process};
 use clap::value_parser;
 use futures::StreamExt;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 
 use crate::backlog::{self, Workload};
@@ -126,19 +126,31 @@ async fn lap(args: &Args, plane: &ControlPlane, workload: Workload, contender: C
 /// or `cap` has passed since the first.
 async fn arrivals(
     api: &Api,
-    path: &str,
+    path: &'static str,
     count: usize,
     silence: Duration,
     cap: Duration,
 ) -> JoinHandle<Vec<Instant>> {
     let mut lines = api.watch_lines(path).await.expect("a watch");
+    let api = api.clone();
     tokio::spawn(async move {
-        let mut times = Vec::<Instant>::new();
+        let (mut times, mut latest) = (Vec::<Instant>::new(), String::new());
         while times.len() < count && times.last().is_none_or(|last| *last - times[0] < cap) {
             let Ok(line) = tokio::time::timeout(silence, lines.next()).await else { break };
-            // Not parsed: the cycles would come out of the contender's.
-            if line.expect("the watch stays open").starts_with(r#"{"type":"ADDED""#) {
-                times.push(Instant::now());
+            match line {
+                // Not parsed: the cycles would come out of the contender's.
+                Some(line) if line.starts_with(r#"{"type":"ADDED""#) => {
+                    times.push(Instant::now());
+                    latest = line;
+                }
+                Some(line) => assert!(!line.starts_with(r#"{"type":"ERROR""#), "{line}"),
+                // The API server closes a watch that falls behind in a burst.
+                None => {
+                    let change: Value = serde_json::from_str(&latest).unwrap_or_default();
+                    let version = change["object"]["metadata"]["resourceVersion"].as_str();
+                    let resumed = api.watch_lines_after(path, version.unwrap_or("0")).await;
+                    lines = resumed.expect("a watch");
+                }
             }
         }
         times
