@@ -51,6 +51,7 @@ pub(crate) async fn open(
         cluster_uid: format!("load-{cluster_id}"),
         cluster_taints: vec![taint],
         queues,
+        identity_verified: true,
         version: env!("CARGO_PKG_VERSION").into(),
         ..pb::Hello::default()
     };
