@@ -6,7 +6,7 @@ use super::Engine;
 use super::pace::WORK_PER_ALLOCATION;
 use crate::ids::{PodId, QueueId};
 use crate::ledger::{PodState, Request, Unit};
-use crate::plan::Seating;
+use crate::plan::{Planner, Seating};
 use crate::queue::{Class, Limit, Pick};
 
 impl Engine {
@@ -113,9 +113,23 @@ impl Engine {
 
     /// On success the cluster has the members on their nodes, and `commit` must follow.
     pub(super) fn seat(&mut self, request: &Request) -> Option<Seating> {
+        self.seat_by(request, |planner| {
+            planner.seat_on_holds(request).or_else(|| planner.seat(request))
+        })
+    }
+
+    /// As `seat`, but only where the members hold room.
+    pub(super) fn seat_on_holds(&mut self, request: &Request) -> Option<Seating> {
+        self.seat_by(request, |planner| planner.seat_on_holds(request))
+    }
+
+    fn seat_by(
+        &mut self,
+        request: &Request,
+        plan: impl FnOnce(&mut Planner<'_>) -> Option<Seating>,
+    ) -> Option<Seating> {
         self.cluster.begin();
-        let (seating, _) =
-            self.plan(|planner| planner.seat_on_holds(request).or_else(|| planner.seat(request)));
+        let (seating, _) = self.plan(plan);
         let seating = seating.filter(|seating| self.is_within_limits(request, seating));
         if seating.is_some() {
             self.cluster.commit()

@@ -4,6 +4,7 @@ mod eviction;
 mod nomination;
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
@@ -21,6 +22,8 @@ use crate::queue::Class;
 const MAX_RANKINGS: usize = 64;
 /// A ranking that took less work is made afresh after any input, so small clusters get exact plans.
 const RANKING_WORTH_KEEPING: usize = 10_000;
+/// One that is kept must outlast its own making on a slow machine too, or each plan makes another.
+const SHORTEST_RANKING_LIFE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Preemption {
@@ -114,8 +117,11 @@ impl Engine {
             let ((plan, ripe_at), work) = self
                 .plan(|planner| (planner.clear(request, grounds, &mut ranking), planner.ripe_at));
             if plan.is_some() {
-                let lasting =
-                    if work < RANKING_WORTH_KEEPING { now } else { now + pause_for(work) };
+                let lasting = if work < RANKING_WORTH_KEEPING {
+                    now
+                } else {
+                    now + pause_for(work).max(SHORTEST_RANKING_LIFE)
+                };
                 if self.preemption.rankings.len() >= MAX_RANKINGS {
                     self.preemption.forget_rankings();
                 }

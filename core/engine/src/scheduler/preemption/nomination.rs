@@ -1,6 +1,6 @@
 //! Units that hold room and quota while other pods leave.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -18,9 +18,17 @@ pub(super) struct Nominations {
     by_unit: FxHashMap<Unit, Nomination>,
     by_class: FxHashMap<Class, Unit>,
     /// Something has happened that may let these land, or end their hope.
-    to_review: BTreeSet<Unit>,
+    to_review: BTreeMap<Unit, Scope>,
     /// Pods that arrived with a nomination from before this engine, by arrival number.
     earlier: Vec<(PodId, u64)>,
+}
+
+/// Where a review looks for room. Every victim's end has all the nominees on its node reviewed, so
+/// only the paced retries search further.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Scope {
+    OwnNodes,
+    Anywhere,
 }
 
 struct Nomination {
@@ -38,7 +46,11 @@ impl Nominations {
         self.by_unit
             .entry(unit)
             .and_modify(|nomination| nomination.victims.retain(|pod| *pod != victim));
-        self.to_review.insert(unit);
+        self.review_in_place(unit);
+    }
+
+    fn review_in_place(&mut self, unit: Unit) {
+        self.to_review.entry(unit).or_insert(Scope::OwnNodes);
     }
 }
 
@@ -109,50 +121,50 @@ impl Engine {
                 .holds_on(node)
                 .iter()
                 .filter(|pod| self.ledger.pod(**pod).state == PodState::Nominated);
-            self.preemption
-                .nominations
-                .to_review
-                .extend(nominees.map(|pod| self.ledger.unit_of(*pod)));
+            for pod in nominees {
+                self.preemption.nominations.review_in_place(self.ledger.unit_of(*pod));
+            }
         }
     }
 
     pub(in crate::scheduler) fn recheck_nominee(&mut self, class: Class) {
         let nominations = &mut self.preemption.nominations;
-        nominations.to_review.extend(nominations.by_class.get(&class));
+        nominations
+            .to_review
+            .extend(nominations.by_class.get(&class).map(|unit| (*unit, Scope::Anywhere)));
     }
 
     pub(in crate::scheduler) fn land_nominees(&mut self) {
-        while let Some(unit) = self.preemption.nominations.to_review.pop_first() {
-            self.review_nominee(unit);
+        while let Some((unit, scope)) = self.preemption.nominations.to_review.pop_first() {
+            self.review_nominee(unit, scope);
         }
     }
 
-    fn review_nominee(&mut self, unit: Unit) {
+    fn review_nominee(&mut self, unit: Unit, scope: Scope) {
         let Some(nomination) = self.preemption.nominations.by_unit.get(&unit) else { return };
         let (request, class, has_victims) =
             (nomination.request.clone(), nomination.class, !nomination.victims.is_empty());
         let work = self.work;
         self.adjust_claims(&request, -1);
-        if let Some(seating) =
-            self.limit_on(&request).is_none().then(|| self.seat(&request)).flatten()
-        {
-            self.close_nomination(unit);
-            return self.commit(unit, &seating);
-        }
         let nodes = || request.members.iter().filter_map(|pod| self.cluster.hold_of(*pod));
         let keeps_hope = nodes().all(|node| self.cluster.is_present(node))
             && (has_victims || self.is_room_coming(&request, nodes()));
+        let seating = match scope {
+            _ if self.limit_on(&request).is_some() => None,
+            Scope::OwnNodes if keeps_hope => self.seat_on_holds(&request),
+            _ => self.seat(&request),
+        };
+        if let Some(seating) = seating {
+            self.close_nomination(unit);
+            return self.commit(unit, &seating);
+        }
         self.adjust_claims(&request, 1);
-        if keeps_hope {
-            self.solos.fail(
-                class,
-                self.leaf_of(request.lead),
-                self.work - work + 1,
-                self.changes,
-                self.now(),
-            );
-        } else {
+        if !keeps_hope {
             self.abandon_nomination(unit);
+        } else if scope == Scope::Anywhere {
+            // The search may have weighed every other nominee's hold.
+            let work = self.work - work + self.preemption.nominations.by_unit.len();
+            self.solos.fail(class, self.leaf_of(request.lead), work, self.changes, self.now());
         }
     }
 
@@ -228,7 +240,7 @@ impl Engine {
                 self.send_nomination(id, None);
             } else {
                 self.nominate(unit, &request, &seating);
-                self.preemption.nominations.to_review.insert(unit);
+                self.preemption.nominations.to_review.insert(unit, Scope::Anywhere);
             }
         }
     }
