@@ -26,6 +26,9 @@ const BUDGET: usize = 1_024;
 const INPUTS_PER_TURN: usize = 4_096;
 /// After a snapshot the engine copies each page that it writes to, so a busy one takes few.
 const SNAPSHOT_INTERVAL: Duration = Duration::from_millis(100);
+/// Pods that end at random touch every page, so while no reader waits, a large partition takes fewer.
+const SNAPSHOT_INTERVAL_PER_POD: Duration = Duration::from_micros(10);
+const LONGEST_SNAPSHOT_INTERVAL: Duration = Duration::from_secs(1);
 /// Keeps a deadline that the engine cannot act on from spinning the thread.
 const SHORTEST_SLEEP: Duration = Duration::from_millis(1);
 
@@ -149,7 +152,10 @@ impl Worker<'_> {
                 self.link.send(Parcel::of_answers(self.partition.clone(), books::of(&self.engine)));
             }
             // Taking a snapshot for each reader would let readers slow the engine.
-            Command::Publish(done) if self.snapshot_due.is_some() => self.readers.push(done),
+            Command::Publish(done) if self.snapshot_due.is_some() => {
+                self.readers.push(done);
+                self.mark_changed();
+            }
             Command::Publish(done) => drop(done.send(())),
             Command::Stop => return ControlFlow::Break(()),
             #[cfg(test)]
@@ -228,7 +234,10 @@ impl Worker<'_> {
     }
 
     fn mark_changed(&mut self) {
-        self.snapshot_due = Some(self.published + SNAPSHOT_INTERVAL);
+        let pods = if self.readers.is_empty() { self.engine.census().pods } else { 0 };
+        let interval = SNAPSHOT_INTERVAL_PER_POD.saturating_mul(pods as u32);
+        self.snapshot_due =
+            Some(self.published + interval.clamp(SNAPSHOT_INTERVAL, LONGEST_SNAPSHOT_INTERVAL));
     }
 
     fn publish_changes(&mut self) {
