@@ -47,6 +47,8 @@ pub(crate) struct Outcome {
     /// `Scheduled` events of measured asks, and when the last came.
     pub(crate) events: u64,
     pub(crate) last_event: Duration,
+    /// When a core had taken in the last bind and sent the last event.
+    pub(crate) settled: Option<Duration>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -133,6 +135,7 @@ impl<'a> Client<'a> {
         self.listen_until(|client| client.awaited == 0 || is_final && client.unsettled == 0)
             .await?;
         self.settle().await?;
+        self.outcome.settled = self.link.settles.then(|| start.elapsed());
         if self.link.reports_events {
             let placed = self.outcome.samples.len() as u64;
             self.listen_until(|client| client.outcome.events >= placed).await?;

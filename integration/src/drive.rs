@@ -189,6 +189,7 @@ impl Race {
             sum.evicted += verdict.evicted;
             sum.violations.extend(verdict.violations);
             sum.samples.extend(outcome.samples);
+            sum.settled = sum.settled.max(outcome.settled);
             sum.rejected += outcome.rejected;
             for (reason, count) in outcome.reasons {
                 *sum.rejections.entry(reason).or_default() += count;

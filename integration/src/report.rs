@@ -26,6 +26,7 @@ pub(crate) struct Measurement {
     pub(crate) gpus_allocated: i64,
     /// How many `Scheduled` events were written, and when the last was.
     pub(crate) events: Option<(u64, Duration)>,
+    pub(crate) settled: Option<Duration>,
     pub(crate) driver_cpu: Option<Duration>,
     pub(crate) core_cpu: Option<Duration>,
     pub(crate) core_peak_mebibytes: Option<f64>,
@@ -62,6 +63,8 @@ pub struct Report {
     pub scheduled_events: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_event_seconds: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub settled_seconds: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub driver_cpu_seconds: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -161,6 +164,7 @@ impl Report {
                 .then(|| 100.0 * seen.gpus_allocated as f64 / seen.gpus as f64),
             scheduled_events: seen.events.map(|(count, _)| count),
             last_event_seconds: seen.events.map(|(_, last)| last.as_secs_f64()),
+            settled_seconds: seen.settled.map(|time| time.as_secs_f64()),
             driver_cpu_seconds: seen.driver_cpu.map(|cpu| cpu.as_secs_f64()),
             core_cpu_seconds: seen.core_cpu.map(|cpu| cpu.as_secs_f64()),
             core_peak_memory_mib: seen.core_peak_mebibytes,
@@ -195,6 +199,7 @@ impl Report {
         let optional = [
             ("GPUs allocated", self.gpus_allocated_percent.map(|part| format!("{part:.2}%"))),
             ("Scheduled events", events.map(|(count, last)| format!("{count} in {last:.3} s"))),
+            ("binds and events", self.settled_seconds.map(|time| format!("done in {time:.3} s"))),
             ("driver CPU", self.driver_cpu_seconds.map(|cpu| format!("{cpu:.2} s"))),
             ("core CPU", self.core_cpu_seconds.map(|cpu| format!("{cpu:.2} s"))),
             ("core peak memory", self.core_peak_memory_mib.map(|peak| format!("{peak:.0} MiB"))),

@@ -39,6 +39,7 @@ fn every_workload_is_placed_whole_and_breaks_no_rule() {
         let [p50, p99, max] = ["p50", "p99", "max"].map(|key| number(&report["latencyMs"][key]));
         assert!(0.0 < p50 && p50 <= p99 && p99 <= max, "{report}");
         assert!(number(&report["allocationsPerSecond"]) > 0.0);
+        assert!(number(&report["settledSeconds"]) >= number(&report["seconds"]));
         match workload {
             "preempt" => assert_eq!(report["evicted"], 630),
             "mixed" => assert_eq!(report["evicted"], 12),
