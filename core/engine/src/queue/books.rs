@@ -118,6 +118,14 @@ impl Identity {
 }
 
 impl App {
+    pub(super) fn most_held(&self) -> Totals {
+        let mut peak = self.peak.clone();
+        for (resource, amount) in self.allocated.iter() {
+            peak.adjust(resource, (i128::from(amount) - peak.get(resource)).max(0));
+        }
+        peak
+    }
+
     pub(super) fn identity(&self) -> &Identity {
         static NOBODY: Identity =
             Identity { id: Name::new_static(""), user: Name::new_static(""), groups: Vec::new() };

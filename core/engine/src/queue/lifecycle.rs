@@ -48,12 +48,7 @@ impl Queues {
             Err(reason) => {
                 app.enter(AppState::Rejected, now);
                 let queue = application.queue.clone();
-                self.books.history.record(PastApp {
-                    app,
-                    queue,
-                    ended: now,
-                    reason: reason.clone(),
-                });
+                self.books.history.record(PastApp::new(app, queue, now, reason.clone()));
                 Err(reason)
             }
         }
@@ -90,7 +85,7 @@ impl Queues {
             _ => app.enter(AppState::Completed, now),
         }
         let queue = self.books.path(app.leaf).clone();
-        self.books.history.record(PastApp { app, queue, ended: now, reason: String::new() });
+        self.books.history.record(PastApp::new(app, queue, now, String::new()));
     }
 
     /// The application gained or lost a pod, in any state. One with pods is never Completing or dropped.

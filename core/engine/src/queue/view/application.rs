@@ -36,10 +36,6 @@ pub struct ApplicationView {
 impl ApplicationView {
     fn new(app: &App, queue: &Name, resources: &ResourceTable) -> Self {
         let Identity { id, user, groups } = app.identity();
-        let mut peak = app.peak.clone();
-        for (resource, amount) in app.allocated.iter() {
-            peak.adjust(resource, (i128::from(amount) - peak.get(resource)).max(0));
-        }
         let running = app.state_log.iter().find(|(_, state)| *state == AppState::Running);
         let over = matches!(app.state, AppState::Completed | AppState::Failed | AppState::Rejected);
         Self {
@@ -53,13 +49,17 @@ impl ApplicationView {
             started: running.map(|(time, _)| *time),
             finished: app.state_log.last().filter(|_| over).map(|(time, _)| *time),
             allocated: resources.named(app.allocated.iter()),
-            peak: resources.named(peak.iter()),
+            peak: resources.named(app.most_held().iter()),
             ..Self::default()
         }
     }
 
     fn past(past: &PastApp, resources: &ResourceTable) -> Self {
-        Self { rejection: past.reason.clone(), ..Self::new(&past.app, &past.queue, resources) }
+        Self {
+            rejection: past.reason.clone(),
+            peak: resources.named(past.peak.iter()),
+            ..Self::new(&past.app, &past.queue, resources)
+        }
     }
 }
 
