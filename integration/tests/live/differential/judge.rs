@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use axum::extract::State;
 use axum::{Json, Router, routing::post};
-use berth_harness::{ControlPlane, PATIENCE, eventually, key_of};
+use berth_harness::{Build, ControlPlane, PATIENCE, eventually, key_of, object};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
@@ -33,7 +33,7 @@ impl Judge {
         ])
         .await;
         random::prepare(&plane.api).await;
-        let kubeconfig = plane.read_only_kubeconfig().await;
+        let kubeconfig = reader(&plane).await;
         Self { plane, kubeconfig }
     }
 
@@ -83,6 +83,19 @@ impl Judge {
         }
         verdicts
     }
+}
+
+/// The kubeconfig of an account that may read everything and write nothing.
+async fn reader(plane: &ControlPlane) -> String {
+    let rbac = |kind| object("rbac.authorization.k8s.io/v1", kind, "judge");
+    let read = json!({"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]});
+    plane.api.create(rbac("ClusterRole").with(json!({"rules": [read]}))).await;
+    let binding = rbac("ClusterRoleBinding").with(json!({
+        "roleRef": {"kind": "ClusterRole", "name": "judge"},
+        "subjects": [{"kind": "ServiceAccount", "namespace": "default", "name": "judge"}],
+    }));
+    plane.api.create(binding).await;
+    plane.service_account_kubeconfig("default", "judge").await
 }
 
 /// The log has the text of the `PodScheduled` condition, at half the cost of having it written.
