@@ -6,7 +6,7 @@ use std::fs;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_harness::{
     Api, Build, ControlPlane, Process, Signal, berth_command, berth_json, eventually, free_port,
-    namespace, node, pod, render_chart,
+    namespace, node, object, pod, render_chart,
 };
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -128,13 +128,24 @@ async fn each_layout_installs_and_its_containers_schedule() {
     assert!(all_in_one.exited().await.success());
 
     let apart = json!({
-        "layout": "apart", "eviction": false, "placeholders": false,
+        "layout": "apart", "eviction": false, "placeholders": false, "hub": {"enabled": true},
     });
     plane.install_chart("berth", NAMESPACE, &values.with(apart));
     assert_eq!(kept().await, before);
     let _running = [host.run("core").await, host.run("shim").await];
     api.delete(&first).await;
     api.bound(&second).await;
+
+    api.create(berth_json(&["crds"]).await).await;
+    let placement = object("berth.dev/v1alpha1", "Placement", "web").in_namespace("default");
+    let placement = placement.spec(json!({"clusterSelector": {"matchLabels": {"env": "dev"}}}));
+    eventually("the CRD to be served", async || api.try_create(&placement).await.ok()).await;
+    let _hub = host.run("hub").await;
+    eventually("the hub to choose this cluster", async || {
+        let decisions = api.refresh(&placement).await["status"]["decisions"].take();
+        (decisions[0]["clusterName"] == "east").then_some(())
+    })
+    .await;
 
     // Without its configurations, which would have the API server call a Service that is not there.
     let webhook = render_chart("berth", NAMESPACE, &json!({"webhook": {"enabled": true}})).unwrap();
