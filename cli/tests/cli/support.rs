@@ -68,7 +68,7 @@ pub fn shared(folder: &str) -> Option<PathBuf> {
         let required = std::env::var("BERTH_REQUIRE_SHARED").is_ok_and(|value| value == "1");
         assert!(!required, "{} is missing", path.display());
         // Unlike `eprintln!`, this is not captured.
-        writeln!(std::io::stderr(), "not run: {} is missing", path.display()).unwrap();
+        let _ = writeln!(std::io::stderr(), "not run: {} is missing", path.display());
         return None;
     }
     Some(path)

@@ -93,11 +93,11 @@ pub async fn run(mut args: Args) -> anyhow::Result<()> {
 fn take_pod_name(files: &mut Vec<PathBuf>) -> Option<String> {
     let is_pod = |path: &Path| {
         let text = path.to_string_lossy().to_lowercase();
-        !(text == "-"
-            || path.exists()
+        let looks_like_a_path = text == "-"
+            || text.starts_with(['.', '/'])
             || path.components().count() > 2
-            || text.starts_with(['.', '/']))
-            && ![".yaml", ".yml", ".json"].iter().any(|extension| text.ends_with(extension))
+            || [".yaml", ".yml", ".json"].iter().any(|extension| text.ends_with(extension));
+        !looks_like_a_path && !path.exists()
     };
     let position = files.iter().rposition(|path| is_pod(path)).filter(|position| *position > 0)?;
     Some(files.remove(position).to_string_lossy().into_owned())
