@@ -64,6 +64,12 @@ impl Job {
             4 | 5 => profile
                 .tolerations
                 .push(pb::Toleration { key: "spot".into(), ..Default::default() }),
+            6 => profile.spread.push(pb::Spread {
+                selector: selector("app", &self.name),
+                topology_key: label_key(ZONE),
+                max_skew: 1,
+                ..Default::default()
+            }),
             _ => {}
         }
         profile

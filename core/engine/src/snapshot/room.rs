@@ -66,7 +66,7 @@ impl Snapshot {
 impl Vacancy {
     /// Forgets what was assumed. It costs about as much as differs from the last snapshot.
     pub fn reset(&mut self, snapshot: &Snapshot) {
-        self.cluster.restart_from(snapshot.cluster.clone());
+        self.cluster.restart_from(snapshot.cluster.clone(), &mut self.free);
         self.books = snapshot.books.clone();
         self.promises.clear();
         self.next_pod = snapshot.cluster.first_unused_pod().0;
@@ -103,6 +103,11 @@ impl Vacancy {
         };
         let (allowed, _) = self.quota(template, &size);
         let placed = self.place_copies(template, 0, copies.min(allowed));
+        for pod in (self.next_pod..self.next_pod + placed).map(PodId) {
+            if let Some(node) = self.cluster.node_of(pod) {
+                self.free.load_changed(&self.cluster, node);
+            }
+        }
         self.next_pod += placed;
         if let Ok(destination) = self.destination(template) {
             let known = self.promises.iter().position(|(known, _)| *known == destination);
@@ -117,8 +122,8 @@ impl Vacancy {
         placed
     }
 
-    /// How many more copies pass every filter and limit, without preemption. Where copies affect
-    /// each other they are placed one by one, and the count stops at `enough`.
+    /// How many more copies pass every filter and limit, without preemption. Unless resources
+    /// alone decide, the count stops at `enough`.
     pub fn fit(&mut self, template: &Template, enough: u32) -> Fit {
         let probe = PodId(self.next_pod);
         if let Err(error) = self.cluster.add_pod(probe, &template.profile, 0) {
@@ -130,8 +135,11 @@ impl Vacancy {
             !binds_its_copies(&template.profile.rules) && self.cluster.only_resources_decide(probe);
         let (allowed, limit) = self.quota(template, &size);
         let by_resources = narrow(self.free.copies(&self.cluster, &size, &nodes));
-        let on_nodes = if plain {
+        let on_nodes = if plain || by_resources == 0 {
             by_resources
+        } else if let Some(copies) = self.cluster.copies_unplaced(probe, &nodes, &self.free, enough)
+        {
+            copies
         } else {
             let placed = self.place_copies(template, 1, enough.min(by_resources).min(MAX_TRIED));
             (1..=placed).for_each(|copy| self.cluster.remove_pod(PodId(probe.0 + copy)));
@@ -156,7 +164,7 @@ impl Vacancy {
                 if eligible == 1 { "" } else { "s" }
             )
         } else if on_nodes == MAX_TRIED {
-            "no more are counted of a pod with affinity, spread, ports or volumes".into()
+            "no more are counted of a pod with affinity, spread or volumes".into()
         } else {
             "pod affinity, spread, ports or volumes bar the nodes that have room".into()
         };

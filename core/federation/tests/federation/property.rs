@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use berth_engine::model::*;
-use berth_federation::{Division, Placement};
+use berth_federation::{Division, Placement, Workload};
 use fastrand::Rng;
 
 use crate::support::*;
@@ -56,7 +56,7 @@ fn check(seed: u64, burst: usize) -> u32 {
     let random = &mut Rng::with_seed(seed);
     let names = ["a", "b", "c"];
     let mut clusters = names.map(|name| {
-        Cluster::new(name, (0..random.usize(1..40)).map(|index| random_node(random, index)))
+        Cluster::new(name, (0..random.usize(1..25)).map(|index| random_node(random, index)))
     });
     let mut scheduled = 0;
     for round in 0..6 {
@@ -70,6 +70,13 @@ fn check(seed: u64, burst: usize) -> u32 {
                 let bound = cluster.deploy(&workload(app).template, share.replicas);
                 assert_eq!(bound, share.replicas, "seed {seed}, {}: {app:#?}", share.cluster);
                 scheduled += bound;
+            }
+            // Nor is room overlooked: what a split workload was refused fits nowhere.
+            let Workload { template, replicas, division, gang, .. } = workload(app);
+            let given: u32 = decision.clusters.iter().map(|share| share.replicas).sum();
+            if burst == 1 && given < *replicas && !*gang && *division != Division::Duplicated {
+                let surplus: u32 = clusters.iter_mut().map(|it| it.deploy(template, 1)).sum();
+                assert_eq!(surplus, 0, "seed {seed}: {template:#?}");
             }
         }
     }

@@ -79,6 +79,10 @@ impl Classes {
         self.bytes = 0;
     }
 
+    pub(in crate::cluster) fn forget_shapes(&mut self) {
+        self.by_shape.clear();
+    }
+
     pub(in crate::cluster) fn forget_shape(&mut self, shape: ShapeId) {
         if let Some(known) = self.by_shape.get_mut(shape.index()) {
             *known = None;

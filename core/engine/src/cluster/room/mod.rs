@@ -8,8 +8,13 @@ mod roll;
 
 use std::sync::Arc;
 
+use foldhash::HashSet;
+
+use super::judge::Holds;
 use super::{Cluster, ClusterState, NodeSet, members};
-use crate::ids::PodId;
+use crate::cow::Shared;
+use crate::ids::{NodeId, PodId};
+use crate::model::Selector;
 use crate::resource::Size;
 pub(crate) use free::FreeRoom;
 pub(crate) use roll::Roll;
@@ -36,13 +41,71 @@ impl ClusterState {
 }
 
 impl Cluster {
-    /// Starts an overlay afresh, keeping its index of labels and taints if no node has changed.
-    pub(crate) fn restart_from(&mut self, state: ClusterState) {
+    /// Starts an overlay afresh. If no node has changed, it keeps what it knows of the nodes.
+    pub(crate) fn restart_from(&mut self, state: ClusterState, free: &mut FreeRoom) {
         let old = std::mem::replace(self, Self::from_state(state));
         // The shared set shows that both versions count the same engine's changes.
-        if Arc::ptr_eq(&old.present, &self.present) && old.layout_version == self.layout_version {
-            self.index = old.index;
+        let is_same_engine = Arc::ptr_eq(&old.state.present, &self.present);
+        if !is_same_engine || (old.layout_version, &old.order) != (self.layout_version, &self.order)
+        {
+            *free = FreeRoom::default();
+            return;
         }
+        (self.index, self.classes, self.ranking) = (old.index, old.classes, old.ranking);
+        self.classes.forget_shapes();
+        let (before, state) = (&old.state.loads, &self.state);
+        for index in state.loads.unshared(before) {
+            if !Shared::ptr_eq(&before[index], &state.loads[index]) {
+                let node = NodeId(index as u32);
+                self.ranking.node_changed(state, node, true);
+                free.load_changed(state, node);
+            }
+        }
+    }
+
+    /// Counts copies of the pod without placing any, up to `enough`. `None` unless they
+    /// affect each other only by their resources, their ports and one key of anti-affinity.
+    /// `free` has just counted their size on these nodes.
+    pub(crate) fn copies_unplaced(
+        &mut self,
+        pod: PodId,
+        nodes: &NodeSet,
+        free: &FreeRoom,
+        enough: u32,
+    ) -> Option<u32> {
+        let profile = self.profile_of(pod).clone();
+        let rules = &profile.rules;
+        let own = |selector: &Option<Selector>| {
+            selector.as_ref().is_some_and(|selector| selector.matches(&profile.labels))
+        };
+        let mut apart = rules.anti_affinity.iter().filter(|term| own(&term.selector));
+        let (apart, second) = (apart.next(), apart.next());
+        let is_simple = second.is_none()
+            && apart.is_none_or(|term| term.namespaces.contains(&profile.namespace))
+            && !rules.affinity.iter().any(|term| own(&term.selector))
+            && rules.spread.iter().all(|spread| spread.preferred)
+            && rules.claims.is_empty()
+            && rules.disks.is_empty();
+        if !is_simple {
+            return None;
+        }
+        let judge = self.judge(self.state.shape_of(pod), Holds::Except(pod));
+        let most_on_a_node = if rules.ports.is_empty() { u32::MAX } else { 1 };
+        let (mut copies, mut domains) = (0_u32, HashSet::default());
+        for node in members(nodes).filter(|node| free.copies_on(*node) > 0) {
+            if copies >= enough {
+                break;
+            } else if judge.passes_the_rest(node) {
+                let labels = &judge.state.node(node).labels;
+                copies = copies.saturating_add(
+                    match apart.and_then(|it| labels.get(&it.topology_key)) {
+                        Some(domain) => domains.insert(domain).into(),
+                        None => free.copies_on(node).min(most_on_a_node),
+                    },
+                );
+            }
+        }
+        Some(copies.min(enough))
     }
 
     /// The nodes that the pod's selectors and tolerations admit.
