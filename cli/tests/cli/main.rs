@@ -2,8 +2,10 @@
 
 mod bad_input;
 mod conformance;
+mod core;
 mod examples;
 mod explain;
+mod get;
 mod load;
 mod place;
 mod queues;

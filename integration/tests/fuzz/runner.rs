@@ -11,7 +11,7 @@ use berth_server::{Core, Options};
 use fastrand::Rng;
 
 /// A case that takes this long has hung.
-const PATIENCE: Duration = Duration::from_secs(120);
+const PATIENCE: Duration = Duration::from_secs(60);
 const MAX_FAILURES: usize = 5;
 
 thread_local! {

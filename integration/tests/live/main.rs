@@ -19,5 +19,6 @@ mod random;
 mod recovery;
 mod shadow;
 mod support;
+mod traces;
 mod volumes;
 mod waiting;

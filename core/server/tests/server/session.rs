@@ -170,6 +170,22 @@ async fn bad_updates_are_rejected_while_the_rest_of_their_batch_proceeds() {
 }
 
 #[tokio::test]
+async fn a_gang_whose_groups_overlap_is_rejected() {
+    let core = core().await;
+    let mut shim = Shim::ready(&core, hello("east"), 4).await;
+    let gang = |id: &str, names: [&str; 2]| {
+        let group =
+            |name: &str| pb::TaskGroup { name: name.into(), min_members: 2, profile: 1, finished: 0 };
+        Update::Gang(pb::Gang { id: id.into(), groups: names.map(group).into(), ..Default::default() })
+    };
+    let gangs = [gang("twice", ["a", "a"]), gang("nameless", ["", "a"]), gang("fine", ["a", "b"])];
+    assert_reasons(
+        shim.tell(gangs).await.rejections(),
+        &[("twice", "declared twice"), ("nameless", "no name")],
+    );
+}
+
+#[tokio::test]
 async fn a_bound_pod_takes_its_room_even_if_its_rules_are_invalid() {
     let core = core().await;
     let mut shim = Shim::ready(&core, hello("east"), 4).await;

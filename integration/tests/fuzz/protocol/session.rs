@@ -104,6 +104,9 @@ fn update(generator: &mut Generator<'_>) -> Option<Update> {
     let mut update = generator.make::<pb::Update>(".berth.v1.Update").update?;
     match &mut update {
         Update::Configure(configure) => configure.queues = queue_file(generator.rng),
+        Update::Gang(gang) if gang.groups.len() > 1 && percent(generator.rng, 80) => {
+            (1..).zip(&mut gang.groups).for_each(|(n, group)| group.name = format!("t{n}"));
+        }
         Update::Ask(pb::Ask { allocation: Some(allocation), name, .. }) => {
             name.clone_from(&allocation.allocation_key);
             allocation.resource_per_alloc.take_if(|_| generator.rng.bool());

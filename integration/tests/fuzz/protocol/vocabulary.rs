@@ -76,7 +76,8 @@ pub fn entries(place: Place<'_>) -> &'static [(&'static str, &'static str)] {
 /// How often a field is there, in percent.
 pub fn presence(place: Place<'_>, field: &FieldDescriptorProto) -> u32 {
     match place {
-        ("Allocation", "nodeID" | "placeholder" | "allocationTags") | ("Ask", "gang") => 25,
+        ("Allocation", "nodeID" | "placeholder" | "allocationTags") => 25,
+        ("Ask", "gang") => 40,
         ("Ask", "allocation" | "profile" | "name") => 100,
         ("Ask", _) => 6,
         ("Profile", "resources" | "namespace" | "labels") => 95,

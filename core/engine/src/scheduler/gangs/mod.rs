@@ -54,7 +54,8 @@ impl Engine {
                 format!("a minimum of {minimum} pods is over the limit of {MAX_GANG_MEMBERS}")
             })
         };
-        if let Some(reason) = problem.map(|problem| problem.to_string()).or_else(too_large) {
+        let problem = problem.map(|problem| problem.to_string());
+        if let Some(reason) = problem.or_else(too_large).or_else(|| ambiguity(&declared.groups)) {
             return self.outputs.push(Output::GangRejected { id: declared.id, reason });
         }
         let id = self.gang_named(&declared.id);
@@ -244,4 +245,13 @@ impl Engine {
     fn any_member(&self, id: GangId, test: impl Fn(&crate::ledger::Pod) -> bool) -> bool {
         self.ledger.gang(id).members.iter().any(|pod| test(self.ledger.pod(*pod)))
     }
+}
+
+/// A member must belong to one group only, or a group would never count the members made for it.
+fn ambiguity(groups: &[model::TaskGroup]) -> Option<String> {
+    let mut names = std::collections::BTreeSet::new();
+    groups.iter().find_map(|group| match group.name.as_str() {
+        "" if groups.len() > 1 => Some("a task group with no name must be the only one".to_owned()),
+        name => (!names.insert(name)).then(|| format!("task group {name} is declared twice")),
+    })
 }
