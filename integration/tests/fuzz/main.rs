@@ -5,4 +5,5 @@ mod manifests;
 mod mutate;
 mod protocol;
 mod queue_files;
+mod rest;
 mod runner;

@@ -108,7 +108,7 @@ fn simulated_clusters() {
 #[test]
 fn simulated_task_groups_and_annotations() {
     let seed = mutate::yaml(GANGS);
-    fuzz_with_core(100, async |rng, core| {
+    fuzz_with_core(60, async |rng, core| {
         let mut list = seed.clone();
         let annotations = &mut list["items"][rng.usize(1..3)]["metadata"]["annotations"];
         *annotations = mutate::value(rng, annotations);

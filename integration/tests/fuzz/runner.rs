@@ -61,16 +61,19 @@ pub fn fuzz(cases: u64, mut case: impl FnMut(&mut Rng) -> bool) {
     assert!(accepted > 0 || first.is_some(), "no input was accepted");
 }
 
-/// Each case has a core of its own, whose tasks run on the case's thread.
 pub fn fuzz_with_core(cases: u64, mut case: impl AsyncFnMut(&mut Rng, &Connection) -> bool) {
-    fuzz(cases, |rng| {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        runtime.block_on(async {
-            let core = Core::start(Options::default()).await.unwrap();
-            let connection = core.address().connect().await.unwrap();
-            tokio::time::timeout(PATIENCE, case(rng, &connection)).await.expect("the case hung")
-        })
-    });
+    fuzz(cases, |rng| with_core(async |_, connection| case(rng, connection).await));
+}
+
+/// Gives a case a core of its own, whose tasks run on the case's thread.
+pub fn with_core(case: impl AsyncFnOnce(&Core, &Connection) -> bool) -> bool {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    runtime.block_on(async {
+        let http = Some(([127, 0, 0, 1], 0).into());
+        let core = Core::start(Options { http, ..Options::default() }).await.unwrap();
+        let connection = core.address().connect().await.unwrap();
+        tokio::time::timeout(PATIENCE, case(&core, &connection)).await.expect("the case hung")
+    })
 }
 
 pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {

@@ -135,19 +135,3 @@ fn explain(
     let wanted = all.filter(|pod| namespace.is_empty() || pod.namespace == *namespace);
     sink.send_all(wanted.map(views::explanation))
 }
-
-// SKELETON: gives way to the engine's own methods.
-#[allow(dead_code)]
-trait Applications {
-    fn applications(&self) -> std::iter::Empty<ApplicationView> {
-        std::iter::empty()
-    }
-    fn finished_applications(&self) -> std::iter::Empty<ApplicationView> {
-        std::iter::empty()
-    }
-    fn rejected_applications(&self) -> std::iter::Empty<ApplicationView> {
-        std::iter::empty()
-    }
-}
-
-impl Applications for Snapshot {}

@@ -103,6 +103,8 @@ async fn a_clusters_certificate_reaches_that_cluster_alone() {
     assert_refused(nodes(&east, "absent").await, DENIED, "absent");
     assert_refused(events(&east, "West_1").await, DENIED, words);
     assert_refused(clear_taints(&east, "West_1").await, DENIED, words);
+    let fleet = east.federation().list_clusters(pb::ListClustersRequest::default()).await;
+    assert_refused(fleet, DENIED, "every cluster");
     let mut stream = allocation_stream(&east).await;
     stream.send(berth_proto::si::v1::AllocationRequest {
         rm_id: "West_1".into(),
@@ -131,6 +133,9 @@ async fn a_reader_changes_nothing_and_a_nameless_certificate_sees_nothing() {
     assert_refused(Shim::open_on(reader.clone(), hello("east")).await, DENIED, "reading only");
     assert_refused(register(&reader, "rm", "").await, DENIED, "reading only");
     assert_refused(clear_taints(&reader, "east").await, DENIED, "reading only");
+    let decide = |dry_run| pb::DecideRequest { placements: Vec::new(), dry_run };
+    reader.federation().decide(decide(true)).await.unwrap();
+    assert_refused(reader.federation().decide(decide(false)).await, DENIED, "reading only");
 
     for name in ["web.example", "*.cluster.berth.internal", "admin.berth.internal.example"] {
         assert_refused(nodes(&client(&core, authority.client(name)), "east").await, DENIED, "");

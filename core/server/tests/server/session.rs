@@ -174,9 +174,17 @@ async fn a_gang_whose_groups_overlap_is_rejected() {
     let core = core().await;
     let mut shim = Shim::ready(&core, hello("east"), 4).await;
     let gang = |id: &str, names: [&str; 2]| {
-        let group =
-            |name: &str| pb::TaskGroup { name: name.into(), min_members: 2, profile: 1, finished: 0 };
-        Update::Gang(pb::Gang { id: id.into(), groups: names.map(group).into(), ..Default::default() })
+        let group = |name: &str| pb::TaskGroup {
+            name: name.into(),
+            min_members: 2,
+            profile: 1,
+            finished: 0,
+        };
+        Update::Gang(pb::Gang {
+            id: id.into(),
+            groups: names.map(group).into(),
+            ..Default::default()
+        })
     };
     let gangs = [gang("twice", ["a", "a"]), gang("nameless", ["", "a"]), gang("fine", ["a", "b"])];
     assert_reasons(

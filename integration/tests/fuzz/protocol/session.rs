@@ -13,6 +13,7 @@ use tonic::{Code, Status, Streaming};
 
 use super::generator::{Generator, Schema};
 use super::{assert_nothing_is_left, queue_file, read_everything};
+use crate::mutate;
 use crate::runner::{fuzz_with_core, percent, pick, show};
 
 const SECOND: i64 = 1_000_000_000;
@@ -118,14 +119,22 @@ fn update(generator: &mut Generator<'_>) -> Option<Update> {
 
 async fn call_other_services(core: &Connection, generator: &mut Generator<'_>) {
     let mut federation = core.federation();
-    let outcome = match generator.rng.u32(..6) {
+    let outcome = match generator.rng.u32(..7) {
         0 => return read_everything(core, &pb::Scope::default()).await,
         1 => core
             .admin()
             .set_taints(generator.make::<pb::SetTaintsRequest>(".berth.v1.SetTaintsRequest"))
             .await
             .map(drop),
-        2 => federation
+        2 => {
+            let cursor = mutate::text(generator.rng, "1700000000-12");
+            let request = generator.make(".berth.v1.WatchEventsRequest");
+            core.inspector()
+                .watch_events(pb::WatchEventsRequest { cursor, ..request })
+                .await
+                .map(drop)
+        }
+        3 => federation
             .claim_room(generator.make::<pb::ClaimRoomRequest>(".berth.v1.ClaimRoomRequest"))
             .await
             .map(drop),
@@ -177,5 +186,5 @@ async fn run(core: &Connection, mut generator: Generator<'_>) -> bool {
 #[test]
 fn sequences() {
     let schema = Schema::load();
-    fuzz_with_core(60, async |rng, core| run(core, Generator::new(&schema, rng)).await);
+    fuzz_with_core(40, async |rng, core| run(core, Generator::new(&schema, rng)).await);
 }

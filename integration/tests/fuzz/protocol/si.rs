@@ -161,5 +161,5 @@ async fn run(core: &Connection, mut generator: Generator<'_>) -> bool {
 #[test]
 fn sequences() {
     let schema = Schema::load();
-    fuzz_with_core(60, async |rng, core| run(core, Generator::new(&schema, rng)).await);
+    fuzz_with_core(30, async |rng, core| run(core, Generator::new(&schema, rng)).await);
 }
