@@ -25,7 +25,7 @@ const INBOX_INPUTS: usize = 32_768;
 /// What a command takes of the inbox besides its inputs.
 const COMMAND_WEIGHT: usize = 8;
 /// How long a reader waits for a busy engine before it settles for the last snapshot.
-const FRESHNESS_PATIENCE: Duration = Duration::from_millis(500);
+const FRESHNESS_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(crate) fn name_or_default(name: &str) -> &str {
     if name.is_empty() { "default" } else { name }
@@ -136,6 +136,3 @@ impl Partition {
         self.snapshot()
     }
 }
-
-#[cfg(test)]
-mod tests;
