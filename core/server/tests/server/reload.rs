@@ -33,13 +33,16 @@ async fn the_cores_file_is_followed_by_the_clients_that_bring_none() {
     rm.ask(vec![ask("a", "app", 10), ask("never", "app", 50)]);
     independent.tell([pending("a", 10)]).await;
 
-    std::fs::write(&path, "partitions: [{name: default, queues: [{name: 'a b'}]}]").unwrap();
-    let refusal = eventually("the file to be refused", async || {
-        only!(follower.tell([]).await, Event).pop().filter(|it| it.reason == "ConfigurationRefused")
-    })
-    .await;
-    assert!(refusal.note.contains("a b"), "{refusal:?}");
-    rm.assert_quiet().await;
+    let misnamed = "partitions: [{name: default, queues: [{name: 'a b'}]}]";
+    for (text, cause) in [(misnamed, "a b"), ("", "has become empty")] {
+        std::fs::write(&path, text).unwrap();
+        eventually(cause, async || {
+            let mut events = only!(follower.tell([]).await, Event).into_iter();
+            events.find(|it| it.reason == "ConfigurationRefused" && it.note.contains(cause))
+        })
+        .await;
+        rm.assert_quiet().await;
+    }
 
     std::fs::write(&path, team_limited_to(10)).unwrap();
     assert_eq!(rm.placed(1).await, ["a@n1"]);
