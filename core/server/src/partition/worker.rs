@@ -29,6 +29,8 @@ const SNAPSHOT_INTERVAL: Duration = Duration::from_millis(100);
 /// Pods that end at random touch every page, so while no reader waits, a large partition takes fewer.
 const SNAPSHOT_INTERVAL_PER_POD: Duration = Duration::from_micros(10);
 const LONGEST_SNAPSHOT_INTERVAL: Duration = Duration::from_secs(1);
+/// How often a reader may bring a snapshot forward. Any more, and polling would slow the engine.
+const HURRY_INTERVAL: Duration = Duration::from_secs(10);
 /// Keeps a deadline that the engine cannot act on from spinning the thread.
 const SHORTEST_SLEEP: Duration = Duration::from_millis(1);
 
@@ -50,6 +52,7 @@ pub(super) fn run(
             snapshot_due: None,
             published: Time(0),
             readers: Vec::new(),
+            hurried: Time(0),
             trace: Trace::default(),
             span: Span::none(),
         };
@@ -76,6 +79,8 @@ struct Worker<'a> {
     published: Time,
     /// Those who wait for the snapshot that is due.
     readers: Vec<oneshot::Sender<()>>,
+    /// When a snapshot was last brought forward for them.
+    hurried: Time,
     /// Of the latest traced batch, until its work is done.
     trace: Trace,
     span: Span,
@@ -234,10 +239,14 @@ impl Worker<'_> {
     }
 
     fn mark_changed(&mut self) {
-        let pods = if self.readers.is_empty() { self.engine.census().pods } else { 0 };
+        let pods = if self.is_hurried() { 0 } else { self.engine.census().pods };
         let interval = SNAPSHOT_INTERVAL_PER_POD.saturating_mul(pods as u32);
         self.snapshot_due =
             Some(self.published + interval.clamp(SNAPSHOT_INTERVAL, LONGEST_SNAPSHOT_INTERVAL));
+    }
+
+    fn is_hurried(&self) -> bool {
+        !self.readers.is_empty() && self.published.since(self.hurried) >= HURRY_INTERVAL
     }
 
     fn publish_changes(&mut self) {
@@ -247,6 +256,9 @@ impl Worker<'_> {
     }
 
     fn publish(&mut self) {
+        if self.is_hurried() {
+            self.hurried = self.published;
+        }
         self.snapshot.store(Some(Arc::new(self.engine.snapshot())));
         (self.published, self.snapshot_due) = (clock::now(), None);
         self.readers.drain(..).for_each(|reader| _ = reader.send(()));
