@@ -19,7 +19,7 @@ pub mod placement;
 mod probes;
 mod rate;
 
-pub use driver::{Cluster, Duty, PodFate, Service, Simulation, observe, simulate};
+pub use driver::{Cluster, Duty, PodFate, Service, Simulation, observe, simulate, start_thread};
 pub use error::Error;
 pub use live::connect;
 pub use machine::{Disagreement, DisagreementKind};

@@ -116,12 +116,18 @@ struct Pace {
 pub struct Shim {
     service: Service,
     cluster: Cluster,
+    thread: tokio::runtime::Handle,
 }
 
 impl ShimFlags {
     pub async fn prepare(self) -> anyhow::Result<Shim> {
+        let metrics = berth_shim::Metrics::default();
+        let thread =
+            berth_shim::start_thread(&metrics).context("cannot start the shim's thread")?;
         let (cluster, mut options) = if self.manifests.is_empty() {
-            let client = berth_shim::connect(self.kubeconfig.as_deref()).await?;
+            let kubeconfig = self.kubeconfig;
+            let connect = async move { berth_shim::connect(kubeconfig.as_deref()).await };
+            let client = thread.spawn(connect).await??;
             let mut options = Options::default();
             options.namespace = client.default_namespace().to_owned();
             options.scheduler_names = self.scheduler_name;
@@ -151,6 +157,7 @@ impl ShimFlags {
             Duty::Schedule { lease }
         };
         let mut service = Service::new(options, duty);
+        service.metrics = metrics;
         if let Some(path) = self.queues {
             let file = follow_queue_file(path).await?;
             service.options.queues.clone_from(&file.borrow());
@@ -162,7 +169,7 @@ impl ShimFlags {
             tracing::info!(address = %listener.local_addr()?, "serving the shim's probes");
             tokio::spawn(berth_shim::serve_probes(listener, service.metrics.clone()));
         }
-        Ok(Shim { service, cluster })
+        Ok(Shim { service, cluster, thread })
     }
 }
 
@@ -188,8 +195,7 @@ impl Shim {
         core: CoreAddress,
         stop: impl Future<Output = ()> + Send + 'static,
     ) -> anyhow::Result<()> {
-        // On a worker, each finished request wakes the shim without a system call.
-        Ok(tokio::spawn(self.service.run(self.cluster, core, stop)).await??)
+        Ok(self.thread.spawn(self.service.run(self.cluster, core, stop)).await??)
     }
 }
 

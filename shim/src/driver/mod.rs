@@ -4,6 +4,8 @@ mod link;
 mod offline;
 mod service;
 mod tenure;
+mod thread;
 
 pub use offline::{PodFate, Simulation, observe, simulate};
 pub use service::{Cluster, Duty, Service};
+pub use thread::start_thread;
