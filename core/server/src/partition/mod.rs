@@ -136,3 +136,6 @@ impl Partition {
         self.snapshot()
     }
 }
+
+#[cfg(test)]
+mod tests;
