@@ -60,7 +60,7 @@ enum Progress {
     Requested(SmolStr),
     /// The object, as `seen`, does not show it.
     Unrequested {
-        write: Write,
+        write: Box<Write>,
         seen: SmolStr,
     },
     /// The cluster has changed under the decision. The core has been told how.
@@ -109,7 +109,7 @@ impl VolumeStep {
                 None => {
                     let (node, seen) = (node.metadata.name.clone(), version(&claim.metadata));
                     let write = Write::SelectNode { claim: target(&claim.metadata), node };
-                    Progress::Unrequested { write, seen }
+                    Progress::Unrequested { write: write.into(), seen }
                 }
             };
         }
@@ -122,7 +122,7 @@ impl VolumeStep {
             None => {
                 let (volume, claim) = (target(&volume.metadata), target(&claim.metadata));
                 let seen = volume.version.clone();
-                Progress::Unrequested { write: Write::ReserveVolume { volume, claim }, seen }
+                Progress::Unrequested { write: Write::ReserveVolume { volume, claim }.into(), seen }
             }
         }
     }
@@ -200,7 +200,7 @@ impl Shim {
         let flight = record.flight.as_ref().filter(|flight| flight.decision == decision)?;
         let step = flight.volumes.get(index).filter(|step| step.request == Request::Queued)?;
         match step.progress(&self.mirror, &record.pod.metadata.namespace, &flight.node) {
-            Progress::Unrequested { write, .. } => Some(write),
+            Progress::Unrequested { write, .. } => Some(*write),
             _ => None,
         }
     }
