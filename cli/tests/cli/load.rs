@@ -64,7 +64,7 @@ fn nodes_grow_to_hold_the_asks() {
 
 #[test]
 fn every_replica_that_federation_places_is_scheduled_until_the_fleet_is_full() {
-    let report = load("--workload federation --clients 4 --nodes 200 --asks 80");
+    let report = load("--workload federation --clients 16 --nodes 160 --asks 80");
     assert_clean(&report, 80);
     assert!(number(&report["gpusAllocatedPercent"]) > 90.0, "{report}");
 }

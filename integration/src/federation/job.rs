@@ -9,7 +9,7 @@ use crate::link::messages::label_key;
 use crate::plan::{HOST, ZONE};
 
 pub(super) const NAMESPACE: &str = "load";
-/// The cluster label that keeps a run to its own clusters.
+/// As a label it keeps a run to its own clusters, and as a taint it keeps real placements off them.
 pub(super) const FLEET_LABEL: &str = "berth.dev/load";
 
 pub(super) struct Job {
@@ -87,6 +87,10 @@ impl Job {
             namespace: fleet.into(),
             name: self.name.clone(),
             cluster_selector: selector(FLEET_LABEL, fleet),
+            tolerations: vec![pb::ClusterToleration {
+                toleration: Some(pb::Toleration { key: FLEET_LABEL.into(), ..Default::default() }),
+                seconds: None,
+            }],
             number_of_clusters,
             workload: Some(pb::Workload {
                 replicas: self.replicas,

@@ -95,6 +95,11 @@ impl<'a> Fleet<'a> {
                 cluster_id: format!("{}-{index}", options.name),
                 cluster_uid: options.name.clone(),
                 cluster_labels: [(FLEET_LABEL.into(), options.name.clone())].into(),
+                cluster_taints: vec![pb::Taint {
+                    key: FLEET_LABEL.into(),
+                    value: String::new(),
+                    effect: pb::TaintEffect::NoSchedule.into(),
+                }],
                 ..Default::default()
             };
             let nodes = share(nodes, options.clients, index);

@@ -1,7 +1,8 @@
 //! The clusters whose shims are connected to this core, and the claims on their room.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
+use std::thread;
 use std::time::Duration;
 
 use berth_engine::model::{Name, Time};
@@ -17,6 +18,10 @@ use crate::{clock, lock};
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
 /// How long an idle ledger may pin an old snapshot.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(15);
+/// Counting fewer clusters than this takes little longer than starting a thread.
+const CLUSTERS_PER_THREAD: usize = 8;
+/// Leaves a large machine's other cores to the engines.
+const MAX_THREADS: usize = 4;
 
 pub(super) struct LocalFleet {
     registry: Arc<Registry>,
@@ -74,18 +79,21 @@ impl Survey<'_> {
     /// Every cluster, with the room of those that are ready and selected.
     pub(super) fn count_room(&mut self, placement: &Placement) -> pb::ClusterList {
         let mut list = std::mem::take(&mut self.list);
-        let before = by_cluster(&placement.previous);
-        for (message, Sighting { cluster, snapshot }) in
-            list.clusters.iter_mut().zip(&self.sightings)
-        {
-            let Some(snapshot) = snapshot else { continue };
+        let (before, now) = (by_cluster(&placement.previous), self.now);
+        let mut selected = HashMap::new();
+        for (message, sighting) in list.clusters.iter_mut().zip(&self.sightings) {
+            let Sighting { cluster, snapshot: Some(snapshot) } = sighting else { continue };
             if placement.workload.is_some() && placement.selector.matches(&cluster.labels) {
                 let ledger = self.ledgers.entry(cluster.id.clone());
-                let ledger = ledger.or_insert_with(|| Ledger::new(self.claim_lifetime));
-                let room = ledger.room(snapshot, placement, before(&cluster.id), self.now);
-                message.room = Some(wire::room_message(room));
+                ledger.or_insert_with(|| Ledger::new(self.claim_lifetime));
+                selected.insert(&cluster.id, (snapshot, &mut message.room));
             }
         }
+        let ledgers = self.ledgers.iter_mut();
+        let counts = ledgers.filter_map(|(id, ledger)| Some((selected.remove(id)?, id, ledger)));
+        share_out(counts.collect(), |((snapshot, room), id, ledger)| {
+            *room = Some(wire::room_message(ledger.room(snapshot, placement, before(id), now)));
+        });
         list
     }
 
@@ -104,6 +112,22 @@ impl Survey<'_> {
     pub(super) fn release(&mut self, namespace: &str, name: &str) {
         self.ledgers.values_mut().for_each(|ledger| ledger.release(namespace, name));
     }
+}
+
+/// Does `work` for every cluster, on this thread and on as many more as pay.
+fn share_out<T: Send>(clusters: Vec<T>, work: impl Fn(T) + Sync) {
+    static CORES: LazyLock<usize> =
+        LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
+    let threads = (clusters.len() / CLUSTERS_PER_THREAD).min(*CORES).min(MAX_THREADS);
+    let queue = Mutex::new(clusters.into_iter());
+    let drain = || std::iter::from_fn(|| lock(&queue).next()).for_each(&work);
+    thread::scope(|scope| {
+        for _ in 1..threads {
+            // A thread that cannot start leaves its part to the others.
+            let _ = thread::Builder::new().name("berth-room".into()).spawn_scoped(scope, drain);
+        }
+        drain();
+    });
 }
 
 fn by_cluster(shares: &[Share]) -> impl Fn(&Name) -> u32 {
