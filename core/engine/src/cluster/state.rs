@@ -20,7 +20,6 @@ pub(crate) struct ClusterState {
     pub(super) resources: ResourceTable,
     pub(super) order: Arc<NodeOrder>,
     pub(super) capacity: Totals,
-    pub(super) version: u64,
     pub(super) layout_version: u64,
 
     pub(super) nodes: CowVec<Arc<Node>>,
@@ -94,11 +93,6 @@ impl ClusterState {
     /// The sum over present nodes.
     pub(crate) fn capacity(&self) -> &Totals {
         &self.capacity
-    }
-
-    /// Rises whenever a node, a shared object, a placement or a hold changes, except in a trial rolled back.
-    pub(crate) fn version(&self) -> u64 {
-        self.version
     }
 
     /// Rises whenever a node or a shared object changes: while it stands still, so do `candidates`.
@@ -238,7 +232,6 @@ impl ClusterState {
     }
 
     pub(super) fn layout_changed(&mut self) {
-        self.version += 1;
         self.layout_version += 1;
     }
 }

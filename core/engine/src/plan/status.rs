@@ -56,7 +56,7 @@ impl Planner<'_> {
                 let reason = refusal.reason.trim_end_matches('.');
                 let note =
                     format!("No queue admits application {}: {reason}.", refusal.application);
-                Some(Status::new(WaitReason::Rejected, &note.clone(), note))
+                Some(Status::new(WaitReason::Rejected, note.clone(), note))
             }
             (PodState::Unsupported, _) => {
                 let fields = self.cluster.profile_of(id).rules.unsupported.join(", ");

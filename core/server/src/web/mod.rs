@@ -3,6 +3,7 @@
 mod api;
 mod census;
 mod dashboard;
+mod host;
 mod metrics;
 mod request;
 mod timeline;
@@ -34,11 +35,11 @@ struct Web {
 
 pub(crate) async fn serve(listener: Listener, shared: Arc<Shared>, token: Option<Token>) {
     let web = Arc::new(Web { shared, timelines: Default::default() });
-    let routes = router(web.clone(), token);
+    let routes = router(web.clone(), token, listener.address.ip().is_loopback());
     tokio::join!(crate::http_server::serve(listener, routes), timeline::keep_current(web));
 }
 
-fn router(web: Arc<Web>, token: Option<Token>) -> Router {
+fn router(web: Arc<Web>, token: Option<Token>, on_loopback: bool) -> Router {
     let mut guarded = Router::new()
         .merge(yunikorn::routes())
         .merge(api::routes())
@@ -49,6 +50,8 @@ fn router(web: Arc<Web>, token: Option<Token>) -> Router {
         .fallback(async |uri: Uri| Failure::no_such("route", uri.path()));
     if let Some(token) = token {
         guarded = guarded.layer(middleware::from_fn_with_state(token, Token::require));
+    } else if on_loopback {
+        guarded = guarded.layer(middleware::from_fn(host::require_local));
     }
     let worth_it = DefaultPredicate::new().and(NotForContentType::const_new(JSON_LINES));
     let always =

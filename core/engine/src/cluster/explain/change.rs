@@ -31,7 +31,7 @@ impl Cluster {
             (Profile::clone(self.profile_of(pod)), self.state.pod_shape(pod).priority);
         steps.iter().for_each(|step| step.edit_pod(&mut profile));
         // Edited in place and put back, since a copy would have to build its indexes afresh.
-        let (mut originals, versions) = (Vec::new(), (self.version, self.layout_version));
+        let (mut originals, layout_version) = (Vec::new(), self.layout_version);
         for (step, name) in steps.iter().flat_map(|step| repeat(step).zip(step.nodes())) {
             let Some(id) = self.find_node(name) else { continue };
             let mut node = self.state.node(id).clone();
@@ -44,7 +44,7 @@ impl Cluster {
             sorted_names(cluster, &feasible)
         });
         originals.into_iter().rev().for_each(|(id, node)| self.replace_node(id, node, true));
-        (self.state.version, self.state.layout_version) = versions;
+        self.state.layout_version = layout_version;
         opened
     }
 }

@@ -45,7 +45,6 @@ impl Cluster {
         node.into_iter().for_each(|node| self.uncount_peer(pod, node));
         self.state.pods[pod.index()].terminating = true;
         node.into_iter().for_each(|node| self.count_peer(pod, node));
-        self.state.version += 1;
     }
 
     /// Checks nothing: may overcommit. Drops the pod's hold. Picks and assumes volumes for unbound claims.
@@ -89,7 +88,6 @@ impl Cluster {
     fn occupy(&mut self, pod: PodId, spot: Spot, volumes: Vec<VolumeChoice>) {
         let (Spot::Held(node, _) | Spot::On(node)) = spot else { return };
         let state = &mut self.state;
-        state.version += 1;
         let entry = &mut state.pods[pod.index()];
         entry.spot = spot;
         let Some(shape) = &state.shapes[entry.shape.index()].shape else { return };
@@ -126,7 +124,6 @@ impl Cluster {
             self.uncount_peer(pod, node);
         }
         let state = &mut self.state;
-        state.version += 1;
         let entry = &mut state.pods[pod.index()];
         entry.spot = Spot::Nowhere;
         let Some(shape) = &state.shapes[entry.shape.index()].shape else { return };

@@ -15,7 +15,6 @@ pub(in crate::cluster) struct Journal {
 struct Start {
     moves: usize,
     changes: usize,
-    version: u64,
 }
 
 impl Journal {
@@ -34,7 +33,7 @@ impl Cluster {
     /// Until `commit` or `rollback`, `place`, `restore`, `unplace`, `hold` and `unhold` are journalled. Trials nest.
     pub(crate) fn begin(&mut self) {
         let (moves, changes) = (self.journal.moves.len(), self.sleepers.changes_noted());
-        self.journal.trials.push(Start { moves, changes, version: self.state.version });
+        self.journal.trials.push(Start { moves, changes });
     }
 
     pub(crate) fn commit(&mut self) {
@@ -53,7 +52,6 @@ impl Cluster {
                 self.occupy(pod, spot, volumes);
             }
         }
-        self.state.version = start.version;
         self.sleepers.forget_changes_after(start.changes);
     }
 }

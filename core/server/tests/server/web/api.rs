@@ -143,3 +143,13 @@ async fn a_cause_leads_to_its_pods_and_a_pod_to_its_remedies() {
         assert!(refusal.0 == status && refusal.1.contains(words), "{path}: {refusal:?}");
     }
 }
+
+#[tokio::test]
+async fn loopback_without_a_token_answers_only_to_local_names() {
+    let core = super::web_core(berth_server::Security::default()).await;
+    for (host, status) in [("localhost:1", 200), ("[::1]:1", 200), ("rebound.example", 403)] {
+        let request = http::Request::get(super::url(&core, "/metrics")).header("host", host);
+        let response = super::send(request.body(String::new()).unwrap()).await;
+        assert_eq!(response.status(), status, "{host}");
+    }
+}
