@@ -1,5 +1,6 @@
 //! The engine's rules, on a virtual clock.
 
+mod attach_limits;
 mod binding;
 mod diagnosis;
 mod gangs;
