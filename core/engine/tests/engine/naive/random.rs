@@ -37,6 +37,7 @@ pub fn seeds(count: u64) -> Range<u64> {
 
 /// Something that happens to a cluster.
 #[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "steps are few and short-lived")]
 pub enum Step {
     SetNode(Node),
     RemoveNode(Name),
