@@ -7,11 +7,11 @@ use berth_engine::model::*;
 use crate::support::*;
 
 fn absent(world: &World, wanted: &str) -> u32 {
-    let counts = world.outputs.iter().filter_map(|output| match output {
+    let mut counts = world.outputs.iter().filter_map(|output| match output {
         Output::AbsentMembers { gang, count, .. } if gang == wanted => Some(*count),
         _ => None,
     });
-    counts.last().unwrap_or(0)
+    counts.next_back().unwrap_or(0)
 }
 
 #[test]
