@@ -51,8 +51,10 @@ impl AddAssign for Amounts {
 
 impl SubAssign for Amounts {
     fn sub_assign(&mut self, other: Self) {
-        let [millicores, bytes, gpus, pods] = other.each().map(|amount| -amount);
-        *self += Self { millicores, bytes, gpus, pods };
+        self.millicores = self.millicores.saturating_sub(other.millicores);
+        self.bytes = self.bytes.saturating_sub(other.bytes);
+        self.gpus = self.gpus.saturating_sub(other.gpus);
+        self.pods = self.pods.saturating_sub(other.pods);
     }
 }
 
