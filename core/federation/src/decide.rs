@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use crate::assign::Round;
 use crate::decision::{Decision, PassedOver, Reason, State};
 use crate::fleet::Fleet;
-use crate::placement::{Division, Placement, Share, Workload};
+use crate::placement::{Division, Invalid, Placement, Share, Workload};
 use crate::screen::{Candidate, Screened, screen};
 
 /// A message names this many clusters, and counts the rest.
@@ -13,11 +13,15 @@ const NAMED: usize = 3;
 
 /// Each member's `room` must have been counted for this placement.
 pub fn decide(placement: &Placement, fleet: &Fleet) -> Decision {
-    if let Err(error) = placement.validate() {
-        let (previous, basis) = (placement.previous.clone(), placement.previous_basis.clone());
-        return Decision::invalid(&error, previous, basis);
-    }
-    let Screened { candidates, silent, mut passed_over } = screen(placement, fleet);
+    let screened =
+        placement.validate().and_then(|()| refuse_typo(placement, screen(placement, fleet)));
+    let Screened { candidates, silent, mut passed_over } = match screened {
+        Ok(screened) => screened,
+        Err(error) => {
+            let (previous, basis) = (placement.previous.clone(), placement.previous_basis.clone());
+            return Decision::invalid(&error, previous, basis);
+        }
+    };
     // An edit of the rules waits until every chosen cluster can take part.
     let basis =
         if silent.is_empty() { placement.basis() } else { placement.previous_basis.clone() };
@@ -64,6 +68,28 @@ pub fn decide(placement: &Placement, fleet: &Fleet) -> Decision {
     };
     clusters.sort_by(|a, b| a.cluster.cmp(&b.cluster));
     Decision { state, message, clusters, passed_over, basis }
+}
+
+/// Weights or a spread label that no selected cluster answers to are a slip, not a wish to uninstall.
+fn refuse_typo<'a>(placement: &Placement, screened: Screened<'a>) -> Result<Screened<'a>, Invalid> {
+    let empties_the_list = !placement.previous.is_empty()
+        && screened.candidates.is_empty()
+        && screened.silent.is_empty();
+    let mut reasons = screened
+        .passed_over
+        .iter()
+        .map(|it| it.reason)
+        .filter(|reason| *reason != Reason::NotSelected);
+    let first = reasons.next().filter(|_| empties_the_list);
+    match first.filter(|first| reasons.all(|reason| reason == *first)) {
+        Some(Reason::NoWeight) => {
+            Err(Invalid::new("spec.workload.weights", "give no selected cluster a weight"))
+        }
+        Some(Reason::Spread) => {
+            Err(Invalid::new("spec.spread.topologyKey", "is a label of no selected cluster"))
+        }
+        _ => Ok(screened),
+    }
 }
 
 fn asks_for_no_replicas(placement: &Placement) -> bool {

@@ -65,6 +65,8 @@ impl Shim {
             (allocation.task_group_name, allocation.placeholder) = Default::default();
             return None;
         }
+        let known = self.gangs.get(&member.id).and_then(|gang| gang.declaration.as_ref());
+        ask.warnings.extend(known.and_then(|known| known.disagreement_with(pod, &member.source)));
         let role = if translate::is_placeholder(pod) { Role::Placeholder } else { Role::Active };
         Some(Membership { member, role })
     }
@@ -122,6 +124,8 @@ impl Shim {
         let declares = declaration.is_some();
         let gang = self.gangs.entry(member.id.clone()).or_default();
         gang.declaration = gang.declaration.take().or(declaration);
+        let is_amended =
+            gang.declaration.as_mut().is_some_and(|it| it.amend_by(&record.pod, &member.source));
         gang.pods += 1;
         let group = gang.groups.entry(member.group).or_default();
         match role {
@@ -138,7 +142,7 @@ impl Shim {
                 gang.placeholders.insert(record.arrival, uid.clone());
             }
         }
-        if role == Role::Finished || !gang.is_declared {
+        if role == Role::Finished || is_amended || !gang.is_declared {
             self.declare(&member.id);
         }
         if role == Role::Placeholder {
@@ -217,8 +221,10 @@ impl Shim {
             }
         }
         let Ok(GangDeclaration { id, .. }) = declared else { return };
-        let first = self.gangs.get(&id).and_then(|gang| gang.active.values().next());
-        let Some(record) = first.and_then(|uid| self.pods.records.get(uid)) else { return };
+        let members = self.gangs.get(&id).into_iter().flat_map(|gang| gang.active.values());
+        let members = members.filter_map(|uid| self.pods.records.get(uid));
+        let first = members.min_by_key(|it| translate::gang_topology(&it.pod.metadata).is_none());
+        let Some(record) = first else { return };
         let Some(membership) = &record.membership else { return };
         let declaration = self.declaration(&record.pod, &membership.member).ok().flatten();
         if let Some(gang) = self.gangs.get_mut(&id).filter(|gang| gang.declaration != declaration) {

@@ -70,6 +70,10 @@ impl Workload {
         if pod.spec.containers.is_empty() {
             return Err(Invalid::new(format!("{FIELD}.spec.containers"), "is required"));
         }
+        if pod.node().is_some() {
+            let cause = "room cannot be counted for a pod that bypasses the scheduler";
+            return Err(Invalid::new(format!("{FIELD}.spec.nodeName"), cause));
+        }
         let any_namespace = pod.metadata.namespace.is_empty();
         if any_namespace {
             pod.metadata.namespace = namespace.into();

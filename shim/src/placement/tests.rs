@@ -34,6 +34,11 @@ fn an_invalid_placement_names_its_field_and_keeps_its_list() {
         (selector("{matchLabels: {a: 'b '}}"), "spec.clusterSelector.matchLabels", "label value"),
         (expression("operator: in"), "spec.clusterSelector.matchExpressions[0].operator", "`in`"),
         (expression("operator: In"), "spec.clusterSelector.matchExpressions[0].values", "empty"),
+        (
+            "spec: {workload: {template: {spec: {nodeName: n1, containers: [{}]}}}}".into(),
+            "spec.workload.template.spec.nodeName",
+            "bypasses",
+        ),
         (container(""), "spec.workload.template.spec.containers", "required"),
         (
             container("{resources: {requests: {cpu: lots}}}"),

@@ -88,6 +88,38 @@ impl GangDeclaration {
         }
     }
 
+    /// Takes in what a later member adds, so that the order of arrival does not matter: a topology,
+    /// or a larger count. Returns whether anything changed.
+    pub(crate) fn amend_by(&mut self, pod: &Pod, source: &GangSource) -> bool {
+        let is_pod_groups = matches!(source, GangSource::PodGroup(..));
+        let topology = gang_topology(&pod.metadata).filter(|new| {
+            self.topology.as_ref().is_none_or(|old| {
+                !is_pod_groups && (new.preferred, &new.key) < (old.preferred, &old.key)
+            })
+        });
+        let count = self.other_count(pod, source).filter(|(known, own)| own > known);
+        let is_amended = topology.is_some() || count.is_some();
+        self.topology = topology.or(self.topology.take());
+        if let Some((group, (_, own))) = self.groups.first_mut().zip(count) {
+            group.min_members = own;
+        }
+        is_amended
+    }
+
+    /// A warning for a member whose count is not its gang's.
+    pub(crate) fn disagreement_with(&self, pod: &Pod, source: &GangSource) -> Option<String> {
+        let (known, own) = self.other_count(pod, source)?;
+        let cause = format!("it is {own} here and {known} on another member; the larger counts");
+        Some(malformed(KUEUE_COUNT, &cause))
+    }
+
+    /// The gang's count and the pod's, if they differ.
+    fn other_count(&self, pod: &Pod, source: &GangSource) -> Option<(u32, u32)> {
+        let own = (*source == GangSource::Count).then(|| gang_of_pod(pod).ok())???;
+        Some((self.groups.first()?.min_members, own.groups.first()?.min_members))
+            .filter(|(known, own)| known != own)
+    }
+
     fn by_count(id: String, min_members: u32, declarer: &ObjectMeta) -> Self {
         let groups = vec![GroupDeclaration { min_members, ..Default::default() }];
         Self { id, groups, topology: gang_topology(declarer), ..Self::default() }

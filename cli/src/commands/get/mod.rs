@@ -21,6 +21,7 @@ use crate::output::{self, Format, OutputArgs, Table};
 
 #[derive(clap::Args)]
 #[group(id = "get-command")]
+#[allow(clippy::duplicated_attributes, reason = "each names another argument")]
 #[command(
     mut_arg("core", anywhere),
     mut_arg("core_ca", anywhere),

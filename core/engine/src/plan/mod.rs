@@ -18,7 +18,7 @@ use crate::cluster::{Cluster, NodeSet};
 use crate::ids::{NodeId, PodId, QueueId};
 use crate::ledger::{Ledger, Pod, Request};
 use crate::model::{Name, Time};
-use crate::queue::Books;
+use crate::queue::{Books, Limit};
 
 /// Where each member of a unit goes.
 pub(crate) type Seating = Vec<(PodId, NodeId)>;
@@ -74,6 +74,20 @@ impl<'a> Planner<'a> {
             .filter_map(|pod| self.cluster.node_of(*pod))
             .find(|node| self.cluster.is_present(*node))?;
         self.cluster.node_view(node).labels.get(key).cloned()
+    }
+
+    /// The line checks a request against its lead's limits. That says too little if a spare stood
+    /// in, or the members are of several applications.
+    pub(crate) fn limit_on_seating(&self, request: &Request, seating: &Seating) -> Option<Limit> {
+        let app_of = |pod: PodId| self.ledger.pod(pod).app();
+        if request.spares.is_empty()
+            && seating.iter().all(|(pod, _)| app_of(*pod) == app_of(request.lead))
+        {
+            return None;
+        }
+        let members =
+            seating.iter().filter_map(|(pod, _)| Some((app_of(*pod)?, self.cluster.size_of(*pod))));
+        self.books.limit_on_all(&members.collect::<Vec<_>>())
     }
 
     /// Runs `attempt` in a nested trial that is kept only if it succeeds.

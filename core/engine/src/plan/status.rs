@@ -139,12 +139,31 @@ impl Planner<'_> {
             }
             return Some(Status::new(WaitReason::QuotaExceeded, limit, note));
         }
-        let mut status = self.dry_run(|planner| planner.misfit(request, gang))?;
+        let Some(mut status) = self.dry_run(|planner| planner.misfit(request, gang)) else {
+            return self.limited_together(request, gang?);
+        };
         self.work += self.cluster.nodes().count();
         if self.detail != Detail::Cause {
             status.notes.push(self.preemption_outlook(request));
         }
         Some(status)
+    }
+
+    /// The gang fits the nodes and its lead's limits, so only the limits of all its members are left.
+    fn limited_together(&mut self, request: &Request, gang: &Gang) -> Option<Status> {
+        let seating = self.dry_run(|planner| planner.seat(request))?;
+        let limit = self.limit_on_seating(request, &seating)?;
+        let (what, queue) = match limit {
+            Limit::QueueMax(queue) => ("the max of", queue),
+            Limit::QueueApplications(queue) => ("the maxapplications of", queue),
+            Limit::User(queue) => ("a user's limit in", queue),
+            Limit::Group(queue) => ("a group's limit in", queue),
+        };
+        let (name, path) = (&gang.name, self.books.path(queue));
+        let note = format!(
+            "The members of gang {name} that fit the nodes would together exceed {what} queue {path}."
+        );
+        Some(Status::new(WaitReason::QuotaExceeded, (limit, name), note))
     }
 
     /// The first member that finds no node once those before it are placed.

@@ -48,18 +48,6 @@ impl Queues {
         self.any_limit
     }
 
-    /// Whether every limit has room for all of these at once.
-    pub(crate) fn admits_together(&self, pods: &[(AppId, &Size)]) -> bool {
-        let (mut books, mut line) = (self.books.clone(), Line::default());
-        !self.any_limit
-            || pods.iter().all(|&(app, size)| {
-                let admitted = books.limit_for(app, size).is_none();
-                adjust_claims(&mut books, app, |totals| totals.add(size));
-                start_counting(&mut books, &mut line, app);
-                admitted
-            })
-    }
-
     /// The application no longer counts against `maxapplications`.
     pub(super) fn stop_counting(&mut self, app: AppId) {
         if self.books.app(app).counted {
@@ -97,6 +85,19 @@ impl Queues {
             }
         }
         held
+    }
+}
+
+impl Books {
+    /// The first limit that lacks room for all of these at once.
+    pub(crate) fn limit_on_all(&self, pods: &[(AppId, &Size)]) -> Option<Limit> {
+        let (mut books, mut line) = (self.clone(), Line::default());
+        pods.iter().find_map(|&(app, size)| {
+            let limit = books.limit_for(app, size);
+            adjust_claims(&mut books, app, |totals| totals.add(size));
+            start_counting(&mut books, &mut line, app);
+            limit
+        })
     }
 }
 

@@ -129,30 +129,15 @@ impl Engine {
         plan: impl FnOnce(&mut Planner<'_>) -> Option<Seating>,
     ) -> Option<Seating> {
         self.cluster.begin();
-        let (seating, _) = self.plan(plan);
-        let seating = seating.filter(|seating| self.is_within_limits(request, seating));
+        let (seating, _) = self.plan(|planner| {
+            plan(planner).filter(|seating| planner.limit_on_seating(request, seating).is_none())
+        });
         if seating.is_some() {
             self.cluster.commit()
         } else {
             self.cluster.rollback()
         }
         seating
-    }
-
-    /// The line has checked the request against its lead's limits. That says too little if a spare
-    /// stood in, or the members are of several applications.
-    fn is_within_limits(&mut self, request: &Request, seating: &Seating) -> bool {
-        let app_of = |pod: PodId| self.ledger.pod(pod).app();
-        if request.spares.is_empty()
-            && seating.iter().all(|(pod, _)| app_of(*pod) == app_of(request.lead))
-        {
-            return true;
-        }
-        let members: Vec<_> = seating
-            .iter()
-            .filter_map(|(pod, _)| Some((app_of(*pod)?, self.cluster.size_of(*pod))))
-            .collect();
-        self.queues.admits_together(&members)
     }
 
     pub(super) fn commit(&mut self, unit: Unit, seating: &Seating) {

@@ -171,7 +171,8 @@ fn members_of_different_applications_each_keep_to_their_own_queue() {
     world.add(pod("lead", 1).queue("roomy").member("job", ""));
     world.add_many(2, pod("other", 1).queue("tight").member("job", ""));
     world.wait(60);
-    assert_eq!(world.running(""), 0);
+    assert_eq!((world.running(""), world.reason("lead")), (0, Some(WaitReason::QuotaExceeded)));
+    assert!(world.message("lead").contains("the max of queue root.tight"));
 }
 
 fn racks(preferred: bool, members: u32) -> World {

@@ -469,3 +469,28 @@ fn explain_names_who_would_be_evicted() {
     let notes = world.engine.snapshot().explain("default", "high", None).unwrap().notes;
     assert_eq!(notes, ["Preemption can help, by evicting default/low from n1."]);
 }
+
+#[test]
+fn a_pod_does_not_preempt_just_ahead_of_one_that_would_evict_it() {
+    let mut world = World::new();
+    world.node("n1", 1);
+    world.add(pod("low", 1).on("n1"));
+    world.add(pod("middle", 1).priority(1).with(|ask| ask.created = Some(Time(1))));
+    world.add(pod("high", 1).priority(9));
+    world.wait(60);
+    assert_eq!((world.evicted(), world.node_of("high")), (vec!["low"], Some("n1")));
+}
+
+#[test]
+fn a_gang_preempts_for_the_members_that_some_node_would_take() {
+    let mut world = World::new();
+    world.node("n1", 4);
+    world.add(pod("low", 4).on("n1"));
+    world.declare(gang("job", 2));
+    let nowhere =
+        |rules: &mut Rules| rules.node_selector = [("pool", "none")].into_iter().collect();
+    world.add(pod("misfit", 1).priority(9).rules(nowhere).member("job", ""));
+    world.add_many(2, pod("job", 2).priority(9).member("job", ""));
+    world.wait(60);
+    assert_eq!((world.evicted(), world.running("job")), (vec!["low"], 2));
+}

@@ -229,3 +229,16 @@ fn any_decision_is_steady_accounts_for_every_cluster_and_spares_the_silent() {
         }
     }
 }
+
+#[test]
+fn a_misspelt_weight_or_spread_label_keeps_the_list() {
+    let (fleet, mut app) = (fleet(&[5, 5]), of(2, Division::Divided));
+    app.previous = decide(&app, &fleet).clusters;
+    let spread = Some(Spread { topology_key: "regoin".into(), max_skew: 1 });
+    let mut weighted = app.clone();
+    workload(&mut weighted).weights = [("esat".into(), 1)].into();
+    for misspelt in [Placement { spread, ..app.clone() }, weighted] {
+        let decision = decide(&misspelt, &fleet);
+        assert_eq!((decision.state, &decision.clusters), (State::Invalid, &app.previous));
+    }
+}

@@ -164,3 +164,23 @@ fn a_refused_placeholder_is_tried_again_later() {
     bench.answer(refused(403, "exceeded quota"));
     assert_eq!([29, 1, 600].map(|time| created(&mut bench, time * SECOND).len()), [0, 1, 0]);
 }
+
+#[test]
+fn a_topology_or_a_larger_count_holds_whichever_member_brings_it() {
+    let in_rack = annotated(kueue("a", "2"), json!({"berth.dev/gang-topology-required": "rack"}));
+    for members in [[in_rack.clone(), kueue("b", "3")], [kueue("b", "3"), in_rack]] {
+        let mut bench = Bench::new();
+        for member in members {
+            bench.apply(member);
+        }
+        let (mut last, mut warnings) = (None, 0);
+        for update in bench.updates() {
+            match update {
+                Update::Gang(gang) => last = Some((gang.topology_key, gang.groups[0].min_members)),
+                Update::Ask(ask) => warnings += ask.warnings.len(),
+                _ => {}
+            }
+        }
+        assert_eq!((last, warnings), (Some(("rack".into(), 3)), 1));
+    }
+}

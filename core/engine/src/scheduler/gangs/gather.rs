@@ -1,9 +1,10 @@
 //! Chooses the members that make up a gang's minimum, and puts them in line as one.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::review::has_room;
-use crate::ids::PodId;
+use crate::ids::{PodId, ShapeId};
 use crate::ledger::{Demand, GangId, Phase, PodState, Request, Role, Unit};
 use crate::model::{ReleaseKind, Resources};
 use crate::queue::{Class, Entry};
@@ -59,7 +60,15 @@ impl Engine {
         }
         let (mut muster, mut is_complete) = (Muster::default(), true);
         for (group, (missing, mut waiting)) in groups.into_iter().enumerate() {
-            waiting.sort_by_cached_key(|pod| (self.ledger.pod(*pod).role, self.bulk(*pod)));
+            let hopeless = if waiting.len() > missing {
+                self.shapes_without_nodes(&waiting)
+            } else {
+                BTreeSet::new()
+            };
+            waiting.sort_by_cached_key(|pod| {
+                let is_hopeless = hopeless.contains(&self.cluster.shape_of(*pod));
+                (self.ledger.pod(*pod).role, is_hopeless, self.bulk(*pod))
+            });
             for surplus in waiting.split_off(missing.min(waiting.len())) {
                 match self.ledger.pod(surplus).role {
                     Role::Real => muster.spares.push(surplus),
@@ -75,6 +84,15 @@ impl Engine {
             muster.needed.extend(waiting);
         }
         is_complete.then_some(muster)
+    }
+
+    /// Those that no node would take even if it were empty. None, if there is no choice of shape.
+    fn shapes_without_nodes(&mut self, pods: &[PodId]) -> BTreeSet<ShapeId> {
+        let mut shapes: BTreeMap<_, _> =
+            pods.iter().map(|pod| (self.cluster.shape_of(*pod), *pod)).collect();
+        let has_choice = shapes.len() > 1;
+        shapes.retain(|_, pod| has_choice && self.cluster.candidates(*pod).is_clear());
+        shapes.into_keys().collect()
     }
 
     fn muster_placeholders(&self, id: GangId, total: &Resources) -> Option<Muster> {

@@ -18,6 +18,8 @@ use crate::model::Time;
 use crate::plan::{Clearance, Grounds, Ranking};
 use crate::queue::Class;
 
+/// A pod waits this long for one of higher priority to gain grounds, which might else evict it in turn.
+const DEFERENCE: Duration = Duration::from_secs(1);
 /// Past this many, the rankings are all dropped. Each has an entry per node.
 const MAX_RANKINGS: usize = 64;
 /// A ranking that took less work is made afresh after any input, so small clusters get exact plans.
@@ -30,6 +32,8 @@ pub(super) struct Preemption {
     retries: Retries,
     /// Classes that no placed pod is below, by their priority.
     outranked: BTreeSet<(i32, Class)>,
+    /// The highest priority that is about to gain grounds, and when it does.
+    imminent: Option<(i32, Time)>,
     rankings: FxHashMap<(Class, QueueId, Grounds), KeptRanking>,
     inputs: u64,
     nominations: nomination::Nominations,
@@ -96,7 +100,21 @@ impl Engine {
         if is_outranked && !class.is_solo() {
             self.preemption.outranked.insert((self.ledger.pod(request.lead).priority, class));
         }
-        current.and_then(|(grounds, could_help)| could_help.then_some(grounds))
+        let priority = self.ledger.pod(request.lead).priority;
+        let imminent = self.preemption.imminent.filter(|(_, due)| *due > now);
+        if let Some(due) =
+            next.filter(|due| could_help && current.is_none() && *due <= now + DEFERENCE)
+        {
+            self.preemption.imminent = imminent.max(Some((priority, due)));
+        }
+        let grounds = current.and_then(|(grounds, could_help)| could_help.then_some(grounds))?;
+        match imminent.filter(|(above, _)| *above > priority && grounds != Grounds::RequiredNode) {
+            Some((_, due)) => {
+                self.timers.set(due, Timer::Preempt(class));
+                None
+            }
+            None => Some(grounds),
+        }
     }
 
     fn plan_clearance(
