@@ -89,6 +89,12 @@ impl Planner<'_> {
         }
     }
 
+    /// For a pod in line that the caller already knows to fit nowhere, and why.
+    pub(crate) fn status_without_nodes(&mut self, id: PodId) -> Status {
+        let outlook = self.preemption_outlook(&self.request_of(id));
+        Status::new(WaitReason::Unschedulable, (), outlook)
+    }
+
     fn gathering_status(&self, gang: &Gang) -> Option<Status> {
         let name = &gang.name;
         let note = match &gang.demand {

@@ -94,7 +94,12 @@ impl Snapshot {
         let node_reasons = node.map(|node| cluster.node_reasons(id, node)).unwrap_or_default();
 
         let mut planner = Planner::new(cluster, &self.books, &self.ledger);
-        let status = planner.status(id, self.limit_on(id, lead));
+        let limit = self.limit_on(id, lead);
+        let is_alone = matches!(pod.state, PodState::InLine(_)) && limit.is_none();
+        let status = match is_alone && nodes.feasible_nodes.is_empty() {
+            true => Some(planner.status_without_nodes(id)),
+            false => planner.status(id, limit),
+        };
         let reason = status.as_ref().map(|status| status.reason);
         let mut notes = Vec::new();
         if pod.gated {

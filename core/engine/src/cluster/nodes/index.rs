@@ -34,8 +34,11 @@ pub(in crate::cluster) struct Carriers {
 impl Carriers {
     fn insert(&mut self, node: NodeId) {
         self.count += 1;
+        if let Some(dense) = &mut self.dense {
+            return dense.grow_and_insert(node.index());
+        }
         self.listed.push(node);
-        if self.dense.is_some() || self.listed.len() > MAX_LISTED {
+        if self.listed.len() > MAX_LISTED {
             let dense = self.dense.get_or_insert_default();
             self.listed.drain(..).for_each(|node| dense.grow_and_insert(node.index()));
         }
@@ -126,9 +129,10 @@ struct Marks {
 
 impl Marks {
     fn insert(&mut self, id: NodeId, node: &Node) {
-        node.taints
-            .iter()
-            .for_each(|taint| self.taints.entry(taint.clone()).or_default().insert(id));
+        node.taints.iter().for_each(|taint| match self.taints.get_mut(taint) {
+            Some(carriers) => carriers.insert(id),
+            None => self.taints.entry(taint.clone()).or_default().insert(id),
+        });
         self.cordoned.grow(id.index() + 1);
         self.cordoned.set(id.index(), node.cordoned);
     }
