@@ -219,7 +219,8 @@ impl ClusterState {
     }
 
     pub(super) fn live_pods(&self) -> impl Iterator<Item = (PodId, &Pod)> {
-        (0..).map(PodId).zip(self.pods.iter()).filter(|(_, pod)| pod.profile.is_some())
+        let live = self.pods.iter().enumerate().filter(|(_, pod)| pod.profile.is_some());
+        live.map(|(index, pod)| (PodId(index as u32), pod))
     }
 
     /// An empty set with room for every node.

@@ -224,12 +224,12 @@ impl Peers {
         };
         let topology = index.topology_id(state, &counter.subject.term().topology_key);
         counter.counts = Some(Counts { topology, by_domain: Default::default(), spread });
-        let shapes = match *counter.subject {
+        let shapes: Vec<_> = match *counter.subject {
             Subject::Declaring(..) => counter.users.iter().copied().collect(),
             _ => census.selected_by(state, &counter.subject),
         };
-        for pod in shapes.into_iter().flat_map(|shape| census.members(shape)) {
-            if let Some(node) = state.node_of(*pod) {
+        for pod in census.members(state, &shapes) {
+            if let Some(node) = state.node_of(pod) {
                 counter.add(index, node, state.pods[pod.index()].terminating);
             }
         }
