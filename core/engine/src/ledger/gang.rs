@@ -64,6 +64,10 @@ impl Gang {
         }
     }
 
+    pub(crate) fn is_by_count(&self) -> bool {
+        self.groups().iter().any(|group| group.name.is_empty())
+    }
+
     /// A gang declared by count has one nameless group, which takes every member.
     pub(crate) fn group_of(&self, pod: &Pod) -> Option<usize> {
         self.groups()

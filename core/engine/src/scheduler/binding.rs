@@ -213,7 +213,7 @@ impl Engine {
         decided.sort_unstable();
         self.cluster.begin();
         // Holds came later than the decisions, or were already allowed for.
-        self.cluster.holds_on(node).to_vec().into_iter().for_each(|pod| self.cluster.unhold(pod));
+        self.cluster.unhold_all_on(node);
         decided.iter().for_each(|(_, pod, _)| self.cluster.unplace(*pod));
         decided.retain(|&(_, pod, withdrawn)| {
             let fits = !withdrawn && self.cluster.fits(pod, node);

@@ -136,7 +136,7 @@ impl Engine {
     /// For room that was the pod's before anyone's hold.
     pub(super) fn fits_despite_holds(&mut self, id: PodId, node: NodeId) -> bool {
         self.cluster.begin();
-        self.cluster.holds_on(node).to_vec().into_iter().for_each(|pod| self.cluster.unhold(pod));
+        self.cluster.unhold_all_on(node);
         let fits = self.cluster.is_present(node) && self.cluster.fits(id, node);
         self.cluster.rollback();
         fits

@@ -79,6 +79,10 @@ impl Cluster {
         }
     }
 
+    pub(crate) fn unhold_all_on(&mut self, node: NodeId) {
+        self.holds_on(node).to_vec().into_iter().for_each(|pod| self.unhold(pod));
+    }
+
     fn move_pod(&mut self, pod: PodId, to: Spot, volumes: Vec<VolumeChoice>) {
         self.journal.record(&self.state, pod);
         self.vacate(pod);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::review::has_room;
 use crate::ids::{PodId, ShapeId};
 use crate::ledger::{Demand, GangId, Phase, PodState, Request, Role, Unit};
-use crate::model::{ReleaseKind, Resources};
+use crate::model::Resources;
 use crate::queue::{Class, Entry};
 use crate::resource::Totals;
 use crate::scheduler::Engine;
@@ -72,11 +72,7 @@ impl Engine {
             for surplus in waiting.split_off(missing.min(waiting.len())) {
                 match self.ledger.pod(surplus).role {
                     Role::Real => muster.spares.push(surplus),
-                    _ => self.ask_to_leave(
-                        surplus,
-                        ReleaseKind::PlaceholderReplaced,
-                        "its member has arrived".to_owned(),
-                    ),
+                    _ => self.dismiss_stand_in(surplus),
                 }
             }
             waiting.extend(self.add_absent_members(id, group, missing - waiting.len()));

@@ -1,7 +1,7 @@
 //! Moves a gang between its phases.
 
 use crate::ledger::{Demand, GangId, Phase, Pod, PodState, Role, Unit};
-use crate::model::{AppState, ReleaseKind};
+use crate::model::AppState;
 use crate::plan::Seating;
 use crate::scheduler::Engine;
 use crate::scheduler::binding::backoff;
@@ -108,11 +108,7 @@ impl Engine {
             match self.ledger.pod(pod).role {
                 Role::Real => self.line_up(pod),
                 Role::Placeholder if self.is_si() => self.line_up(pod),
-                _ => self.ask_to_leave(
-                    pod,
-                    ReleaseKind::PlaceholderReplaced,
-                    "its member has arrived".to_owned(),
-                ),
+                _ => self.dismiss_stand_in(pod),
             }
         }
     }

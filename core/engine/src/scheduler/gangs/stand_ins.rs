@@ -128,6 +128,14 @@ impl Engine {
         }
     }
 
+    pub(super) fn dismiss_stand_in(&mut self, id: PodId) {
+        self.ask_to_leave(
+            id,
+            ReleaseKind::PlaceholderReplaced,
+            "its member has arrived".to_owned(),
+        );
+    }
+
     fn replace(&mut self, placeholder: PodId, member: PodId) {
         let room = self.cluster.size_of(placeholder);
         let is_larger = self
@@ -146,11 +154,7 @@ impl Engine {
         }
         self.set_state(member, PodState::Replacing(placeholder));
         self.gangs.swaps.insert(placeholder, member);
-        self.ask_to_leave(
-            placeholder,
-            ReleaseKind::PlaceholderReplaced,
-            "its member has arrived".to_owned(),
-        );
+        self.dismiss_stand_in(placeholder);
     }
 
     /// A stand-in has just left `node`. The member goes there if it can, else wherever it fits, else into line.

@@ -58,10 +58,9 @@ impl Engine {
     /// so a declared timeout starts when one could have been. Gangs declared by count wait for ever.
     pub(in crate::scheduler) fn note_gang_blocked(&mut self, id: GangId) {
         let gang = self.ledger.gang(id);
-        let is_by_count = gang.groups().iter().any(|group| group.name.is_empty());
         if gang.deadline.is_some()
             || gang.timeout.is_none()
-            || is_by_count
+            || gang.is_by_count()
             || !self.is_scheduling()
             || gang.demand == Demand::Undeclared
         {
@@ -97,13 +96,12 @@ impl Engine {
         let hard =
             gang.hard && !(self.ledger.options.disable_eviction && self.any_member(id, is_bound));
         // Stand-ins for members that never came are no failure, and are only let go.
-        let is_by_count = gang.groups().iter().any(|group| group.name.is_empty());
         let waits = |pod: &Pod| {
             matches!(pod.state, PodState::InGang | PodState::BackingOff)
                 && (pod.role == Role::Real || self.is_si())
         };
         let has_failed = self.any_member(id, is_unbound)
-            || (is_gathering && (is_by_count || self.any_member(id, waits)));
+            || (is_gathering && (gang.is_by_count() || self.any_member(id, waits)));
         let (phase, state) = match (has_failed, hard) {
             (false, _) => (Phase::Placed, None),
             (true, false) => (Phase::Dissolved, Some(AppState::Resuming)),

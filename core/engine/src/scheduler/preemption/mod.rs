@@ -96,11 +96,11 @@ impl Engine {
         if let Some(next) = next.filter(|_| could_help) {
             self.timers.set(next, Timer::Preempt(class));
         }
+        let priority = self.ledger.pod(request.lead).priority;
         let is_outranked = !could_help || current.is_some_and(|(_, could_help)| !could_help);
         if is_outranked && !class.is_solo() {
-            self.preemption.outranked.insert((self.ledger.pod(request.lead).priority, class));
+            self.preemption.outranked.insert((priority, class));
         }
-        let priority = self.ledger.pod(request.lead).priority;
         let imminent = self.preemption.imminent.filter(|(_, due)| *due > now);
         if let Some(due) =
             next.filter(|due| could_help && current.is_none() && *due <= now + DEFERENCE)
@@ -173,19 +173,14 @@ impl Engine {
             }
         }
         self.nominate(unit, request, &plan.seating);
+        let queue = self.queues.path(self.leaf_of(request.lead));
         let why = match grounds {
             Grounds::RequiredNode => "it can run on no other node".to_owned(),
             Grounds::Queues { guarantee: false, .. } => "it has a higher priority".to_owned(),
             Grounds::Queues { priority: false, .. } => {
-                format!(
-                    "queue {} is under its guarantee",
-                    self.queues.path(self.leaf_of(request.lead))
-                )
+                format!("queue {queue} is under its guarantee")
             }
-            _ => format!(
-                "it has a higher priority, or queue {} is under its guarantee",
-                self.queues.path(self.leaf_of(request.lead))
-            ),
+            _ => format!("it has a higher priority, or queue {queue} is under its guarantee"),
         };
         let asker = self.spokesman(unit, request);
         if let Some(first) = plan.victims.first() {
