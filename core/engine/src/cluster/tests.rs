@@ -32,7 +32,7 @@ impl Pair {
             }
             Step::RemoveNode(name) => cluster.remove_node(cluster.find_node(&name).unwrap()),
             Step::AddPod(id, pod) => {
-                cluster.add_pod(PodId(id), &pod.profile, pod.priority).unwrap();
+                cluster.add_pod(PodId(id), &pod.profile, pod.priority);
                 if let Some(name) = pod.node {
                     let node = cluster.node_slot(&name);
                     cluster.restore(PodId(id), node, Vec::new());

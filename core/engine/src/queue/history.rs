@@ -12,6 +12,7 @@ const MAX_KEPT: usize = 10_000;
 
 const KEPT_FOR: Duration = Duration::from_secs(3 * 24 * 60 * 60);
 
+#[derive(Clone)]
 pub(super) struct PastApp {
     /// Without its totals, which are as long as the highest resource id that it used.
     pub(super) app: App,

@@ -209,7 +209,7 @@ impl Queues {
             return Err(format!("queue {path} sorts applications fairly, and a gang needs fifo"));
         }
         let needed = &application.placeholder_ask;
-        let size = resources.size(needed).map_err(|error| error.to_string())?;
+        let size = resources.size(needed);
         let mut specs = self.books.lineage(leaf).map(|(_, queue)| &queue.spec);
         match specs.find(|spec| !spec.max.admits(&Totals::default(), &size)) {
             Some(spec) => Err(format!(

@@ -65,6 +65,10 @@ impl AccountLimits {
         self.allowances.is_empty()
     }
 
+    pub(super) fn quotas(&self) -> impl Iterator<Item = &Quota> {
+        self.allowances.values().map(|(_, allowance)| &allowance.max)
+    }
+
     pub(super) fn allowance(&self, account: &Account) -> Option<&Arc<Allowance>> {
         let any_user = || match account {
             Account::User(_) => self.allowances.get(&Account::User(WILDCARD.into())),

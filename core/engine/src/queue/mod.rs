@@ -12,6 +12,7 @@ mod placement;
 mod properties;
 mod quota;
 mod rank;
+mod resource_names;
 mod tree;
 mod usage;
 pub(crate) mod view;

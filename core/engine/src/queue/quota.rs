@@ -13,8 +13,8 @@ impl Quota {
         if amounts.iter().all(|(_, amount)| amount <= 0) {
             return Self::default();
         }
-        // No pod can ask for a name that the table has no room for, so it needs no bound.
-        let known = |(name, amount)| Some((resources.intern(name).ok()?, amount));
+        // No node offers a name that the table has no room for, so no pod gets any.
+        let known = |(name, amount)| Some((resources.bounded(name)?, amount));
         let mut amounts: Vec<_> = amounts.iter().filter_map(known).collect();
         amounts.sort_unstable();
         Self(amounts)

@@ -20,7 +20,10 @@ impl Engine {
         }
         let outcome = self.vet(&ask).and_then(|owner| match self.directory.find(&ask.key) {
             Some(id) => self.update_pod(id, owner, &mut ask),
-            None => self.add_pod(owner, &mut ask),
+            None => {
+                self.add_pod(owner, &mut ask);
+                Ok(())
+            }
         });
         if let Err(reason) = outcome {
             self.outputs.push(Output::AskRejected {
@@ -50,7 +53,7 @@ impl Engine {
         }
     }
 
-    fn add_pod(&mut self, owner: Owner, ask: &mut Ask) -> Result<(), String> {
+    fn add_pod(&mut self, owner: Owner, ask: &mut Ask) {
         let (warnings, in_flight) = take_news(ask);
         let now = self.now();
         let extras = ask.extras.take().map(Arc::<AskExtras>::from);
@@ -69,7 +72,7 @@ impl Engine {
             extras,
             ..Pod::default()
         };
-        let id = self.register(pod, &ask.profile)?;
+        let id = self.register(pod, &ask.profile);
         if ask.terminating {
             self.set_departure(id, Departure::Terminating);
         }
@@ -81,30 +84,22 @@ impl Engine {
                 self.await_turn(id);
             }
         }
-        Ok(())
     }
 
     /// Enters a pod in every record, idle.
-    pub(super) fn register(&mut self, pod: Pod, profile: &Arc<Profile>) -> Result<PodId, String> {
+    pub(super) fn register(&mut self, pod: Pod, profile: &Arc<Profile>) -> PodId {
         let (id, sequence) = self.directory.add(&pod.key);
-        if let Err(error) = self.cluster.add_pod(id, profile, pod.priority) {
-            self.directory.remove(id, &pod.key);
-            return Err(error.to_string());
-        }
+        self.cluster.add_pod(id, profile, pod.priority);
         *self.ledger.pod_mut(id) = Pod { sequence, state: PodState::Idle, ..pod };
         self.join_owner(id);
         if self.ledger.pod(id).extras.is_some() {
             self.join_gang(id);
         }
-        Ok(id)
+        id
     }
 
     fn update_pod(&mut self, id: PodId, owner: Owner, ask: &mut Ask) -> Result<(), String> {
         let (warnings, in_flight) = take_news(ask);
-        self.cluster
-            .resources_mut()
-            .size(&ask.profile.request)
-            .map_err(|error| error.to_string())?;
         if self.is_si() {
             self.resize(id, ask)?;
         } else {
@@ -195,11 +190,10 @@ impl Engine {
         }
     }
 
-    /// The caller has checked that the profile's resource names fit the table.
-    fn reshape(&mut self, id: PodId, profile: &Arc<Profile>) {
+    pub(super) fn reshape(&mut self, id: PodId, profile: &Arc<Profile>) {
         let pod = self.ledger.pod(id);
         self.cluster.remove_pod(id);
-        self.cluster.add_pod(id, profile, pod.priority).expect("its resource names are known");
+        self.cluster.add_pod(id, profile, pod.priority);
         if pod.departure == Departure::Terminating {
             self.cluster.set_terminating(id);
         }

@@ -8,6 +8,7 @@
 //! | `binding` | What follows a decision |
 //! | `gangs`, `preemption`, `reservation`, `quota_cut` | What is done for those that do not simply fit |
 //! | `reports` | When a waiting pod is told why |
+//! | `resource_names` | When the names of resources are forgotten |
 //! | `pace`, `timers` | When costly or delayed work is due |
 
 mod applications;
@@ -22,6 +23,7 @@ mod quota_cut;
 mod releases;
 mod reports;
 mod reservation;
+mod resource_names;
 mod standing;
 mod surroundings;
 mod timers;
@@ -59,6 +61,7 @@ pub struct Engine {
     overdrawn: quota_cut::Overdrawn,
     reports: reports::Reports,
     timers: timers::Timers,
+    sweeps: resource_names::Sweeps,
     /// Units that wait for more than one node's room, so that the cluster cannot wake them itself.
     solos: pace::Retries,
     /// How many of our placed pods have each priority.
@@ -94,6 +97,7 @@ impl Engine {
     pub fn apply(&mut self, input: Input, now: Time) {
         self.set_clock(now);
         self.preemption.note_input();
+        self.sweep_resource_names_before(&input);
         match input {
             Input::Ask(ask) => self.ask(ask),
             Input::Release { application, key, kind } => self.release(&application, &key, kind),

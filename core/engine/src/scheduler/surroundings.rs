@@ -24,6 +24,7 @@ impl Engine {
         let (name, mode) = (update.name.clone(), update.mode);
         let exists = self.cluster.find_node(&name).is_some();
         let (layout, mut events) = (self.cluster.layout_version(), Vec::new());
+        let capacity_before = self.capacity_if_any_unlisted();
         let outcome = match mode {
             NodeMode::Update if !exists => return,
             NodeMode::Create if exists => Err(format!("node {name} already exists")),
@@ -43,6 +44,9 @@ impl Engine {
         }
         if self.cluster.layout_version() != layout {
             self.note_node_changed(node);
+        }
+        if let Some(capacity) = capacity_before {
+            self.list_newly_offered(node, &capacity);
         }
     }
 

@@ -98,9 +98,7 @@ impl Vacancy {
 
     /// Places up to `copies` where the scheduler would, and charges them. Returns how many fitted.
     pub fn assume(&mut self, template: &Template, copies: u32) -> u32 {
-        let Ok(size) = self.cluster.resources_mut().size(&template.profile.request) else {
-            return 0;
-        };
+        let size = self.cluster.resources_mut().size(&template.profile.request);
         let (allowed, _) = self.quota(template, &size);
         let placed = self.place_copies(template, 0, copies.min(allowed));
         for pod in (self.next_pod..self.next_pod + placed).map(PodId) {
@@ -126,9 +124,7 @@ impl Vacancy {
     /// alone decide, the count stops at `enough`.
     pub fn fit(&mut self, template: &Template, enough: u32) -> Fit {
         let probe = PodId(self.next_pod);
-        if let Err(error) = self.cluster.add_pod(probe, &template.profile, 0) {
-            return Fit { copies: 0, shortage: error.to_string() };
-        }
+        self.cluster.add_pod(probe, &template.profile, 0);
         let size = self.cluster.size_of(probe).clone();
         let nodes = self.cluster.admitted(probe).clone();
         let plain =
@@ -174,9 +170,7 @@ impl Vacancy {
     /// The most copies that the nodes' sizes would allow if every other pod left.
     pub fn ceiling(&mut self, template: &Template) -> u32 {
         let probe = PodId(self.next_pod);
-        if self.cluster.add_pod(probe, &template.profile, 0).is_err() {
-            return 0;
-        }
+        self.cluster.add_pod(probe, &template.profile, 0);
         let nodes = self.cluster.candidates(probe);
         let copies = self.cluster.copies_on_empty(self.cluster.size_of(probe), &nodes);
         self.cluster.remove_pod(probe);
@@ -188,9 +182,7 @@ impl Vacancy {
         let mut placed = 0;
         while placed < most.min(MAX_COPIES) {
             let pod = PodId(self.next_pod + skip + placed);
-            if self.cluster.add_pod(pod, &template.profile, 0).is_err() {
-                break;
-            }
+            self.cluster.add_pod(pod, &template.profile, 0);
             let Some(node) = self.cluster.choose(pod, None) else {
                 self.cluster.remove_pod(pod);
                 break;

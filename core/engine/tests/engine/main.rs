@@ -13,6 +13,7 @@ mod ranking;
 mod releases;
 mod remedies;
 mod reservation;
+mod resource_names;
 mod scene;
 mod simulation;
 mod support;

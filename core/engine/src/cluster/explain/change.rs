@@ -19,14 +19,14 @@ const MAX_REMEDIES: usize = 5;
 impl Cluster {
     pub(super) fn verified(&mut self, pod: PodId, proposals: Vec<Vec<Change>>) -> Vec<Remedy> {
         let remedies = proposals.into_iter().filter_map(|steps| {
-            let nodes = self.opened_by(pod, &steps).filter(|nodes| !nodes.is_empty())?;
+            let nodes = Some(self.opened_by(pod, &steps)).filter(|nodes| !nodes.is_empty())?;
             let change = steps.iter().map(Change::to_string).collect::<Vec<_>>().join(", and ");
             Some(Remedy { change, nodes, steps })
         });
         remedies.take(MAX_REMEDIES).collect()
     }
 
-    fn opened_by(&mut self, pod: PodId, steps: &[Change]) -> Option<Vec<Name>> {
+    fn opened_by(&mut self, pod: PodId, steps: &[Change]) -> Vec<Name> {
         let (mut profile, priority) =
             (Profile::clone(self.profile_of(pod)), self.state.pod_shape(pod).priority);
         steps.iter().for_each(|step| step.edit_pod(&mut profile));

@@ -44,7 +44,7 @@ impl Cluster {
         events: &mut Vec<Event>,
     ) -> Result<NodeId, TooManyResources> {
         let allocatable =
-            update.allocatable.map(|amounts| self.state.resources.size(&amounts)).transpose()?;
+            update.allocatable.map(|amounts| self.state.resources.offer(&amounts)).transpose()?;
         self.reap_vacated();
         let id = self.node_slot(&update.name);
         let old = self.state.node(id);

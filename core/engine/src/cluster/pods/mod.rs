@@ -1,5 +1,6 @@
 //! Pods as they come, move and go.
 
+mod resource_names;
 mod shape;
 mod trial;
 
@@ -10,23 +11,17 @@ use super::state::{Pod, Spot};
 use crate::cow::unshare;
 use crate::ids::{NodeId, PodId, ShapeId};
 use crate::model::{Profile, VolumeChoice};
-use crate::resource::TooManyResources;
 pub(super) use shape::{Shape, ShapeIndex};
 pub(super) use trial::Journal;
 
 impl Cluster {
     /// Registers a pod that is on no node. The caller picks the id. A shape includes the priority.
-    pub(crate) fn add_pod(
-        &mut self,
-        pod: PodId,
-        profile: &Arc<Profile>,
-        priority: i32,
-    ) -> Result<ShapeId, TooManyResources> {
-        let shape = self.intern_shape(profile, priority)?;
+    pub(crate) fn add_pod(&mut self, pod: PodId, profile: &Arc<Profile>, priority: i32) -> ShapeId {
+        let shape = self.intern_shape(profile, priority);
         self.state.shapes[shape.index()].pods += 1;
         *self.state.pods.entry(pod.index()) =
             Pod { profile: Some(profile.clone()), shape, ..Pod::default() };
-        Ok(shape)
+        shape
     }
 
     /// Takes the pod off its node or hold, if any, and forgets it. Never called in a trial.

@@ -9,7 +9,7 @@ use crate::cluster::state::ShapeSlot;
 use crate::cluster::{Cluster, slot};
 use crate::ids::{PodId, ShapeId};
 use crate::model::{Labels, Name, Profile, Rules};
-use crate::resource::{Size, TooManyResources};
+use crate::resource::Size;
 
 /// Profiles remembered by address. A batch seldom interleaves more kinds of pod than this.
 const RECENT_PROFILES: usize = 1024;
@@ -57,6 +57,13 @@ pub(in crate::cluster) struct ShapeIndex {
     keys_in_use: usize,
 }
 
+impl ShapeIndex {
+    /// For when a profile may have come to mean another shape.
+    pub(super) fn forget_recent(&mut self) {
+        self.recent.clear();
+    }
+}
+
 struct Recent {
     /// Owned, so that its address cannot come to mean another profile.
     profile: Arc<Profile>,
@@ -98,29 +105,25 @@ impl Cluster {
         profile: Profile,
         priority: i32,
         look: impl FnOnce(&mut Self, ShapeId) -> T,
-    ) -> Option<T> {
-        let size = self.state.resources.size(&profile.request).ok()?;
+    ) -> T {
+        let size = self.state.resources.size(&profile.request);
         let shape = self.shape_for(&profile, size, priority);
         self.state.shapes[shape.index()].pods += 1;
         let seen = look(self, shape);
         self.release_shape(shape);
-        Some(seen)
+        seen
     }
 
-    pub(super) fn intern_shape(
-        &mut self,
-        profile: &Arc<Profile>,
-        priority: i32,
-    ) -> Result<ShapeId, TooManyResources> {
+    pub(super) fn intern_shape(&mut self, profile: &Arc<Profile>, priority: i32) -> ShapeId {
         let position = Arc::as_ptr(profile).addr() / size_of::<Profile>() % RECENT_PROFILES;
         if let Some(Some(recent)) = self.shapes.recent.get(position)
             && Arc::ptr_eq(&recent.profile, profile)
             && recent.priority == priority
             && self.shapes.generations[recent.shape.index()] == recent.generation
         {
-            return Ok(recent.shape);
+            return recent.shape;
         }
-        let size = self.state.resources.size(&profile.request)?;
+        let size = self.state.resources.size(&profile.request);
         if keys_read_by(&profile.rules).any(|key| !self.state.read_keys.contains(key)) {
             self.start_reading(&profile.rules);
         }
@@ -128,7 +131,7 @@ impl Cluster {
         let generation = *slot(&mut self.shapes.generations, shape.index());
         *slot(&mut self.shapes.recent, position) =
             Some(Recent { profile: profile.clone(), priority, shape, generation });
-        Ok(shape)
+        shape
     }
 
     fn shape_for(&mut self, profile: &Profile, size: Size, priority: i32) -> ShapeId {
@@ -171,7 +174,7 @@ impl Cluster {
         let new: BTreeSet<&Name> =
             keys_read_by(rules).filter(|key| !self.state.read_keys.contains(*key)).collect();
         Arc::make_mut(&mut self.state.read_keys).extend(new.iter().copied().cloned());
-        self.shapes.recent.clear();
+        self.shapes.forget_recent();
 
         let pods = self.state.live_pods().map(|(pod, _)| pod);
         let affected: Vec<PodId> = pods

@@ -16,7 +16,7 @@ fn cores(count: i64) -> Resources {
 }
 
 pub(super) fn size(count: i64, resources: &mut ResourceTable) -> Size {
-    resources.size(&cores(count)).unwrap()
+    resources.size(&cores(count))
 }
 
 pub(super) fn application(number: u64, random: &mut Rng) -> Application {

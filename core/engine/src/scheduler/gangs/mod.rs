@@ -46,16 +46,10 @@ impl Gangs {
 impl Engine {
     pub(super) fn declare_gang(&mut self, declared: model::Gang) {
         let minimum: u64 = declared.groups.iter().map(|group| u64::from(group.min_members)).sum();
-        let mut templates = declared.groups.iter().filter_map(|group| group.template.as_ref());
-        let problem = templates
-            .find_map(|template| self.cluster.resources_mut().size(&template.request).err());
-        let too_large = || {
-            (minimum > MAX_GANG_MEMBERS).then(|| {
-                format!("a minimum of {minimum} pods is over the limit of {MAX_GANG_MEMBERS}")
-            })
-        };
-        let problem = problem.map(|problem| problem.to_string());
-        if let Some(reason) = problem.or_else(too_large).or_else(|| ambiguity(&declared.groups)) {
+        let too_large = (minimum > MAX_GANG_MEMBERS).then(|| {
+            format!("a minimum of {minimum} pods is over the limit of {MAX_GANG_MEMBERS}")
+        });
+        if let Some(reason) = too_large.or_else(|| ambiguity(&declared.groups)) {
             return self.outputs.push(Output::GangRejected { id: declared.id, reason });
         }
         let id = self.gang_named(&declared.id);

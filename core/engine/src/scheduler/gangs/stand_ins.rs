@@ -54,8 +54,7 @@ impl Engine {
             })),
             ..Pod::default()
         };
-        let added: Vec<_> =
-            (0..count).filter_map(|_| self.register(absent.clone(), &template).ok()).collect();
+        let added: Vec<_> = (0..count).map(|_| self.register(absent.clone(), &template)).collect();
         added.iter().for_each(|pod| self.set_state(*pod, PodState::InGang));
         added
     }

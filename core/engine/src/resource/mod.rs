@@ -1,73 +1,16 @@
 //! Resource amounts keyed by dense id, for the books.
 
-use std::sync::Arc;
+mod table;
 
 use smallvec::SmallVec;
 
+pub(crate) use self::table::{ResourceSet, ResourceTable, TooManyResources};
 use crate::ids::ResourceId;
-use crate::model::{Name, Resources};
-
-/// Names are never forgotten, so their number is bounded. Real clusters have a few dozen.
-pub(crate) const MAX_RESOURCE_NAMES: usize = 4096;
 
 impl ResourceId {
     pub(crate) const VCORE: Self = Self(0);
     pub(crate) const MEMORY: Self = Self(1);
     pub(crate) const PODS: Self = Self(2);
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("resource {0:?} is beyond the limit of {MAX_RESOURCE_NAMES} distinct resource names")]
-pub(crate) struct TooManyResources(pub(crate) Name);
-
-/// The ids of a partition's resource names.
-#[derive(Clone, Debug)]
-pub(crate) struct ResourceTable {
-    names: Arc<indexmap::IndexSet<Name, foldhash::fast::RandomState>>,
-}
-
-impl Default for ResourceTable {
-    fn default() -> Self {
-        Self {
-            names: Arc::new(
-                ["vcore", "memory", "pods"].into_iter().map(Name::new_static).collect(),
-            ),
-        }
-    }
-}
-
-impl ResourceTable {
-    pub(crate) fn find(&self, name: &str) -> Option<ResourceId> {
-        self.names.get_index_of(name).map(|index| ResourceId(index as u32))
-    }
-
-    pub(crate) fn intern(&mut self, name: &Name) -> Result<ResourceId, TooManyResources> {
-        if let Some(id) = self.find(name) {
-            return Ok(id);
-        }
-        if self.names.len() >= MAX_RESOURCE_NAMES {
-            return Err(TooManyResources(name.clone()));
-        }
-        Ok(ResourceId(Arc::make_mut(&mut self.names).insert_full(name.clone()).0 as u32))
-    }
-
-    pub(crate) fn name(&self, id: ResourceId) -> &Name {
-        &self.names[id.index()]
-    }
-
-    /// Drops amounts of zero.
-    pub(crate) fn size(&mut self, resources: &Resources) -> Result<Size, TooManyResources> {
-        let mut amounts = SmallVec::new();
-        for (name, amount) in resources.iter().filter(|(_, amount)| *amount != 0) {
-            amounts.push((self.intern(name)?, amount));
-        }
-        amounts.sort_unstable();
-        Ok(Size(amounts))
-    }
-
-    pub(crate) fn named(&self, amounts: impl IntoIterator<Item = (ResourceId, i64)>) -> Resources {
-        amounts.into_iter().map(|(id, amount)| (self.name(id).clone(), amount)).collect()
-    }
 }
 
 /// One request: positive amounts, sorted by id.
@@ -81,6 +24,10 @@ impl Size {
 
     pub(crate) fn get(&self, resource: ResourceId) -> i64 {
         self.iter().find(|(id, _)| *id == resource).map_or(0, |(_, amount)| amount)
+    }
+
+    pub(crate) fn retain(&mut self, kept: &ResourceSet) {
+        self.0.retain(|(id, _)| kept.contains(*id));
     }
 }
 
@@ -124,6 +71,11 @@ impl Totals {
     pub(crate) fn iter(&self) -> impl Iterator<Item = (ResourceId, i64)> + '_ {
         let amounts = (0..).map(ResourceId).zip(&self.0).filter(|(_, amount)| **amount != 0);
         amounts.map(|(id, amount)| (id, saturate(*amount)))
+    }
+
+    pub(crate) fn retain(&mut self, kept: &ResourceSet) {
+        let ids = (0..).map(ResourceId);
+        ids.zip(&mut self.0).filter(|(id, _)| !kept.contains(*id)).for_each(|(_, sum)| *sum = 0);
     }
 
     /// The positive amounts, as one request.
