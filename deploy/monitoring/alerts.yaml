@@ -26,7 +26,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Nothing schedules {{ $labels.cluster }}
-          description: Its shim is disconnected, or has not finished sending the cluster's state.
+          description: Its shim is disconnected, or has not finished sending the cluster's state. If it is retired, run berth forget.
       - alert: BerthDown
         expr: up{job=~"berth.*"} == 0
         for: 5m

@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use berth_server::{Core, Limits, Options, Security, TlsFiles};
 use tokio::signal::unix::{SignalKind, signal};
@@ -64,6 +65,9 @@ pub struct CoreFlags {
     /// Events kept for `berth get events`
     #[arg(long, value_name = "N", default_value_t = Limits::default().events, help_heading = "Limits")]
     max_events: usize,
+    /// How long a disconnected cluster is remembered; 0 is for ever
+    #[arg(long, value_name = "N", default_value_t = 86_400, help_heading = "Limits")]
+    forget_seconds: u64,
 
     #[command(flatten)]
     peers: PeerFlags,
@@ -77,7 +81,7 @@ impl CoreFlags {
             key,
             client_ca: self.tls_client_ca,
         });
-        let core = Core::start(Options {
+        let mut core = Core::start(Options {
             listen: self.listen,
             http: Some(self.http),
             queues,
@@ -94,6 +98,9 @@ impl CoreFlags {
             },
         })
         .await?;
+        if self.forget_seconds > 0 {
+            core.forget_clusters_after(Duration::from_secs(self.forget_seconds));
+        }
         let addresses = serde_json::json!({"grpc": core.grpc_addr(), "http": core.http_addr()});
         let mut out = output::stdout();
         writeln!(out, "{addresses}")?;

@@ -17,6 +17,7 @@ use tokio::process::{Child, Command};
 use tokio_util::sync::CancellationToken;
 
 use super::core::stop_signal;
+use super::forget::forget;
 use crate::connect::CoreArgs;
 use crate::output::{self, Format, OutputArgs, Table};
 
@@ -27,6 +28,7 @@ const SIZES: [&str; 5] = ["workload", "nodes", "asks", "job_size", "blocked"];
 /// Enough to keep an API server busy.
 const API_CONNECTIONS: u32 = 32;
 const FEDERATED_CLUSTERS: u32 = 100;
+const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 #[group(id = "load-command")]
@@ -84,7 +86,7 @@ pub struct Args {
     /// si.v1 can drive another implementation, but carries no node rules
     #[arg(long, default_value = "berth.v1", help_heading = WHERE)]
     protocol: Protocol,
-    /// The cluster id or rmID to use [default: a new one]
+    /// The cluster id or rmID to use [default: a new one, which the core then forgets]
     #[arg(long, value_name = "ID", help_heading = WHERE)]
     cluster_id: Option<String>,
     /// The node sort policy in the driver's queue file
@@ -144,7 +146,11 @@ pub async fn run(args: Args) -> Result<()> {
         seed: args.seed,
         patience: Duration::from_secs_f64(args.patience),
     };
+    let (name, clients) = (options.name.clone(), options.clients);
     let report = berth_integration::run(options, stop).await;
+    if let Some(address) = args.core.address().filter(|_| args.cluster_id.is_none()) {
+        let _ = tokio::time::timeout(CLEAN_UP_TIMEOUT, forget_run(address, name, clients)).await;
+    }
     if let Some(mut core) = own_core {
         let _ = core.kill().await;
     }
@@ -195,6 +201,19 @@ impl Args {
             "{violations} violations, and {left} asks not allocated"
         );
         Ok(())
+    }
+}
+
+/// Nothing will use these ids again. A core that cannot forget them is left as it is.
+async fn forget_run(address: CoreAddress, name: String, clients: u32) {
+    let Ok(core) = address.connect().await else { return };
+    let numbered = (0..clients).map(|index| format!("{name}-{index}"));
+    for id in numbered.chain([name.clone()]) {
+        // The core may not have seen the session end yet.
+        while forget(&core, &id).await.is_err_and(|it| it.code() == tonic::Code::FailedPrecondition)
+        {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
     }
 }
 

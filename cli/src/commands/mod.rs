@@ -5,6 +5,7 @@ mod completions;
 mod core;
 mod crds;
 mod explain;
+mod forget;
 mod get;
 mod hub;
 mod load;
@@ -32,6 +33,8 @@ pub enum Command {
     Queues(Box<queues::Args>),
     /// Look at a running core
     Get(Box<get::Args>),
+    /// Have a core forget clusters that are gone for good
+    Forget(Box<forget::Args>),
     /// Decide which clusters run the Placements in a file
     Place(Box<place::Args>),
     /// Keep a hub cluster's Placements decided
@@ -60,6 +63,7 @@ impl Command {
             Self::Admit(args) => admit::run(*args).await,
             Self::Queues(args) => queues::run(*args).await,
             Self::Get(args) => get::run(*args).await,
+            Self::Forget(args) => forget::run(*args).await,
             Self::Place(args) => place::run(*args).await,
             Self::Hub(args) => hub::run(*args).await,
             Self::Crds(args) => crds::run(*args).await,

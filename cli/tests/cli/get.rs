@@ -103,3 +103,23 @@ async fn events_can_be_filtered_resumed_and_watched() {
     let resumed = ["events", "--reason", "Scheduled", "--cursor", cursor.as_str().unwrap()];
     assert_eq!(fleet.column(&resumed, "/cluster"), ["west"]);
 }
+
+#[tokio::test]
+async fn a_retired_cluster_can_be_forgotten_and_a_load_run_leaves_none_behind() {
+    let mut fleet = Fleet::start().await;
+    fleet.add_cluster("east").await;
+    for flags in [["--clients", "2"], ["--protocol", "si.v1"]] {
+        let load = ["load", "--core", &fleet.url, "--nodes", "4", "--asks", "8"];
+        berth(&[&load[..], &flags].concat()).text();
+    }
+    assert_eq!(fleet.column(&["clusters"], "/name"), ["east"]);
+
+    let url = fleet.url.clone();
+    let forget = || berth(&["forget", "east", "--core", &url]);
+    assert!(forget().error().contains("cluster east is connected"));
+    fleet.processes.pop();
+    let run =
+        eventually("the session to end", async || Some(forget()).filter(|it| it.code == Some(0)));
+    assert_eq!(run.await.stdout, "forgot east\n");
+    assert_eq!(fleet.column(&["clusters"], "/name"), [""; 0]);
+}

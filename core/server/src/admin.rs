@@ -47,4 +47,14 @@ impl Admin for AdminService {
         tracing::info!(cluster = ?current.id, ?node, ?source, taints = taints.len(), "an operator set taints");
         Ok(Response::new(pb::SetTaintsResponse {}))
     }
+
+    async fn forget_cluster(
+        &self,
+        request: Request<pb::ForgetClusterRequest>,
+    ) -> Result<Response<pb::ForgetClusterResponse>, Status> {
+        let id = convert::id(&request.get_ref().cluster_id, "cluster id")?;
+        Access::of(&request).may_write(&id)?;
+        self.0.registry.forget(&id)?;
+        Ok(Response::new(pb::ForgetClusterResponse {}))
+    }
 }

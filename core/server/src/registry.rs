@@ -1,9 +1,10 @@
 //! The clusters that the core knows, and the rules by which one session replaces another.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use berth_engine::Dialect;
-use berth_engine::model::Name;
+use berth_engine::model::{Name, Time};
 use dashmap::DashMap;
 use tonic::Status;
 
@@ -15,17 +16,25 @@ use crate::{clock, lock};
 
 /// Marks the ids that the core makes for observers. A client's id cannot hold it.
 const PRIVATE_MARK: &str = "~observer-";
+const FORGET_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Registry {
     clusters: DashMap<Name, Arc<ClusterState>>,
     /// Counts observers. Holding it makes an admission atomic; readers never take it.
     admission: Mutex<u64>,
+    /// When the last of the clusters that have been forgotten was last seen.
+    forgotten_seen: Mutex<Time>,
     limits: Limits,
 }
 
 impl Registry {
     pub(crate) fn new(limits: Limits) -> Self {
-        Self { clusters: DashMap::new(), admission: Mutex::new(0), limits }
+        Self {
+            clusters: DashMap::new(),
+            admission: Mutex::new(0),
+            forgotten_seen: Mutex::default(),
+            limits,
+        }
     }
 
     /// Connected or not, sorted by id. Observers are left out.
@@ -46,8 +55,7 @@ impl Registry {
         let named = self.get(id);
         access.may_read(named.as_ref().map_or(id, |cluster| &cluster.owner))?;
         if !id.is_empty() {
-            return named
-                .ok_or_else(|| Status::not_found(format!("there is no cluster {}", clipped(id))));
+            return named.ok_or_else(|| no_cluster(id));
         }
         let mut clusters = self.clusters();
         if clusters.iter().any(|cluster| cluster.is_connected()) {
@@ -104,6 +112,44 @@ impl Registry {
         }
     }
 
+    /// An si.v1 registration has no connection to lose, so this is also what ends one.
+    pub(crate) fn forget(&self, id: &str) -> Result<(), Status> {
+        let _admission = lock(&self.admission);
+        let cluster = self.get(id).ok_or_else(|| no_cluster(id))?;
+        if cluster.dialect() == Dialect::Session && cluster.is_connected() {
+            let message = format!("cluster {id} is connected; stop its shim first");
+            return Err(Status::failed_precondition(message));
+        }
+        cluster.ending().end(Status::failed_precondition("an operator had the core forget it"));
+        self.remove(&cluster);
+        Ok(())
+    }
+
+    /// Forgets each cluster once it has been disconnected for this long.
+    pub(crate) async fn keep_forgetting(self: Arc<Self>, after: Duration) {
+        // A cluster that is forgotten loses its fence.
+        let after = after.max(self.limits.fence);
+        loop {
+            tokio::time::sleep(FORGET_INTERVAL).await;
+            let _admission = lock(&self.admission);
+            let gone = self.clusters().into_iter().filter(|cluster| !cluster.is_connected());
+            gone.filter(|cluster| clock::now().since(cluster.last_seen()) >= after)
+                .for_each(|cluster| self.remove(&cluster));
+        }
+    }
+
+    /// No cluster that a listing has left out was seen after this. Read it after the listing.
+    pub(crate) fn forgotten_seen(&self) -> Time {
+        *lock(&self.forgotten_seen)
+    }
+
+    fn remove(&self, cluster: &ClusterState) {
+        let mut seen = lock(&self.forgotten_seen);
+        *seen = cluster.last_seen().max(*seen);
+        self.clusters.remove(&cluster.id);
+        tracing::info!(cluster = ?cluster.id, "forgot a cluster");
+    }
+
     fn check_fence(&self, holder: &ClusterState, newcomer: &Introduction) -> Result<(), Status> {
         // The fence lapses so that a rebuilt cluster, or a new Lease, needs no restart of the core.
         if !holder.is_connected() && clock::now().since(holder.last_seen()) >= self.limits.fence {
@@ -134,11 +180,15 @@ impl Registry {
             return Ok(());
         }
         let gone = self.clusters.iter().filter(|cluster| !cluster.is_connected());
-        let oldest = gone.map(|cluster| (cluster.last_seen(), cluster.id.clone())).min();
-        let (_, id) = oldest.ok_or_else(|| limits::exceeded("clusters", self.limits.clusters))?;
-        self.clusters.remove(&id);
+        let oldest = gone.map(|entry| entry.value().clone()).min_by_key(|it| it.last_seen());
+        let oldest = oldest.ok_or_else(|| limits::exceeded("clusters", self.limits.clusters))?;
+        self.remove(&oldest);
         Ok(())
     }
+}
+
+fn no_cluster(id: &str) -> Status {
+    Status::not_found(format!("there is no cluster {}", clipped(id)))
 }
 
 fn is_same_cluster(holder: &ClusterState, newcomer: &Introduction) -> bool {

@@ -73,8 +73,9 @@ pub struct Core {
     metrics: Arc<Mutex<Metrics>>,
     stop: DropGuard,
     grpc: AbortOnDropHandle<()>,
+    registry: Arc<Registry>,
     /// HTTP, and the tasks that reload files.
-    _background: JoinSet<()>,
+    background: JoinSet<()>,
     #[cfg(test)]
     pub(crate) shared: Arc<Shared>,
 }
@@ -120,9 +121,10 @@ impl Core {
                 ),
             },
             metrics: shared.metrics.clone(),
+            registry: shared.registry.clone(),
             stop: shared.shutdown.clone().drop_guard(),
             grpc: AbortOnDropHandle::new(tokio::spawn(grpc::serve(listener, shared))),
-            _background: background,
+            background,
         })
     }
 
@@ -147,6 +149,11 @@ impl Core {
     /// Serves more at `/metrics`, under the prefix `berth`.
     pub fn add_metrics(&self, register: impl FnOnce(&mut Metrics)) {
         register(&mut crate::lock(&self.metrics));
+    }
+
+    /// Forgets each cluster that has been disconnected for this long, and for at least the fence.
+    pub fn forget_clusters_after(&mut self, silence: Duration) {
+        self.background.spawn(self.registry.clone().keep_forgetting(silence));
     }
 
     /// Ends every session with `UNAVAILABLE`, and closes the listeners.

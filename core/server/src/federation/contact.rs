@@ -18,8 +18,7 @@ use crate::registry::Registry;
 
 pub(super) struct Contacts {
     known: HashMap<Name, Contact>,
-    /// The core's start, or later if the registry has had to forget a cluster.
-    unlisted_since: Time,
+    started: Time,
 }
 
 #[derive(Default)]
@@ -36,7 +35,7 @@ pub(super) struct Sighting {
 
 impl Contacts {
     pub(super) fn new(now: Time) -> Self {
-        Self { known: HashMap::new(), unlisted_since: now }
+        Self { known: HashMap::new(), started: now }
     }
 
     /// The two lists are in the same order.
@@ -45,18 +44,16 @@ impl Contacts {
         registry: &Registry,
         now: Time,
     ) -> (pb::ClusterList, Vec<Sighting>) {
-        let mut forgotten = std::mem::take(&mut self.known);
+        let mut earlier = std::mem::take(&mut self.known);
         let observe = |cluster: Arc<ClusterState>| {
-            let mut contact = forgotten.remove(&cluster.id).unwrap_or_default();
+            let mut contact = earlier.remove(&cluster.id).unwrap_or_default();
             let (message, snapshot) = contact.observe(&cluster, now);
             self.known.insert(cluster.id.clone(), contact);
             (message, Sighting { cluster, snapshot })
         };
         let (clusters, sightings) = registry.clusters().into_iter().map(observe).unzip();
-        for contact in forgotten.values() {
-            self.unlisted_since = self.unlisted_since.max(contact.silent_since.unwrap_or(now));
-        }
-        let unlisted_silent_millis = millis(now.since(self.unlisted_since));
+        // A cluster that is not listed may be the one that was forgotten last.
+        let unlisted_silent_millis = millis(now.since(self.started.max(registry.forgotten_seen())));
         (pb::ClusterList { clusters, unlisted_silent_millis, ..Default::default() }, sightings)
     }
 }
