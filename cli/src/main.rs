@@ -2,6 +2,8 @@
 
 mod commands;
 mod connect;
+#[cfg(test)]
+mod fuzz;
 mod offline;
 mod output;
 mod peers;

@@ -65,3 +65,26 @@ fn has_too_many_items(mut bytes: &[u8]) -> bool {
     };
     std::iter::from_fn(skip).nth(MAX_MESSAGE_ITEMS).is_some()
 }
+
+#[cfg(test)]
+mod tests {
+    use berth_fuzz::{fuzz, mutate};
+
+    use super::*;
+    use crate::si::v1 as si;
+
+    #[test]
+    fn fuzz_item_counts() {
+        let nodes = vec![si::NodeInfo { node_id: "n1".into(), ..Default::default() }; 2];
+        let opening = si::NodeRequest { nodes, rm_id: "rm".into() }.encode_to_vec();
+        let item = si::NodeRequest { nodes: Vec::new(), rm_id: "x".into() }.encode_to_vec();
+        let flood = item.repeat(MAX_MESSAGE_ITEMS + 1);
+        fuzz(12, |rng| {
+            let opening = mutate::bytes(rng, &opening);
+            let is_refused = has_too_many_items(&[&opening[..], &flood].concat());
+            // No field that the decoder would get past hides the items behind it.
+            assert!(is_refused || si::NodeRequest::decode(&*opening).is_err(), "{opening:?}");
+            is_refused
+        });
+    }
+}

@@ -16,6 +16,12 @@ pub trait Backend: Send {
     /// changed is reported apart, as by a watch, before or after that.
     fn submit(&mut self, id: WriteId, write: Write, now: Time);
 
+    /// Starts to record on a pod that its whole gang is about to be evicted, and reports as for a write.
+    /// A backend that does not outlive its shim needs no such record, and returns false.
+    fn mark_victim(&mut self, _id: WriteId, _pod: Target, _mark: VictimMark) -> bool {
+        false
+    }
+
     /// The next report. On a virtual clock, `Pending` means that nothing more will happen unasked.
     fn poll_report(&mut self, context: &mut Context<'_>) -> Poll<Report>;
 
@@ -117,4 +123,25 @@ pub struct StatusPatch {
 pub struct Why {
     pub reason: &'static str,
     pub message: String,
+}
+
+/// A pod's `DisruptionTarget` condition, by which a later shim can finish evicting its gang.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct VictimMark {
+    /// The members that ran or had finished.
+    pub(crate) gang_size: u32,
+    pub(crate) time: Time,
+}
+
+impl VictimMark {
+    pub(crate) const CONDITION: &str = "DisruptionTarget";
+    const OPENING: &str = "berth: preempting the whole gang of ";
+
+    pub(crate) fn message(self) -> String {
+        format!("{}{}", Self::OPENING, self.gang_size)
+    }
+
+    pub(crate) fn read(message: &str, time: Time) -> Option<Self> {
+        Some(Self { gang_size: message.strip_prefix(Self::OPENING)?.parse().ok()?, time })
+    }
 }

@@ -17,20 +17,20 @@ const MEMBERS: u32 = 8;
 pub struct Args {
     #[arg(long, default_value_t = 1)]
     minutes: u64,
-    /// Each brings a namespace (and so a queue), a node, a gang of 8 pods and a pod that waits
-    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..))]
+    /// Each brings a namespace (and so a queue), a node, two resources, a gang of 8 pods and a pod that waits
+    #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
     tenants_per_second: u32,
     /// One more argument for `berth run`
     #[arg(long, allow_hyphen_values = true, value_name = "ARG")]
     berth_arg: Vec<String>,
 }
 
-/// Its namespace first, then its node, then its pods.
+/// Its namespace first, then its node, then its pods. `key` names its label, taint and resource.
 fn tenant(serial: u64) -> Vec<Value> {
     let id = format!("tenant-{serial}");
     let key = format!("example.com/{id}");
     let taints = json!({"taints": [{"key": key, "value": id, "effect": "NoSchedule"}]});
-    let host = node(&id, "8").label(&key, &id).spec(taints);
+    let host = node(&id, "8").allocatable(&key, &MEMBERS.to_string()).label(&key, &id).spec(taints);
     let own = |name: String, cpu: &str| {
         pod(&name, cpu).in_namespace(&id).label(&key, &name).spec(json!({
             "nodeSelector": {&key: id},
@@ -38,11 +38,15 @@ fn tenant(serial: u64) -> Vec<Value> {
         }))
     };
     let members = (0..MEMBERS).map(|index| {
-        (own(format!("{id}-{index}"), "1").spread(&id, &key).label("applicationId", &id))
-            .label("kueue.x-k8s.io/pod-group-name", &id)
-            .annotation("kueue.x-k8s.io/pod-group-total-count", &MEMBERS.to_string())
+        (own(format!("{id}-{index}"), "1")
+            .request(&key, "1")
+            .spread(&id, &key)
+            .label("applicationId", &id))
+        .label("kueue.x-k8s.io/pod-group-name", &id)
+        .annotation("kueue.x-k8s.io/pod-group-total-count", &MEMBERS.to_string())
     });
     let waiter = own(format!("{id}-large"), "9").apart(&format!("{id}-large"), &key);
+    let waiter = waiter.request(&format!("{key}-unoffered"), "1");
     [namespace(&id).label(&key, &id), host, waiter].into_iter().chain(members).collect()
 }
 

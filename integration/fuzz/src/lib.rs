@@ -1,17 +1,17 @@
 //! Runs a target's cases, each from its own seed, and names the seed of one that fails.
+//!
+//! It is a crate of its own so that a private parser can be fuzzed from its own crate's tests.
+
+pub mod mutate;
 
 use std::cell::Cell;
 use std::fmt::Debug;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{LazyLock, Once};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use berth_proto::client::Connection;
-use berth_server::{Core, Options};
-use fastrand::Rng;
+pub use fastrand::Rng;
 
-/// A case that takes this long has hung.
-const PATIENCE: Duration = Duration::from_secs(60);
 const MAX_FAILURES: usize = 5;
 
 thread_local! {
@@ -59,21 +59,6 @@ pub fn fuzz(cases: u64, mut case: impl FnMut(&mut Rng) -> bool) {
     println!("{run} cases, {accepted} accepted, in {:.1?}", start.elapsed());
     assert!(failed.is_empty(), "to repeat a case, set BERTH_FUZZ_SEED to one of {failed:?}");
     assert!(accepted > 0 || first.is_some(), "no input was accepted");
-}
-
-pub fn fuzz_with_core(cases: u64, mut case: impl AsyncFnMut(&mut Rng, &Connection) -> bool) {
-    fuzz(cases, |rng| with_core(async |_, connection| case(rng, connection).await));
-}
-
-/// Gives a case a core of its own, whose tasks run on the case's thread.
-pub fn with_core(case: impl AsyncFnOnce(&Core, &Connection) -> bool) -> bool {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    runtime.block_on(async {
-        let http = Some(([127, 0, 0, 1], 0).into());
-        let core = Core::start(Options { http, ..Options::default() }).await.unwrap();
-        let connection = core.address().connect().await.unwrap();
-        tokio::time::timeout(PATIENCE, case(&core, &connection)).await.expect("the case hung")
-    })
 }
 
 pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {

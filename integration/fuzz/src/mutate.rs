@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use crate::runner::{percent, pick};
+use crate::{percent, pick};
 
 #[rustfmt::skip]
 const TOKENS: &[&str] = &[

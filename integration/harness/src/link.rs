@@ -9,6 +9,7 @@ use tokio::task::{JoinHandle, JoinSet};
 pub struct Link {
     pub port: u16,
     is_up: watch::Sender<bool>,
+    connections: watch::Receiver<usize>,
     server: JoinHandle<()>,
 }
 
@@ -17,9 +18,11 @@ impl Link {
         let listener = TcpListener::bind("127.0.0.1:0").await.expect("a loopback port");
         let port = listener.local_addr().expect("an address").port();
         let (is_up, mut orders) = watch::channel(true);
+        let (count, connections) = watch::channel(0);
         let server = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             loop {
+                count.send_replace(connections.len());
                 tokio::select! {
                     _ = orders.changed() => connections.abort_all(),
                     Some(_) = connections.join_next() => {}
@@ -29,7 +32,11 @@ impl Link {
                 }
             }
         });
-        Self { port, is_up, server }
+        Self { port, is_up, connections, server }
+    }
+
+    pub fn is_in_use(&self) -> bool {
+        *self.connections.borrow() > 0
     }
 
     /// Closes every connection, and each new one until [`Self::mend`].

@@ -1,15 +1,15 @@
 //! Placements, admission reviews, and the load driver's traces and scenarios.
 
+use berth_fuzz::{fuzz, mutate};
 use berth_proto::berth::v1 as pb;
 use berth_server::queue_file;
 use berth_shim::admission::Policy;
 use berth_shim::manifest::{ManifestCluster, Purpose, WhatIf};
 use serde_json::{Value, json};
 
+use crate::cores::fuzz_with_core;
 use crate::manifests::GANGS;
-use crate::mutate;
 use crate::queue_files::QUEUES;
-use crate::runner::{fuzz, fuzz_with_core};
 
 const PLACEMENT: &str = "
 apiVersion: berth.dev/v1alpha1

@@ -1,9 +1,8 @@
-//! Seeded fuzzing of every parser, and of both protocols. `docs/security.md` says how to run it longer.
+//! Seeded fuzzing of the public parsers, and of both protocols. `docs/security.md` says how to run it longer.
 
+mod cores;
 mod documents;
 mod manifests;
-mod mutate;
 mod protocol;
 mod queue_files;
 mod rest;
-mod runner;

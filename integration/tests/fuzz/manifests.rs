@@ -1,5 +1,6 @@
 //! Quantities, manifests and annotations, from the bytes through to a simulation.
 
+use berth_fuzz::{fuzz, mutate, pick, show};
 use berth_proto::berth::v1 as pb;
 use berth_proto::client::Connection;
 use berth_shim::manifest::{ManifestCluster, NodeCopies, NodeSet, Purpose, TaintPattern, WhatIf};
@@ -7,9 +8,8 @@ use berth_shim::objects::{Kind, Object, Quantity};
 use berth_shim::translate;
 use serde_json::Value;
 
-use crate::mutate;
+use crate::cores::fuzz_with_core;
 use crate::protocol::read_everything;
-use crate::runner::{fuzz, fuzz_with_core, pick, show};
 
 const CLUSTER: &str = include_str!("corpus/cluster.yaml");
 pub const GANGS: &str = include_str!("corpus/gangs.yaml");

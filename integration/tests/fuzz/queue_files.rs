@@ -4,11 +4,9 @@ use std::sync::Arc;
 
 use berth_engine::model::{Application, Input, Time};
 use berth_engine::{Engine, Options};
+use berth_fuzz::{fuzz, mutate, pick, show};
 use berth_server::queue_file;
 use serde_json::json;
-
-use crate::mutate;
-use crate::runner::{fuzz, pick, show};
 
 pub const QUEUES: &str = include_str!("corpus/queues.yaml");
 
@@ -50,6 +48,8 @@ fn queue_files() {
 
 #[test]
 fn acls_and_filters() {
+    let nested = |depth| QUEUES.replace("s.*e|bob", &format!("s{}", "*".repeat(depth)));
+    assert!(load(nested(60).as_bytes()) && !load(nested(245).as_bytes()));
     fuzz(1_000, |rng| {
         let seed = pick(rng, &["sue,bob dev,ops", " dev", "*", "system:node *", "^s[a-z]+$"]);
         let name = mutate::text(rng, seed);
@@ -60,5 +60,22 @@ fn acls_and_filters() {
             "queues": [{"name": "root", "submitacl": name}],
         });
         load(json!({"partitions": [partition]}).to_string().as_bytes())
+    });
+}
+
+#[test]
+fn durations_and_quantities() {
+    fuzz(1_000, |rng| {
+        let delay = pick(rng, &["90s", "1h30m", "+.5ms", "2562047h47m", "1µs", "0"]);
+        let amount = pick(rng, &["2", "500m", "16Gi", "7E"]);
+        let mut texts = [delay, amount].map(str::to_owned);
+        let damaged = &mut texts[rng.usize(..2)];
+        *damaged = mutate::text(rng, damaged);
+        let key =
+            pick(rng, &["preemption.delay", "preemption.minruntime", "quota.preemption.delay"]);
+        let max = json!({pick(rng, &["vcore", "memory"]): texts[1]});
+        let leaf = json!({"name": "a", "properties": {key: texts[0]}, "resources": {"max": max}});
+        let queues = json!([{"name": "root", "submitacl": "*", "queues": [leaf]}]);
+        load(json!({"partitions": [{"name": "default", "queues": queues}]}).to_string().as_bytes())
     });
 }

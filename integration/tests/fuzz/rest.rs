@@ -1,14 +1,17 @@
-//! The paths and queries of the HTTP routes.
+//! The paths, queries and headers of HTTP requests, and the addresses and cursors of gRPC clients.
 
 use std::net::SocketAddr;
 
+use berth_fuzz::{fuzz, mutate, pick, show};
+use berth_proto::berth::v1 as pb;
+use berth_proto::client::CoreAddress;
+use berth_server::{Options, Security};
 use berth_shim::manifest::{ManifestCluster, Purpose, WhatIf};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+use crate::cores::{with_core, with_core_of};
 use crate::manifests::GANGS;
-use crate::mutate;
-use crate::runner::{fuzz, pick, show, with_core};
 
 const TARGETS: [&str; 12] = [
     "/api/v1/pods?limit=2&q=driver+spark&namespace=default&cluster=mycluster",
@@ -31,9 +34,20 @@ async fn status(address: SocketAddr, target: &[u8]) -> u16 {
         _ => format!("%{byte:02X}"),
     };
     let target: String = target.iter().map(escape).collect();
-    show(&target);
+    answer(address, format!("GET {target} HTTP/1.0\r\n\r\n").as_bytes()).await
+}
+
+/// Line ends are left out of the value, since they would make another request of it.
+async fn status_with_header(address: SocketAddr, name: &str, value: &mut Vec<u8>) -> u16 {
+    value.retain(|byte| !b"\r\n".contains(byte));
+    let opening = format!("GET /ws/v1/partitions HTTP/1.0\r\n{name}: ");
+    answer(address, &[opening.as_bytes(), value, b"\r\n\r\n"].concat()).await
+}
+
+async fn answer(address: SocketAddr, request: &[u8]) -> u16 {
+    show(String::from_utf8_lossy(request));
     let mut stream = TcpStream::connect(address).await.unwrap();
-    stream.write_all(format!("GET {target} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
+    stream.write_all(request).await.unwrap();
     let mut start = [0; "HTTP/1.0 200".len()];
     stream.read_exact(&mut start).await.unwrap();
     str::from_utf8(&start[9..]).unwrap().parse().unwrap()
@@ -57,5 +71,98 @@ fn paths_and_queries() {
             assert!(statuses.iter().all(|status| *status < 500), "{statuses:?}");
             statuses.contains(&200)
         })
+    });
+}
+
+#[test]
+fn bearer_tokens() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "s3cret\n").unwrap();
+    let security = Security { http_token: Some(file.path().into()), ..Security::default() };
+    fuzz(5, |rng| {
+        with_core_of(
+            Options { security: security.clone(), ..Options::default() },
+            async |core, _| {
+                let mut admitted = false;
+                for _ in 0..100 {
+                    let mut value = mutate::bytes(rng, b"Bearer s3cret");
+                    let status =
+                        status_with_header(core.http_addr().unwrap(), "Authorization", &mut value)
+                            .await;
+                    let is_right = matches!(
+                        String::from_utf8_lossy(&value).split_whitespace().collect::<Vec<_>>()[..],
+                        [scheme, "s3cret"] if scheme.eq_ignore_ascii_case("bearer")
+                    );
+                    assert!(
+                        matches!(status, 400 | 401) || (is_right && status < 500),
+                        "{status} {value:?}"
+                    );
+                    admitted |= !matches!(status, 400 | 401);
+                }
+                admitted
+            },
+        )
+    });
+}
+
+#[test]
+fn host_headers() {
+    fuzz(5, |rng| {
+        with_core(async |core, _| {
+            let mut admitted = false;
+            for _ in 0..100 {
+                let seed = pick(
+                    rng,
+                    &["localhost:9080", "[::1]:80", "127.0.0.1", "web.example", "{a}.web.example"],
+                );
+                let mut value = mutate::bytes(rng, seed.as_bytes());
+                let status =
+                    status_with_header(core.http_addr().unwrap(), "Host", &mut value).await;
+                let is_refused = matches!(status, 400 | 403);
+                let is_foreign = value.ends_with(b"web.example");
+                assert!(status < 500 && (is_refused || !is_foreign), "{status} {value:?}");
+                admitted |= !is_refused;
+            }
+            admitted
+        })
+    });
+}
+
+#[test]
+fn event_cursors() {
+    fuzz(5, |rng| {
+        with_core(async |_, core| {
+            let page = async |cursor| {
+                let request = pb::WatchEventsRequest { cursor, ..Default::default() };
+                core.inspector().watch_events(request).await?.into_inner().message().await
+            };
+            let (seed, mut accepted) = (page(String::new()).await.unwrap().unwrap().cursor, false);
+            for _ in 0..100 {
+                match page(mutate::text(rng, &seed)).await {
+                    Ok(_) => accepted = true,
+                    Err(status) => assert_eq!(status.code(), tonic::Code::InvalidArgument),
+                }
+            }
+            accepted
+        })
+    });
+}
+
+/// Nothing is dialled: the runtime never runs, and a lazy connection waits for its first call.
+#[test]
+fn core_addresses() {
+    fuzz(2_000, |rng| {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let _context = runtime.enter();
+        let seed =
+            pick(rng, &["localhost:9090", "http://[::1]:1/", "https://sue:hunter2@localhost"]);
+        let url = mutate::text(rng, seed);
+        let has_password = url.rsplit_once('@').is_some_and(|(_, host)| !host.contains("hunter2"));
+        let outcome = CoreAddress::new(&url).connect_lazy().map_err(|error| error.to_string());
+        assert!(
+            !(has_password && outcome.as_ref().is_err_and(|it| it.contains("hunter2"))),
+            "{url}"
+        );
+        outcome.is_ok()
     });
 }

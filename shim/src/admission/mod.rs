@@ -13,7 +13,7 @@ use axum::extract::DefaultBodyLimit;
 use axum::http::StatusCode;
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use regex::Regex;
+use regex::{Regex, RegexBuilder};
 use serde_json::Value;
 
 use review::{Review, Verdict};
@@ -41,6 +41,9 @@ pub struct Policy {
     pub check_queues: QueueCheck,
 }
 
+/// Compiling recurses, and the library's own limit can overflow a thread's stack in a debug build.
+const MAX_PATTERN_NESTING: u32 = 64;
+
 /// A regular expression for a whole name.
 #[derive(Clone, Debug)]
 pub struct Pattern(Regex);
@@ -50,7 +53,7 @@ impl FromStr for Pattern {
 
     fn from_str(text: &str) -> Result<Self, regex::Error> {
         // Alone first, so that an error shows what was typed.
-        Regex::new(text)?;
+        RegexBuilder::new(text).nest_limit(MAX_PATTERN_NESTING).build()?;
         Regex::new(&format!("^(?:{text})$")).map(Self)
     }
 }

@@ -13,7 +13,7 @@ use tonic::{Code, Status};
 
 use super::link::{Link, receive, traced};
 use super::tenure::Tenure;
-use crate::backend::{Backend, Report, Time};
+use crate::backend::{Backend, Outcome, Report, Time};
 use crate::lease::Role;
 use crate::live::LiveCluster;
 use crate::machine::{CatchUp, Mode, Shim};
@@ -94,6 +94,7 @@ impl Service {
         let may_be_fixed = options.queues_from_config_maps;
         let mut shim = Shim::new(options, mode, metrics.clone(), clock.now());
         shim.lead(tenure.first_catch_up());
+        shim.write_victim_marks();
         let mut driver = Driver {
             shim,
             cluster,
@@ -259,6 +260,12 @@ impl Driver {
         }
         while let Some((id, write)) = self.shim.poll_write() {
             self.cluster.submit(id, write, self.shim.now());
+        }
+        while let Some((id, pod, mark)) = self.shim.poll_mark() {
+            if !self.cluster.mark_victim(id, pod, mark) {
+                self.shim
+                    .report(Report::Written(id, Outcome::Done { version: Default::default() }));
+            }
         }
         if let Duty::Shadow(report) = &mut self.duty {
             std::iter::from_fn(|| self.shim.poll_disagreement()).for_each(report);

@@ -156,4 +156,21 @@ mod tests {
         let times = [0, 2].map(|index| &stale["conditions"][index]["lastTransitionTime"]);
         assert_eq!(times, ["1970-01-01T00:00:00Z", "1970-01-01T00:01:00Z"]);
     }
+
+    #[test]
+    fn fuzz_stored_statuses() {
+        let (decision, now) = (pb::PlacementDecision::default(), Timestamp::UNIX_EPOCH);
+        let mut seed = json!({"metadata": {"generation": 1}});
+        seed["status"] = of(&seed, &decision, now);
+        seed["status"] = with_publication(&seed, Some(&Ok(())), now).unwrap();
+        berth_fuzz::fuzz(500, |rng| {
+            let stored = berth_fuzz::mutate::value(rng, &seed);
+            with_publication(&stored, Some(&Err("refused".into())), now);
+            let status = of(&stored, &decision, now);
+            // Whatever was stored, one write settles it.
+            let written = json!({"metadata": stored["metadata"], "status": status});
+            assert_eq!(of(&written, &decision, now), status);
+            matches!(compare(&stored["status"], &status), Change::None)
+        });
+    }
 }

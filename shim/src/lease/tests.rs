@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 
+use berth_fuzz::{fuzz, mutate, show};
 use http::{Method, Request, Response};
 use http_body_util::BodyExt;
 use kube::client::Body;
@@ -26,7 +27,7 @@ impl Server {
             (_, Some(stored)) if version_of(stored) != version_of(&lease) => (409, json!({})),
             _ => {
                 *version += 1;
-                lease["metadata"]["resourceVersion"] = version.to_string().into();
+                lease["metadata"] = json!({"resourceVersion": version.to_string()});
                 (200, stored.insert(lease).clone())
             }
         }
@@ -117,4 +118,31 @@ async fn a_marker_tells_a_crash_from_a_first_start_or_a_clean_stop() {
     assert!(second.follows_crash);
     second.clear().await;
     assert!(!Marker::set(client, options("c")).await.follows_crash);
+}
+
+#[test]
+fn fuzz_lease_records() {
+    let seed = json!({"metadata": {"resourceVersion": "0"}, "spec": {
+        "holderIdentity": "other", "leaseDurationSeconds": 15, "leaseTransitions": 3,
+        "acquireTime": "2025-01-01T00:00:00.000000Z", "renewTime": "2025-01-01T00:00:00.000000Z",
+    }});
+    fuzz(300, |rng| {
+        let lease = mutate::value(rng, &seed);
+        show(&lease);
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        runtime.enable_time().start_paused(true).build().unwrap().block_on(async {
+            let server = Server(Arc::new(Mutex::new((Some(lease.clone()), 0))));
+            let (election, _) = server.candidate("me").await;
+            let spec = &lease["spec"];
+            let is_held = spec["holderIdentity"] == "other" && spec["leaseDurationSeconds"] != 0;
+            assert!(!is_held || *election.role().borrow() == Role::Standby);
+            sleep(LEASE + POLL_INTERVAL * 2).await;
+            let Role::Leader { epoch, .. } = *election.role().borrow() else { return false };
+            // A Lease holds no higher number than this.
+            let most = i32::MAX as u64;
+            assert!(epoch >= spec["leaseTransitions"].as_u64().map_or(0, |it| it + 1).min(most));
+            election.resign().await;
+            !Marker::set(server.client().0, options("next")).await.follows_crash
+        })
+    });
 }

@@ -14,7 +14,7 @@ use tracing_opentelemetry::OpenTelemetrySpanExt;
 use super::client::{self, Failure, JSON};
 use super::collection;
 use super::watch::Header;
-use crate::backend::{Outcome, StatusPatch, Target, Write};
+use crate::backend::{Outcome, StatusPatch, Target, VictimMark, Write};
 use crate::events::{KubeEvent, timestamp};
 use crate::objects::{BOUND_BY_CONTROLLER, Kind, SELECTED_NODE};
 
@@ -86,6 +86,23 @@ pub(super) async fn perform(
     } else {
         done()
     })
+}
+
+pub(super) async fn mark_victim(
+    client: &Client,
+    pod: &Target,
+    mark: VictimMark,
+    deadline: Duration,
+) -> Result<Outcome, Failure> {
+    let condition = json!({
+        "type": VictimMark::CONDITION, "status": "True", "reason": "PreemptionByScheduler",
+        "message": mark.message(), "lastTransitionTime": format!("{:.0}", timestamp(mark.time)),
+    });
+    let patch = json!({"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}});
+    let api = Api { client, deadline, trace: BTreeMap::new() };
+    api.send(Method::PATCH, &path(Kind::Pod, pod, "/status"), STRATEGIC, &patch)
+        .await
+        .map(|_| done())
 }
 
 /// Continues a decision's trace, and gives the context for the API server to continue in turn.

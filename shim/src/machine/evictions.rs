@@ -1,6 +1,6 @@
 //! Removing the pods that the core asks to have removed.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use berth_proto::berth::v1::{self as pb, update::Update};
@@ -31,6 +31,14 @@ pub(super) struct Removal {
     /// The pods that an eviction makes room for. `None` for a plain deletion.
     askers: Option<Arc<[Uid]>>,
     failures: u32,
+    /// It goes with the whole of its gang, whose members have been marked.
+    is_marked: bool,
+}
+
+impl Removal {
+    fn new(uid: Uid, askers: Option<Arc<[Uid]>>) -> Self {
+        Self { uid, askers, failures: 0, is_marked: false }
+    }
 }
 
 impl Evictions {
@@ -84,13 +92,18 @@ impl Shim {
                     evictions.askers = Arc::default();
                 }
                 let askers = Some(evictions.askers.clone());
-                self.queue_removal(Removal { uid, askers, failures: 0 });
+                self.queue_removal(Removal::new(uid, askers));
             }
         }
     }
 
     pub(super) fn delete(&mut self, uid: Uid) {
-        self.queue_removal(Removal { uid, askers: None, failures: 0 });
+        self.queue_removal(Removal::new(uid, None));
+    }
+
+    /// For a member of a gang that has been evicted in part.
+    pub(super) fn evict_stranded(&mut self, uid: Uid) {
+        self.queue_removal(Removal { is_marked: true, ..Removal::new(uid, Some(Arc::default())) });
     }
 
     pub(super) fn queue_removal(&mut self, removal: Removal) {
@@ -100,10 +113,11 @@ impl Shim {
         }
     }
 
-    /// When the next eviction may go, unless it waits for a nomination to be written.
+    /// When the next eviction may go, unless it waits for a nomination or a mark to be written.
     pub(super) fn next_eviction_at(&self) -> Option<Time> {
         let is_blocked =
-            self.askers(self.evictions.queue.front()?).any(|it| it.status.is_nominating());
+            self.askers(self.evictions.queue.front()?).any(|it| it.status.is_nominating())
+                || self.victims.are_being_marked();
         (!is_blocked).then(|| self.evictions.limit.ready_at())
     }
 
@@ -117,6 +131,12 @@ impl Shim {
                 "the preempting pod's nomination could not be written"
             } else if had_askers && !self.askers(&removal).any(is_asking) {
                 "the room is no longer needed"
+            } else if let Some(members) = self.whole_gang_queued_with(&removal) {
+                self.evictions.queue.push_front(removal);
+                let queued = self.evictions.queue.iter_mut();
+                queued.for_each(|it| it.is_marked |= members.contains(&it.uid));
+                self.mark_victims(members.into_iter().collect());
+                continue;
             } else {
                 let Some(write) = self.removal_write(&removal) else { continue };
                 self.evictions.limit.spend(self.now);
@@ -125,6 +145,16 @@ impl Shim {
             self.refuse(&removal.uid, obstacle.to_owned());
         }
         None
+    }
+
+    /// The running members of the victim's gang, if all of them are to go and none is marked yet.
+    fn whole_gang_queued_with(&self, removal: &Removal) -> Option<BTreeSet<Uid>> {
+        let members = (!removal.is_marked).then(|| self.running_gang_of(&removal.uid))??;
+        let queued: BTreeSet<_> =
+            self.evictions.queue.iter().chain([removal]).map(|it| &it.uid).collect();
+        let is_whole =
+            members.contains(&removal.uid) && members.iter().all(|uid| queued.contains(uid));
+        is_whole.then(|| members.into_iter().collect())
     }
 
     fn askers<'a>(&'a self, removal: &'a Removal) -> impl Iterator<Item = &'a Record> {
@@ -160,12 +190,16 @@ impl Shim {
         if may_pass && (removal.askers.is_none() || removal.failures < MAX_FAILURES) {
             self.after(backoff(removal.failures), Timer::RetryRemoval(removal));
         } else {
+            if !may_pass {
+                self.victims.forget(&removal.uid);
+            }
             self.refuse(&removal.uid, outcome.into_message());
         }
     }
 
     fn refuse(&mut self, uid: &Uid, message: String) {
         self.metrics.evictions_refused.inc();
+        self.victims.stays(uid);
         self.send(Update::EvictionRefused(pb::EvictionRefused { key: uid.to_string(), message }));
     }
 }

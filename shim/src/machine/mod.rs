@@ -15,6 +15,7 @@ mod pods;
 mod session;
 mod shadow;
 mod status;
+mod victims;
 mod volumes;
 mod writes;
 
@@ -56,6 +57,7 @@ pub(crate) struct Shim {
     binding: binding::Binding,
     volume_waiters: volumes::Waiters,
     evictions: evictions::Evictions,
+    victims: victims::Victims,
     writes: writes::Writes,
     reporter: Reporter,
     events: EventQueue,
@@ -71,6 +73,8 @@ enum Timer {
     VolumeTimeout(Uid, u64),
     RetryStatus(Uid),
     RetryRemoval(evictions::Removal),
+    RetryMark(Uid, u32),
+    Victims,
     Placeholders(String),
     Shadow(Uid),
 }
@@ -93,6 +97,7 @@ impl Shim {
             binding: Default::default(),
             volume_waiters: Default::default(),
             evictions: evictions::Evictions::new(options.limits.evictions_per_second),
+            victims: Default::default(),
             writes: writes::Writes::new(&options.limits),
             reporter: Reporter::new("berth", &options.instance),
             events: EventQueue::new(options.limits.events_per_second, metrics.clone()),
@@ -120,6 +125,8 @@ impl Shim {
                 Timer::VolumeTimeout(uid, decision) => self.volumes_timed_out(&uid, decision),
                 Timer::RetryStatus(uid) => self.queue_status(&uid),
                 Timer::RetryRemoval(removal) => self.queue_removal(removal),
+                Timer::RetryMark(uid, failures) => self.victims.retry(uid, failures),
+                Timer::Victims => self.review_victims(),
                 Timer::Placeholders(gang) => self.tend_placeholders(&gang),
                 Timer::Shadow(uid) => self.queue_check(uid),
             }

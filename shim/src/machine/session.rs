@@ -118,6 +118,7 @@ impl Shim {
         self.shadow = Default::default();
         self.volume_waiters = Default::default();
         self.evictions.clear();
+        self.victims.forget_session();
         self.writes.clear_queues();
         self.drop_unsent_flights();
         self.pods.forget_session();
@@ -200,6 +201,7 @@ impl Shim {
         self.send_objects();
         self.send_pods();
         self.send(Update::StateComplete(pb::StateComplete {}));
+        self.adopt_victims();
         self.schedule_audit();
         tracing::info!(pods = self.pods.records.len(), "sending the cluster to the core");
     }

@@ -8,7 +8,7 @@ use super::evictions::Removal;
 use super::placeholders::Creation;
 use super::{Mode, Shim, Uid};
 use crate::Limits;
-use crate::backend::{Outcome, StatusPatch, Time, Write, WriteId};
+use crate::backend::{Outcome, StatusPatch, Target, Time, VictimMark, Write, WriteId};
 use crate::events::Posting;
 use crate::objects::Kind;
 use crate::rate::RateLimit;
@@ -53,6 +53,7 @@ enum Pending {
     Volume { uid: Uid, decision: u64, index: usize },
     Removal(Removal),
     Placeholder(Creation),
+    Mark(Uid, u32),
     Event(Posting),
     Refresh { began: Time },
 }
@@ -101,6 +102,17 @@ impl Shim {
         self.writes.in_flight[lane as usize] += 1;
         self.writes.pending.insert(id, (lane, self.session.number, pending));
         Some((id, write))
+    }
+
+    /// To be called after [`Self::poll_write`], which may find that a gang needs marking.
+    pub fn poll_mark(&mut self) -> Option<(WriteId, Target, VictimMark)> {
+        let lane = Lane::Preparation;
+        let is_due = self.victims.are_being_marked() && self.is_open(lane);
+        let (uid, failures, pod, mark) = is_due.then(|| self.next_mark())??;
+        let id = WriteId(self.next_serial());
+        self.writes.in_flight[lane as usize] += 1;
+        self.writes.pending.insert(id, (lane, self.session.number, Pending::Mark(uid, failures)));
+        Some((id, pod, mark))
     }
 
     /// Whether no event is left to write.
@@ -233,6 +245,7 @@ impl Shim {
             }
             Pending::Removal(removal) => self.removal_written(removal, outcome),
             Pending::Placeholder(creation) => self.placeholder_written(creation, outcome),
+            Pending::Mark(uid, failures) => self.mark_written(uid, failures, outcome),
             Pending::Refresh { began } => self.refreshed(began),
         }
     }

@@ -74,7 +74,11 @@ impl Fleet {
 }
 
 fn read(path: &Path) -> anyhow::Result<Vec<Member>> {
-    let FleetFile { clusters } = serde_saphyr::from_str(&std::fs::read_to_string(path)?)?;
+    parse(&std::fs::read_to_string(path)?)
+}
+
+fn parse(text: &str) -> anyhow::Result<Vec<Member>> {
+    let FleetFile { clusters } = serde_saphyr::from_str(text)?;
     let most = Options::default().limits.clusters;
     ensure!(clusters.len() <= most, "a core takes at most {most} clusters");
     let mut names = BTreeSet::new();
@@ -128,5 +132,25 @@ async fn settle(core: &Connection, count: usize) -> Result<(), tonic::Status> {
             }
         }
         tokio::time::sleep(POLL_INTERVAL).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_fuzz::{fuzz, mutate};
+
+    #[test]
+    fn fuzz_fleet_files() {
+        let text = include_str!("../../../../examples/federation/fleet.yaml");
+        let parsed = mutate::yaml(text);
+        fuzz(1_000, |rng| {
+            let damaged = mutate::document(rng, text, &parsed);
+            let Ok(members) = super::parse(&String::from_utf8_lossy(&damaged)) else {
+                return false;
+            };
+            let names: super::BTreeSet<_> = members.iter().map(|member| &*member.name).collect();
+            assert!(names.len() == members.len() && !names.contains(""));
+            true
+        });
     }
 }

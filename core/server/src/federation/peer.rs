@@ -18,7 +18,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 pub(super) struct Peer {
     url: String,
-    connection: Connection,
+    address: CoreAddress,
+    connection: Mutex<Connection>,
     contact: Mutex<Contact>,
 }
 
@@ -34,19 +35,31 @@ impl Peer {
     pub(super) fn new(address: &CoreAddress) -> Result<Arc<Self>, ConnectError> {
         let contact =
             Contact { list: Default::default(), down_since: Some(clock::now()), reported: false };
-        let (url, connection) = (address.to_string(), address.connect_lazy()?);
-        Ok(Arc::new(Self { url, connection, contact: Mutex::new(contact) }))
+        let (url, connection) = (address.to_string(), Mutex::new(address.connect_lazy()?));
+        Ok(Arc::new(Self {
+            url,
+            address: address.clone(),
+            connection,
+            contact: Mutex::new(contact),
+        }))
+    }
+
+    fn connection(&self) -> Connection {
+        lock(&self.connection).clone()
     }
 
     pub(super) async fn keep_watch(self: Arc<Self>) {
-        let mut client = self.connection.federation();
         loop {
+            let mut client = self.connection().federation();
             let request = with_deadline(pb::ListClustersRequest { local_only: true });
             if let Some(list) = self.answer(client.list_clusters(request)).await {
                 let now_up = Contact { list: self.adopt(list), down_since: None, reported: false };
                 if std::mem::replace(&mut *lock(&self.contact), now_up).down_since.is_some() {
                     tracing::info!(peer = self.url, "a peer answers");
                 }
+            } else if let Ok(fresh) = self.address.connect_lazy() {
+                // This reads the TLS files again, which may have rotated.
+                *lock(&self.connection) = fresh;
             }
             tokio::time::sleep(POLL_INTERVAL).await;
         }
@@ -59,7 +72,7 @@ impl Peer {
     }
 
     pub(super) async fn count_room(&self, placement: &pb::Placement) -> pb::ClusterList {
-        let mut client = self.connection.federation();
+        let mut client = self.connection().federation();
         match self.ask_if_up(client.count_room(with_deadline(placement.clone()))).await {
             Some(list) => self.adopt(list),
             None => self.unreachable(&lock(&self.contact)),
@@ -72,12 +85,12 @@ impl Peer {
             placement: Some(placement.clone()),
             clusters: of.clusters.clone(),
         };
-        self.ask_if_up(self.connection.federation().claim_room(with_deadline(claim))).await;
+        self.ask_if_up(self.connection().federation().claim_room(with_deadline(claim))).await;
     }
 
     pub(super) async fn release(&self, request: &pb::ReleaseRequest) {
         let request = with_deadline(pb::ReleaseRequest { local_only: true, ..request.clone() });
-        self.ask_if_up(self.connection.federation().release(request)).await;
+        self.ask_if_up(self.connection().federation().release(request)).await;
     }
 
     async fn ask_if_up<T>(

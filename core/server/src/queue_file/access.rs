@@ -13,6 +13,8 @@ use super::problem::{Report, quote};
 const PATTERN_MARKS: [char; 11] = ['^', '$', '*', '+', '?', '(', ')', '[', '{', '}', '|'];
 
 const MAX_COMPILED_PATTERN_BYTES: usize = 1 << 20;
+/// Compiling recurses, and the library's own limit can overflow a thread's stack in a debug build.
+const MAX_PATTERN_NESTING: u32 = 64;
 
 /// Users, one space, groups. Each is a list with commas.
 pub(super) fn read_acl(fields: &Fields<'_>, key: &str, report: &mut Report) -> Acl {
@@ -64,7 +66,10 @@ fn read_matcher(filter: &Fields<'_>, key: &str, report: &mut Report) -> Option<N
     match filter.names(key, report).as_slice() {
         [] => None,
         [Located { at, value }] if value.contains(PATTERN_MARKS) => {
-            let pattern = RegexBuilder::new(value).size_limit(MAX_COMPILED_PATTERN_BYTES).build();
+            let pattern = RegexBuilder::new(value)
+                .size_limit(MAX_COMPILED_PATTERN_BYTES)
+                .nest_limit(MAX_PATTERN_NESTING)
+                .build();
             let explain = |error: &regex::Error| {
                 let error = error.to_string();
                 let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");

@@ -100,3 +100,37 @@ impl Access {
         Status::permission_denied(message)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use berth_fuzz::{fuzz, mutate, pick};
+    use rcgen::{CertificateParams, KeyPair, SanType};
+
+    use super::*;
+
+    #[test]
+    fn fuzz_certificate_identities() {
+        let key = KeyPair::generate().unwrap();
+        let seeds =
+            [ADMIN_NAME, READER_NAME, "east.cluster.berth.internal", "berth://cluster/east"];
+        fuzz(1_000, |rng| {
+            let seed = pick(rng, &seeds);
+            let name = if rng.bool() { seed.to_owned() } else { mutate::text(rng, seed) };
+            let Ok(ascii) = name.as_str().try_into() else { return false };
+            let is_uri = rng.bool();
+            let mut params = CertificateParams::default();
+            params.subject_alt_names =
+                vec![if is_uri { SanType::URI(ascii) } else { SanType::DnsName(ascii) }];
+            let certificate = params.self_signed(&key).unwrap();
+            Access::of_certificate(&mutate::bytes(rng, certificate.der()).into());
+
+            let access = Access::of_certificate(certificate.der());
+            assert_eq!(access.writes_all, !is_uri && name == ADMIN_NAME, "{name:?}");
+            assert_eq!(access.reads_all, access.writes_all || (!is_uri && name == READER_NAME));
+            let east = if is_uri { seeds[3] } else { seeds[2] };
+            assert_eq!(access.owns("east"), name == east, "{name:?}");
+            assert!(!access.owns(""));
+            access.may_read_some().is_ok()
+        });
+    }
+}

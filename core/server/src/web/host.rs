@@ -11,9 +11,12 @@ use http::{StatusCode, header};
 use super::request::Failure;
 
 pub(super) async fn require_local(request: Request, next: Next) -> Response {
-    let written = request.headers().get(header::HOST);
-    let written = written.and_then(|host| Authority::try_from(host.as_bytes()).ok());
-    if written.as_ref().or(request.uri().authority()).is_none_or(|it| is_local(it.host())) {
+    let is_allowed = match request.headers().get(header::HOST).filter(|host| !host.is_empty()) {
+        // A browser may accept a name that this parser does not.
+        Some(host) => Authority::try_from(host.as_bytes()).is_ok_and(|it| is_local(it.host())),
+        None => request.uri().host().is_none_or(is_local),
+    };
+    if is_allowed {
         return next.run(request).await;
     }
     let why = "without --http-token-file, this listener answers only to localhost or an IP address";

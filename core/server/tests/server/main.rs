@@ -1,6 +1,7 @@
 //! A core, tested through its listeners.
 
 mod events;
+mod forgetting;
 mod limits;
 mod reload;
 mod security;
@@ -10,4 +11,5 @@ mod si_allocations;
 mod si_streams;
 mod si_wire;
 mod support;
+mod timeouts;
 mod web;

@@ -1,11 +1,12 @@
 //! TLS, identities and the HTTP token.
 
+use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 
 use berth_proto::berth::v1 as pb;
 use berth_proto::client::{ClientTls, Connection, CoreAddress};
-use berth_server::{Core, Options, Security, TlsFiles};
+use berth_server::{Core, FederationOptions, HttpsServer, Options, Security, TlsFiles};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
@@ -19,7 +20,10 @@ use tonic_health::pb::health_client::HealthClient;
 use crate::support::certificates::Authority;
 use crate::support::manager::{allocation_stream, register};
 use crate::support::shim::{Shim, hello, node};
-use crate::support::{assert_refused, assert_status, collect, eventually, failure, nodes, scope};
+use crate::support::{
+    assert_refused, assert_status, clusters, collect, connect, eventually, failure, forget, nodes,
+    scope,
+};
 
 const ADMIN: &str = "admin.berth.internal";
 const DENIED: Code = Code::PermissionDenied;
@@ -103,6 +107,7 @@ async fn a_clusters_certificate_reaches_that_cluster_alone() {
     assert_refused(nodes(&east, "absent").await, DENIED, "absent");
     assert_refused(events(&east, "West_1").await, DENIED, words);
     assert_refused(clear_taints(&east, "West_1").await, DENIED, words);
+    assert_refused(forget(&east, "West_1").await, DENIED, words);
     let fleet = east.federation().list_clusters(pb::ListClustersRequest::default()).await;
     assert_refused(fleet, DENIED, "every cluster");
     let mut stream = allocation_stream(&east).await;
@@ -133,6 +138,7 @@ async fn a_reader_changes_nothing_and_a_nameless_certificate_sees_nothing() {
     assert_refused(Shim::open_on(reader.clone(), hello("east")).await, DENIED, "reading only");
     assert_refused(register(&reader, "rm", "").await, DENIED, "reading only");
     assert_refused(clear_taints(&reader, "east").await, DENIED, "reading only");
+    assert_refused(forget(&reader, "east").await, DENIED, "reading only");
     let decide = |dry_run| pb::DecideRequest { placements: Vec::new(), dry_run };
     reader.federation().decide(decide(true)).await.unwrap();
     assert_refused(reader.federation().decide(decide(false)).await, DENIED, "reading only");
@@ -161,21 +167,82 @@ async fn rotated_files_serve_new_connections_and_leave_open_ones_alone() {
     assert_eq!(shim.tell([node("n1", 1)]).await.rejections(), []);
 }
 
-async fn https_status(core: &Core, authority: &Authority, path: &str, credentials: &str) -> u16 {
+#[tokio::test]
+async fn a_peer_is_seen_only_with_the_right_certificate_which_may_come_by_rotation() {
+    let (ours, theirs) = (Authority::new(), Authority::new());
+    let peer = Core::start(options(&ours.server(), None)).await.unwrap();
+    let _east = Shim::open_on(client(&peer, ours.client(ADMIN)), hello("east")).await.unwrap();
+    let asking_with = async |tls: &ClientTls| {
+        let peers = vec![CoreAddress::new(peer.url()).with_tls(tls.clone())];
+        let federation = FederationOptions { peers, ..FederationOptions::default() };
+        let core = Core::start(Options { federation, ..Options::default() }).await.unwrap();
+        (connect(&core).await, core)
+    };
+    let sees_east = async |core: &Connection| {
+        clusters(core).await.clusters.iter().any(|it| it.name == "east").then_some(())
+    };
+    let foreign = ClientTls { ca: Some(ours.certificate()), ..theirs.client(ADMIN) };
+    let distrustful = ClientTls { ca: Some(theirs.certificate()), ..ours.client(ADMIN) };
+    let one_cluster = ours.client("east.cluster.berth.internal");
+    let mut refused = Vec::new();
+    for tls in [&foreign, &distrustful, &one_cluster] {
+        refused.push(asking_with(tls).await);
+    }
+    let right = ours.client(ADMIN);
+    let (admitted, _core) = asking_with(&right).await;
+    eventually("the peer's cluster", async || sees_east(&admitted).await).await;
+    assert_eq!(sees_east(&refused[0].0).await, None);
+
+    std::fs::copy(right.certificate.unwrap(), foreign.certificate.unwrap()).unwrap();
+    std::fs::copy(right.key.unwrap(), foreign.key.unwrap()).unwrap();
+    eventually("the rotated certificate", async || sees_east(&refused[0].0).await).await;
+    for (core, _) in &refused[1..] {
+        let list = clusters(core).await;
+        assert_eq!((list.clusters, list.unreachable_peers), (vec![], vec![peer.url()]));
+    }
+}
+
+#[tokio::test]
+async fn the_webhooks_server_follows_its_certificate_and_outlives_a_broken_one() {
+    let (old, new) = (Authority::new(), Authority::new());
+    let files = TlsFiles { client_ca: None, ..old.server() };
+    let routes = axum::Router::new().route("/", axum::routing::get(async || "ok"));
+    let server = HttpsServer::start(([127, 0, 0, 1], 0).into(), files.clone(), routes).await;
+    let server = server.unwrap();
+    let get = async |authority| https_status(server.address(), authority, "/", "").await;
+    assert_eq!((get(&old).await, get(&new).await), (Some(200), None));
+
+    // Half a rotation: the key is not yet the certificate's.
+    let next = new.server();
+    let mut watch = berth_server::FileWatch::new(vec![files.certificate.clone()]).await;
+    std::fs::copy(&next.certificate, &files.certificate).unwrap();
+    watch.changed().await;
+    assert_eq!(get(&old).await, Some(200));
+    std::fs::copy(&next.key, &files.key).unwrap();
+    assert_eq!(eventually("the new certificate", async || get(&new).await).await, 200);
+    assert_eq!(get(&old).await, None);
+}
+
+/// `None` if the server's certificate is not this authority's.
+async fn https_status(
+    address: SocketAddr,
+    authority: &Authority,
+    path: &str,
+    credentials: &str,
+) -> Option<u16> {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(authority.certificate()).unwrap()).unwrap();
     #[allow(deprecated, reason = "ring is the only provider in the build")]
     let config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
-    let address = core.http_addr().unwrap();
     let socket = TcpStream::connect(address).await.unwrap();
     let connector = TlsConnector::from(Arc::new(config));
-    let mut stream = connector.connect(ServerName::from(address.ip()), socket).await.unwrap();
+    let mut stream = connector.connect(ServerName::from(address.ip()), socket).await.ok()?;
     let request =
         format!("GET {path} HTTP/1.1\r\nHost: {address}\r\nAuthorization: {credentials}\r\n\r\n");
     stream.write_all(request.as_bytes()).await.unwrap();
     let mut start = [0; "HTTP/1.1 200".len()];
     stream.read_exact(&mut start).await.unwrap();
-    str::from_utf8(&start[9..]).unwrap().parse().unwrap()
+    Some(str::from_utf8(&start[9..]).unwrap().parse().unwrap())
 }
 
 #[tokio::test]
@@ -183,7 +250,9 @@ async fn http_needs_the_current_token_except_for_probes() {
     let authority = Authority::new();
     let token = authority.write("token", "first-token\n");
     let core = Core::start(options(&authority.server(), Some(&token))).await.unwrap();
-    let status = async |path, credentials| https_status(&core, &authority, path, credentials).await;
+    let status = async |path, credentials| {
+        https_status(core.http_addr().unwrap(), &authority, path, credentials).await.unwrap()
+    };
     assert_eq!(status("/metrics", "Bearer first-token").await, 200);
     for wrong in ["", "Bearer", "Bearer ", "Bearer first", "Basic first-token", "first-token"] {
         for path in ["/metrics", "/ws/v1/partitions", "/ws/v1/fullstatedump"] {

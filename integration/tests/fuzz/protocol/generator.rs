@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use berth_fuzz::{mutate, percent, pick};
 use fastrand::Rng;
 use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint};
@@ -9,8 +10,6 @@ use prost_types::field_descriptor_proto::{Label, Type};
 use prost_types::{DescriptorProto, FieldDescriptorProto, FileDescriptorSet};
 
 use super::vocabulary::{self, Place};
-use crate::mutate;
-use crate::runner::{percent, pick};
 
 const EDGES: [i64; 8] = [0, -1, 1 << 60, i64::MAX, i64::MIN, (1 << 31) - 1, -(1 << 31), 65_536];
 

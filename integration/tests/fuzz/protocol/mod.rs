@@ -5,12 +5,12 @@ mod session;
 mod si;
 mod vocabulary;
 
+use berth_fuzz::mutate;
 use berth_proto::berth::v1 as pb;
 use berth_proto::client::Connection;
 use fastrand::Rng;
 use tonic::{Response, Status, Streaming};
 
-use crate::mutate;
 use crate::queue_files::QUEUES;
 
 /// The default, the corpus's, or a change of that, which may be invalid.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use berth_fuzz::{mutate, percent, pick, show};
 use berth_proto::berth::v1 as pb;
 use berth_proto::berth::v1::reply::Reply;
 use berth_proto::berth::v1::update::Update;
@@ -13,8 +14,7 @@ use tonic::{Code, Status, Streaming};
 
 use super::generator::{Generator, Schema};
 use super::{assert_nothing_is_left, queue_file, read_everything};
-use crate::mutate;
-use crate::runner::{fuzz_with_core, percent, pick, show};
+use crate::cores::fuzz_with_core;
 
 const SECOND: i64 = 1_000_000_000;
 const OUR_SYNC: u64 = 1 << 40;

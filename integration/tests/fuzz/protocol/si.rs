@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Debug;
 
+use berth_fuzz::{percent, show};
 use berth_proto::berth::v1 as pb;
 use berth_proto::client::Connection;
 use berth_proto::si::v1 as si;
@@ -13,7 +14,7 @@ use tonic::{Code, Response, Status, Streaming};
 
 use super::generator::{Generator, Schema};
 use super::{assert_nothing_is_left, queue_file, read_everything};
-use crate::runner::{fuzz_with_core, percent, show};
+use crate::cores::fuzz_with_core;
 
 const RM: &str = "rm";
 /// The engine answers a request that names it, which shows that it has taken those before.

@@ -67,8 +67,9 @@ impl System {
         let url = format!("http://127.0.0.1:{}", link.port);
         let shim = ["shim", "--core", &url, "--kubeconfig", proxy.kubeconfig()];
         // With no audit, nothing repairs books that a fault has left wrong.
-        let args =
-            [&shim[..], &["--lease-seconds", LEASE_SECONDS, "--audit-seconds", "0"]].concat();
+        let lease = ["--lease-seconds", LEASE_SECONDS, "--audit-seconds", "0"];
+        // Slow evictions let faults fall between those of one gang.
+        let args = [&shim[..], &lease, &["--evictions-per-second", "2"]].concat();
         let shims = ["shim-a", "shim-b"].map(|name| Replica::start(name, &args));
         Self { shims, core, link, proxy, plane }
     }
@@ -129,10 +130,15 @@ impl System {
                 // What happens during the stall is never delivered.
                 self.proxy.stall_watches(true);
                 sleep(pause).await;
-                self.proxy.expire_watches();
+                eventually("a watch to expire", async || {
+                    (self.proxy.expire_watches() > 0).then_some(())
+                })
+                .await;
                 self.proxy.stall_watches(false);
             }
             Fault::CutGrpc => {
+                eventually("a connection to cut", async || self.link.is_in_use().then_some(()))
+                    .await;
                 self.link.cut();
                 sleep(pause).await;
                 self.link.mend();

@@ -9,12 +9,13 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use berth_harness::{ControlPlane, Kubelet};
+use berth_harness::{ControlPlane, Kubelet, Signal, eventually};
 use fastrand::Rng;
 
 use faults::{Fault, System};
 use observer::Observer;
-use workload::Workload;
+use state::Standing;
+use workload::{Job, OPEN_QUEUE, Workload};
 
 /// Faults overlap within a round. The cluster must settle after each, because a later restart
 /// would hide what an earlier fault had broken.
@@ -83,4 +84,31 @@ async fn no_fault_overcommits_a_node_breaks_a_quota_splits_a_gang_or_strands_a_p
     if faults.len() >= Fault::ALL.len() {
         assert!(seen.gang_binds > 0 && seen.evictions > 0 && seen.held_by_quota > 0, "{seen:?}");
     }
+}
+
+/// The seeded run seldom meets this moment, so it is staged.
+#[tokio::test]
+async fn a_gang_that_a_crash_leaves_partly_evicted_is_seen_as_such_and_then_finished() {
+    let plane = ControlPlane::start().await;
+    let _kubelet = Kubelet::start(&plane.api);
+    let workload = Workload::install(&plane.api, Rng::with_seed(1)).await;
+    let observer = Observer::start(&plane.api).await;
+    let mut berth = plane.berth_run(&["--evictions-per-second", "1"]);
+    let gang_stands = async |wanted: Option<Standing>| {
+        eventually(&format!("the gang to be {wanted:?}"), async || {
+            let state = observer.fresh_state().await;
+            (state.jobs().get("gang").map(|pods| state.standing(pods)) == wanted).then_some(())
+        })
+        .await;
+    };
+    workload.submit(Job { size: 6, ..Job::single("gang", OPEN_QUEUE, 8) }.pods()).await;
+    gang_stands(Some(Standing::Served)).await;
+    workload.submit(Job { urgent: true, ..Job::single("urgent", OPEN_QUEUE, 1) }.pods()).await;
+    gang_stands(Some(Standing::PartlyEvicted)).await;
+
+    berth.signal(Signal::KILL);
+    workload.end("urgent").await;
+    gang_stands(Some(Standing::PartlyEvicted)).await;
+    berth.restart();
+    gang_stands(None).await;
 }

@@ -19,6 +19,7 @@ pub struct Seen {
     pub binds: u32,
     pub gang_binds: u32,
     pub evictions: u32,
+    pub gang_evictions: u32,
     pub held_by_quota: u32,
     /// The states between a lost watch and the next list go unchecked.
     pub lists: u32,
@@ -94,8 +95,10 @@ impl Observer {
         let binds = became(&is_bound);
         seen.binds += binds;
         seen.gang_binds += binds * u32::from(gang_size(&pod) > 1);
-        seen.evictions +=
+        let evictions =
             became(&|pod| is_terminating(pod) && has_condition(pod, "EvictionByEvictionAPI"));
+        seen.evictions += evictions;
+        seen.gang_evictions += evictions * u32::from(gang_size(&pod) > 1);
         seen.held_by_quota += became(&|pod| has_condition(pod, "QuotaExceeded"));
         self.seen.set(seen);
         state.pods.push(pod);

@@ -22,8 +22,10 @@ pub struct State {
 pub enum Standing {
     /// Running, finished, or on its way out.
     Served,
-    /// Some members are gone, as after an eviction.
+    /// Some members are gone, and none of the rest is bound.
     Incomplete,
+    /// Some members are gone, and others run on.
+    PartlyEvicted,
     /// All members exist, and only some are bound.
     Partial,
     /// It could start, if need be by preempting single pods.
@@ -84,6 +86,7 @@ impl State {
         let bound = members.iter().filter(|pod| is_bound(pod)).count();
         match members.first() {
             None => Standing::Served,
+            Some(pod) if members.len() < gang_size(pod) && bound > 0 => Standing::PartlyEvicted,
             Some(pod) if members.len() < gang_size(pod) => Standing::Incomplete,
             Some(_) if bound == members.len() => Standing::Served,
             Some(_) if bound > 0 => Standing::Partial,
@@ -144,6 +147,7 @@ fn the_judge_tells_each_standing_and_a_broken_quota() {
     let small = json!({"name": "small", "resources": {"max": {"vcore": 2}}});
     let file = json!({"partitions": [{"queues": [{"queues": [small]}]}]});
     let on = |pod: &Value| pod.clone().spec(json!({"nodeName": "n1"}));
+    let leaving = |pod: &Value| on(pod).with(json!({"metadata": {"deletionTimestamp": "now"}}));
     let running = on(&Job::single("running", "root.small", 2).pods()[0]);
     let with = |pods: &[Value]| State {
         pods: [std::slice::from_ref(&running), pods].concat(),
@@ -159,7 +163,10 @@ fn the_judge_tells_each_standing_and_a_broken_quota() {
         (Job { urgent: true, ..job(OPEN_QUEUE, 4) }.pods(), Standing::Schedulable),
         (Job { size: 2, apart: true, ..job(OPEN_QUEUE, 1) }.pods(), Standing::Blocked),
         (gang.clone(), Standing::Schedulable),
-        (vec![on(&gang[0])], Standing::Incomplete),
+        (vec![gang[0].clone()], Standing::Incomplete),
+        (vec![on(&gang[0])], Standing::PartlyEvicted),
+        (vec![on(&gang[0]), leaving(&gang[1])], Standing::PartlyEvicted),
+        (vec![leaving(&gang[0]), leaving(&gang[1])], Standing::Served),
         (vec![on(&gang[0]), gang[1].clone()], Standing::Partial),
         (vec![on(&gang[0]), on(&gang[1])], Standing::Served),
     ] {

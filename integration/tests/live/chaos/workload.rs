@@ -123,6 +123,7 @@ impl Workload {
     }
 
     /// Waits until nothing waits. Blocked jobs are withdrawn, since room may rightly be held for them.
+    /// Users end their jobs whole, so a gang that runs on without some members is Berth's to finish.
     async fn drain(&self, observer: &Observer) -> State {
         let start = Instant::now();
         loop {
@@ -175,11 +176,11 @@ impl Workload {
         format!("{prefix}-{}", self.serial)
     }
 
-    async fn submit(&self, pods: Vec<Value>) {
+    pub async fn submit(&self, pods: Vec<Value>) {
         join_all(pods.into_iter().map(|pod| self.write("POST", PODS, pod))).await;
     }
 
-    async fn end(&self, job: &str) {
+    pub async fn end(&self, job: &str) {
         self.write("DELETE", &format!("{PODS}?labelSelector=job={job}"), Value::Null).await;
     }
 

@@ -3,6 +3,7 @@
 use std::io::Write as _;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use berth_fuzz::{fuzz, mutate};
 
 use super::bench::*;
 
@@ -71,4 +72,26 @@ fn a_file_that_never_reaches_an_engine_is_still_refused_with_an_event() {
     assert_eq!(bench.writes(), ["event ConfigurationRefused berth-configs"]);
     let Write::Event(event) = &bench.accept()[0] else { panic!("not an event") };
     assert!(event.note.ends_with("line 1: no partitions") && event.series.is_none());
+}
+
+#[test]
+fn fuzz_gzipped_config_maps() {
+    let text = "partitions: [{name: default, queues: [{name: root}]}]\n".repeat(4);
+    let mut zipped = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    zipped.write_all(text.as_bytes()).unwrap();
+    let zipped = zipped.finish().unwrap();
+    fuzz(1_000, |rng| {
+        let encoded = match rng.bool() {
+            true => BASE64_STANDARD.encode(mutate::bytes(rng, &zipped)),
+            false => mutate::text(rng, &BASE64_STANDARD.encode(&zipped)),
+        };
+        let mut bench = bench();
+        bench.apply(config_map("berth-configs", "before"));
+        bench.told();
+        bench.patch("berth-configs", json!({"binaryData": {"queues.yaml.gz": encoded}}));
+        // Damage never passes for another file, least of all for the empty one that lifts every quota.
+        let told = bench.told();
+        assert!(told.is_empty() || told == [format!("configure {text}")], "{encoded:?}: {told:?}");
+        !told.is_empty()
+    });
 }

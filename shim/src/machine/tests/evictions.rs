@@ -111,3 +111,107 @@ fn a_failed_gangs_bound_members_are_deleted_and_its_pending_ones_fail() {
     bench.patch("pending", json!({"status": {"phase": "Failed"}}));
     assert_eq!(bench.told(), ["release pending"]);
 }
+
+fn member(name: &str) -> Value {
+    let member = labelled(on("n1", pod(name)), json!({"kueue.x-k8s.io/pod-group-name": "g"}));
+    annotated(member, json!({"kueue.x-k8s.io/pod-group-total-count": "2"}))
+}
+
+fn marked(name: &str) -> Value {
+    let condition = json!({
+        "type": "DisruptionTarget", "status": "True", "lastTransitionTime": "1970-01-01T00:00:00Z",
+        "message": "berth: preempting the whole gang of 2",
+    });
+    merged(member(name), json!({"status": {"conditions": [condition]}}))
+}
+
+fn evicted_within(bench: &mut Bench, time: Time) -> Vec<String> {
+    let uid =
+        |(_, write)| if let Write::Evict { pod } = write { Some(pod.uid.into()) } else { None };
+    bench.run_for(time).into_iter().filter_map(uid).collect()
+}
+
+/// The gang of `a` and `b` is being preempted, and `a` has gone.
+fn half_evicted() -> Bench {
+    let mut bench = Bench::with(|options| options.limits.evictions_per_second = 1);
+    bench.shim.write_victim_marks();
+    bench.given([pod("asker"), member("a"), member("b")]);
+    bench.reply(Reply::Nomination(pb::Nomination { key: "asker".into(), node: "n1".into() }));
+    for pod in ["a", "b"] {
+        release(&mut bench, pod, TerminationType::PreemptedByScheduler);
+    }
+    bench.writes();
+    bench.accept();
+    assert_eq!(bench.writes(), NOTHING);
+    let marks: Vec<_> = std::iter::from_fn(|| bench.shim.poll_mark()).collect();
+    assert_eq!(
+        Vec::from_iter(marks.iter().map(|it| (&*it.1.uid, it.2.gang_size))),
+        [("a", 2), ("b", 2)]
+    );
+    for (id, ..) in marks {
+        assert_eq!(bench.writes(), NOTHING, "no member goes until all are marked");
+        bench.shim.report(Report::Written(id, Outcome::Done { version: "".into() }));
+    }
+    assert_eq!(bench.writes(), ["evict a"]);
+    bench.accept();
+    bench.delete("a");
+    bench
+}
+
+#[test]
+fn a_gangs_eviction_is_finished_though_the_asker_goes_the_core_restarts_or_requests_fail() {
+    let mut bench = half_evicted();
+    bench.delete("asker");
+    assert_eq!(evicted_within(&mut bench, 10 * SECOND), ["b"]);
+
+    let mut bench = half_evicted();
+    bench.connect();
+    assert_eq!(evicted_within(&mut bench, 10 * SECOND), ["b"]);
+
+    let mut bench = half_evicted();
+    for _ in 0..10 {
+        bench.pass(2 * SECOND);
+        assert_eq!(bench.writes(), ["evict b"]);
+        bench.answer(refused(429, "too many requests"));
+    }
+    bench.pass(2 * SECOND);
+    assert_eq!(bench.writes(), ["evict b"]);
+    bench.answer(refused(429, "it would violate the pod's disruption budget"));
+    assert_eq!(evicted_within(&mut bench, 10 * SECOND), NOTHING);
+}
+
+#[test]
+fn a_new_shim_evicts_marked_pods_only_if_their_gang_has_lately_lost_a_member() {
+    let finished = merged(marked("a"), json!({"status": {"phase": "Succeeded"}}));
+    for (pods, age, expected) in [
+        (vec![marked("b")], 0, &["b"][..]),
+        (vec![marked("b")], 120, &[]),
+        (vec![member("b")], 0, &[]),
+        (vec![marked("a"), member("b")], 0, &[]),
+        (vec![finished, marked("b")], 0, &[]),
+    ] {
+        let mut bench = Bench::unlisted(Mode::Schedule, |_| {});
+        bench.pass(age * SECOND);
+        pods.into_iter().for_each(|pod| bench.apply(pod));
+        assert_eq!(evicted_within(&mut bench.started(), 10 * SECOND), expected);
+    }
+}
+
+#[test]
+fn fuzz_victim_marks() {
+    let mut seed = marked("b")["status"]["conditions"][0].take();
+    seed["message"] = "berth: preempting the whole gang of 3".into();
+    berth_fuzz::fuzz(1_000, |rng| {
+        let conditions = [berth_fuzz::mutate::value(rng, &seed)];
+        let pod = merged(member("b"), json!({"status": {"conditions": conditions}}));
+        if Object::from_json(Kind::Pod, &pod.to_string()).is_err() {
+            return false;
+        }
+        let mut bench = Bench::unlisted(Mode::Schedule, |_| {});
+        [member("a"), pod].into_iter().for_each(|pod| bench.apply(pod));
+        let mut bench = bench.started();
+        let evicted = evicted_within(&mut bench, 3 * SECOND);
+        assert!(evicted.is_empty() || evicted == ["b"], "a mark reaches no other pod");
+        !evicted.is_empty()
+    });
+}

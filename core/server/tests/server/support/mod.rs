@@ -95,6 +95,15 @@ pub async fn nodes(core: &Connection, cluster: &str) -> Result<Vec<pb::NodeInfo>
     collect(core.inspector().list_nodes(scope(cluster)).await).await
 }
 
+pub async fn clusters(core: &Connection) -> pb::ClusterList {
+    core.federation().list_clusters(pb::ListClustersRequest::default()).await.unwrap().into_inner()
+}
+
+pub async fn forget(core: &Connection, cluster: &str) -> Result<(), Status> {
+    let request = pb::ForgetClusterRequest { cluster_id: cluster.into() };
+    core.admin().forget_cluster(request).await.map(drop)
+}
+
 pub async fn queues(core: &Connection, cluster: &str) -> Vec<pb::QueueInfo> {
     collect(core.inspector().list_queues(scope(cluster)).await).await.unwrap()
 }
