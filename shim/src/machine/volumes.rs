@@ -14,6 +14,7 @@ use crate::objects::{
     Kind, Node, NodeSelectorTerm, Object, ObjectMeta, PersistentVolume, SELECTED_NODE,
 };
 use crate::rate::{backoff, nanos};
+use crate::translate::in_tree;
 
 const MAX_FAILURES: u32 = 6;
 
@@ -94,6 +95,7 @@ impl VolumeStep {
         }
         if claim.is_bound() {
             return match volume(&claim.spec.volume_name) {
+                Some(volume) if is_migrated(volume, node, mirror) => Progress::Overtaken,
                 Some(volume) if reaches(volume, node) => Progress::Ready,
                 Some(_) => Progress::Overtaken,
                 None => Progress::VolumeUnseen,
@@ -242,6 +244,15 @@ impl Shim {
         let message = format!("claims {} were not all bound within {timeout:?}", claims.join(", "));
         self.give_up(uid, Ending::Refused, message);
     }
+}
+
+/// The node then reads the volume's zone in its driver's terms, which only the core works out.
+fn is_migrated(volume: &PersistentVolume, node: &Node, mirror: &Mirror) -> bool {
+    let Some(Object::CsiNode(node)) = mirror.get(Kind::CsiNode, "", &node.metadata.name) else {
+        return false;
+    };
+    in_tree::of_volume(volume)
+        .is_some_and(|(plugin, _)| in_tree::migrated_on(node).any(|name| name == plugin.name))
 }
 
 fn reaches(volume: &PersistentVolume, node: &Node) -> bool {

@@ -2,6 +2,7 @@
 
 mod application;
 mod gang;
+pub(crate) mod in_tree;
 mod profile;
 mod selector;
 mod shared;

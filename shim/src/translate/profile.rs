@@ -64,7 +64,7 @@ pub fn profile(pod: &Pod) -> pb::Profile {
             .collect(),
         ports: host_ports(spec),
         claims: spec.volumes.iter().filter_map(|each| storage::claim_use(each, metadata)).collect(),
-        disks: spec.volumes.iter().filter_map(storage::inline_disk).collect(),
+        disks: spec.volumes.iter().flat_map(storage::inline_disks).collect(),
         required_features: unsupported,
         ..pb::Profile::default()
     };
@@ -263,7 +263,7 @@ mod tests {
         let claims: Vec<_> = profile.claims.iter().map(|c| (&*c.name, &*c.owner_uid)).collect();
         assert_eq!(claims, [("data", ""), ("p-b", "u")]);
         let disks: Vec<_> = profile.disks.iter().map(|disk| (&*disk.id, &*disk.driver)).collect();
-        assert_eq!(disks, [("vol-1", "ebs.csi.aws.com"), ("rbd/i", "")]);
+        assert_eq!(disks, [("aws://zone/vol-1", ""), ("vol-1", "ebs.csi.aws.com"), ("rbd/i", "")]);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use berth_proto::berth::v1::{self as pb, shared_object::Body};
 
 use super::selector::{labels, selector};
-use super::{size, storage};
+use super::{in_tree, size, storage};
 use crate::objects::{CsiNode, Node, Object, PodDisruptionBudget, Quantity, QuantityError};
 
 pub fn node(node: &Node) -> pb::Node {
@@ -87,7 +87,8 @@ pub fn shared_object(object: &Object, deleted: bool) -> Option<pb::SharedObject>
 fn attach_limits(node: &CsiNode) -> pb::AttachLimits {
     let limits = (node.spec.drivers.iter())
         .filter_map(|driver| Some((driver.name.as_str().into(), driver.allocatable.count?)));
-    pb::AttachLimits { limits: limits.collect() }
+    let migrated_plugins = in_tree::migrated_on(node).map(String::from).collect();
+    pb::AttachLimits { limits: limits.collect(), migrated_plugins }
 }
 
 fn disruption_budget(budget: &PodDisruptionBudget) -> pb::DisruptionBudget {

@@ -2,95 +2,48 @@
 
 use berth_proto::berth::v1::{self as pb, disk::Kind, requirement::Operator};
 
+use super::in_tree;
 use super::selector::{labels, node_selector, selector, strings};
 use crate::objects::{
     DiskSource, ObjectMeta, PersistentVolume, PersistentVolumeClaim, SELECTED_NODE, StorageClass,
     TopologyTerm, Volume,
 };
 
-/// An in-tree plugin whose volumes kube-scheduler counts as a CSI driver's.
-struct Migrated {
-    provisioner: &'static str,
-    driver: &'static str,
-    kind: Kind,
-    id: fn(&DiskSource) -> &str,
+/// The disk as other pods may conflict with it, and as its driver counts it. One entry is both
+/// unless the two know it by different names.
+pub(super) fn inline_disks(volume: &Volume) -> impl Iterator<Item = pb::Disk> {
+    let mut named = contested_disk(volume);
+    let counted = in_tree::of_inline(volume).map(|(plugin, handle)| {
+        let disk = named.take_if(|disk| disk.id == handle).unwrap_or_default();
+        pb::Disk {
+            id: handle,
+            driver: plugin.driver.into(),
+            in_tree_plugin: plugin.name.into(),
+            ..disk
+        }
+    });
+    named.into_iter().chain(counted)
 }
 
-const MIGRATED: [Migrated; 5] = [
-    Migrated {
-        provisioner: "kubernetes.io/gce-pd",
-        driver: "pd.csi.storage.gke.io",
-        kind: Kind::GcePd,
-        id: |disk| &disk.pd_name,
-    },
-    Migrated {
-        provisioner: "kubernetes.io/aws-ebs",
-        driver: "ebs.csi.aws.com",
-        kind: Kind::AwsEbs,
-        // Also written `aws://ZONE/ID`.
-        id: |disk| disk.volume_id.rsplit('/').next().unwrap_or_default(),
-    },
-    Migrated {
-        provisioner: "kubernetes.io/azure-disk",
-        driver: "disk.csi.azure.com",
-        kind: Kind::Other,
-        id: |disk| &disk.disk_uri,
-    },
-    Migrated {
-        provisioner: "kubernetes.io/cinder",
-        driver: "cinder.csi.openstack.org",
-        kind: Kind::Other,
-        id: |disk| &disk.volume_id,
-    },
-    Migrated {
-        provisioner: "kubernetes.io/portworx-volume",
-        driver: "pxd.portworx.com",
-        kind: Kind::Other,
-        id: |disk| &disk.volume_id,
-    },
-];
-
-/// The disk of a pod's volume or of a PersistentVolume, which name their sources alike.
-macro_rules! migrated_disk {
-    ($sources:expr) => {
-        [
-            &$sources.gce_persistent_disk,
-            &$sources.aws_elastic_block_store,
-            &$sources.azure_disk,
-            &$sources.cinder,
-            &$sources.portworx_volume,
-        ]
-        .into_iter()
-        .zip(&MIGRATED)
-        .find_map(|(source, plugin)| Some(plugin.disk(source.as_deref()?)))
+fn contested_disk(volume: &Volume) -> Option<pb::Disk> {
+    let disk = |kind: Kind, source: &Option<Box<DiskSource>>, id: fn(&DiskSource) -> String| {
+        source.as_deref().map(|source| pb::Disk {
+            kind: kind.into(),
+            id: id(source),
+            read_only: source.read_only,
+            monitors: strings(&source.monitors),
+            ..Default::default()
+        })
     };
-}
-
-impl Migrated {
-    fn disk(&self, source: &DiskSource) -> pb::Disk {
-        pb::Disk { driver: self.driver.into(), ..disk(self.kind, (self.id)(source), source) }
-    }
-}
-
-fn disk(kind: Kind, id: &str, source: &DiskSource) -> pb::Disk {
-    pb::Disk {
-        kind: kind.into(),
-        id: id.into(),
-        read_only: source.read_only,
-        monitors: strings(&source.monitors),
-        driver: String::new(),
-    }
-}
-
-pub(super) fn inline_disk(volume: &Volume) -> Option<pb::Disk> {
-    if let Some(iscsi) = &volume.iscsi {
-        return Some(disk(Kind::Iscsi, &iscsi.iqn, iscsi));
-    }
-    if let Some(rbd) = &volume.rbd {
-        let pool = if rbd.pool.is_empty() { "rbd" } else { &rbd.pool };
-        return Some(disk(Kind::Rbd, &format!("{pool}/{}", rbd.image), rbd));
-    }
-    migrated_disk!(volume)
+    let image = |rbd: &DiskSource| {
+        format!("{}/{}", if rbd.pool.is_empty() { "rbd" } else { &rbd.pool }, rbd.image)
+    };
+    disk(Kind::Iscsi, &volume.iscsi, |it| it.iqn.to_string())
+        .or_else(|| disk(Kind::Rbd, &volume.rbd, image))
+        .or_else(|| disk(Kind::GcePd, &volume.gce_persistent_disk, |it| it.pd_name.to_string()))
+        .or_else(|| {
+            disk(Kind::AwsEbs, &volume.aws_elastic_block_store, |it| it.volume_id.to_string())
+        })
 }
 
 pub(super) fn claim_use(volume: &Volume, pod: &ObjectMeta) -> Option<pb::ClaimUse> {
@@ -105,9 +58,10 @@ pub(super) fn claim_use(volume: &Volume, pod: &ObjectMeta) -> Option<pb::ClaimUs
 
 pub(super) fn volume(volume: &PersistentVolume) -> pb::Volume {
     let spec = &volume.spec;
-    let (driver, handle) = match &spec.csi {
-        Some(csi) => (csi.driver.as_str().into(), csi.volume_handle.as_str().into()),
-        None => migrated_disk!(spec).map(|disk| (disk.driver, disk.id)).unwrap_or_default(),
+    let (in_tree_plugin, driver, handle) = match (&spec.csi, in_tree::of_volume(volume)) {
+        (Some(csi), _) => ("", csi.driver.as_str(), csi.volume_handle.to_string()),
+        (None, Some((plugin, handle))) => (plugin.name, plugin.driver, handle),
+        (None, None) => Default::default(),
     };
     pb::Volume {
         labels: labels(&volume.metadata.labels),
@@ -123,8 +77,9 @@ pub(super) fn volume(volume: &PersistentVolume) -> pb::Volume {
         }),
         available: volume.status.phase == "Available",
         deleting: volume.metadata.is_deleting(),
-        driver,
+        driver: driver.into(),
         handle,
+        in_tree_plugin: in_tree_plugin.into(),
         attributes_class: spec.volume_attributes_class_name.as_str().into(),
     }
 }
@@ -149,7 +104,7 @@ pub(super) fn claim(claim: &PersistentVolumeClaim) -> pb::Claim {
 }
 
 pub(crate) fn class(class: &StorageClass) -> pb::StorageClass {
-    let migrated = MIGRATED.iter().find(|plugin| plugin.provisioner == class.provisioner);
+    let migrated = in_tree::plugin(&class.provisioner);
     let terms: Vec<_> = class.allowed_topologies.iter().map(topology_term).collect();
     pb::StorageClass {
         provisioner: class.provisioner.as_str().into(),
@@ -176,7 +131,8 @@ mod tests {
     #[test]
     fn in_tree_volumes_and_classes_count_against_their_csi_driver() {
         let disk = volume(&from_yaml("spec: {gcePersistentDisk: {pdName: disk-1}}"));
-        assert_eq!((&*disk.driver, &*disk.handle), ("pd.csi.storage.gke.io", "disk-1"));
+        assert_eq!(disk.driver, "pd.csi.storage.gke.io");
+        assert_eq!(disk.in_tree_plugin, "kubernetes.io/gce-pd");
         assert_eq!(class(&from_yaml("provisioner: kubernetes.io/gce-pd")).driver, disk.driver);
         assert_eq!(class(&from_yaml("provisioner: example.com/csi")).driver, "example.com/csi");
         assert_eq!(volume(&from_yaml("spec: {nfs: {path: /}}")).driver, "");

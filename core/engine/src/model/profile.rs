@@ -216,5 +216,6 @@ pub struct Disk {
     pub id: Name,
     pub read_only: bool,
     pub monitors: Vec<Name>,
+    /// The CSI driver, or the in-tree plugin that one has replaced.
     pub driver: Name,
 }

@@ -17,7 +17,8 @@ pub enum ObjectBody {
     Volume(Volume),
     Claim(Claim),
     StorageClass(StorageClass),
-    /// By CSI driver, for the node of the same name.
+    /// By CSI driver, for the node of the same name. Each in-tree plugin that the node has migrated
+    /// is listed too, with a limit of `u32::MAX`.
     AttachLimits(Vec<(Name, u32)>),
     StorageDriver {
         reports_capacity: bool,
@@ -38,6 +39,7 @@ pub struct Volume {
     pub claim: Option<ClaimRef>,
     pub available: bool,
     pub deleting: bool,
+    /// The CSI driver, or the in-tree plugin that one has replaced.
     pub driver: Name,
     pub handle: Name,
     pub attributes_class: Name,

@@ -4,6 +4,7 @@ mod attach_limits;
 mod binding;
 mod diagnosis;
 mod gangs;
+mod migration;
 mod naive;
 mod oracle;
 mod placeholders;

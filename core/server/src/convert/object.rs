@@ -55,9 +55,11 @@ fn body(message: &Body) -> Result<ObjectBody, Invalid> {
             allowed_nodes: node_selector(class.allowed_nodes.as_ref())?,
             driver: Name::new(&class.driver),
         }),
-        Body::AttachLimits(node) => ObjectBody::AttachLimits(
-            node.limits.iter().map(|(driver, limit)| (Name::new(driver), *limit)).collect(),
-        ),
+        Body::AttachLimits(node) => {
+            let limits = node.limits.iter().map(|(driver, limit)| (Name::new(driver), *limit));
+            let plugins = node.migrated_plugins.iter().map(|plugin| (Name::new(plugin), u32::MAX));
+            ObjectBody::AttachLimits(limits.chain(plugins).collect())
+        }
         Body::StorageDriver(driver) => {
             ObjectBody::StorageDriver { reports_capacity: driver.reports_capacity }
         }
@@ -94,10 +96,15 @@ fn volume(message: &pb::Volume) -> Result<Volume, Invalid> {
         }),
         available: message.available,
         deleting: message.deleting,
-        driver: Name::new(&message.driver),
+        driver: plugin_or_driver(&message.in_tree_plugin, &message.driver),
         handle: Name::new(&message.handle),
         attributes_class: Name::new(&message.attributes_class),
     })
+}
+
+/// The engine knows which driver has replaced each plugin.
+pub(super) fn plugin_or_driver(in_tree_plugin: &str, driver: &str) -> Name {
+    Name::new(if in_tree_plugin.is_empty() { driver } else { in_tree_plugin })
 }
 
 fn claim(message: &pb::Claim) -> Result<Claim, Invalid> {

@@ -216,6 +216,6 @@ fn disk(message: &pb::Disk) -> Result<Disk, Invalid> {
         id: Name::new(&message.id),
         read_only: message.read_only,
         monitors: names(&message.monitors),
-        driver: Name::new(&message.driver),
+        driver: super::object::plugin_or_driver(&message.in_tree_plugin, &message.driver),
     })
 }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 
-use super::{Verdict, Verdicts};
+use super::{Answer, Answers, Verdict};
 use crate::random::{self, Cluster};
 
 /// A pod, and the nodes that passed every filter for it.
@@ -37,19 +37,19 @@ impl Judge {
         Self { plane, kubeconfig }
     }
 
-    /// The cluster as the API server holds it, and the verdicts.
-    pub async fn judge(&self, cluster: &Cluster) -> (Value, Verdicts) {
+    /// The cluster as the API server holds it, and the answers.
+    pub async fn judge(&self, cluster: &Cluster) -> (Value, Answers) {
         let api = &self.plane.api;
         random::install(api, cluster).await;
         let dump = random::dump(api).await;
         let is_pending = |it: &&Value| it["kind"] == "Pod" && it["spec"]["nodeName"].is_null();
         let pending = cluster.objects.iter().filter(is_pending).count();
-        let verdicts = self.verdicts(pending).await;
+        let answers = self.answers(pending).await;
         random::clear(api, cluster).await;
-        (dump, verdicts)
+        (dump, answers)
     }
 
-    async fn verdicts(&self, pending: usize) -> Verdicts {
+    async fn answers(&self, pending: usize) -> Answers {
         let (sender, mut offers) = mpsc::unbounded_channel();
         let listener = TcpListener::bind("127.0.0.1:0").await.expect("a loopback port");
         let url = format!("http://{}", listener.local_addr().expect("an address"));
@@ -69,19 +69,20 @@ impl Judge {
             }],
         });
         let mut scheduler = self.plane.kube_scheduler(config, &["--v=2", "--logging-format=json"]);
-        let mut verdicts = eventually("kube-scheduler to judge every pod", async || {
+        let mut answers = eventually("kube-scheduler to judge every pod", async || {
             scheduler.assert_running();
-            let verdicts: Verdicts = scheduler.log().lines().filter_map(logged_refusal).collect();
-            (verdicts.len() == pending).then_some(verdicts)
+            let answers: Answers = scheduler.log().lines().filter_map(logged_refusal).collect();
+            (answers.len() == pending).then_some(answers)
         })
         .await;
         drop(scheduler);
         extender.abort();
         while let Ok((pod, mut feasible_nodes)) = offers.try_recv() {
             feasible_nodes.sort();
-            verdicts.insert(pod, Verdict { feasible_nodes, summary: Some(String::new()) });
+            answers
+                .insert(pod, Answer::Verdict(Verdict { feasible_nodes, summary: String::new() }));
         }
-        verdicts
+        answers
     }
 }
 
@@ -99,15 +100,18 @@ async fn reader(plane: &ControlPlane) -> String {
 }
 
 /// The log has the text of the `PodScheduled` condition, at half the cost of having it written.
-fn logged_refusal(line: &str) -> Option<(String, Verdict)> {
+fn logged_refusal(line: &str) -> Option<(String, Answer)> {
     let has_tally = line.contains("Unable to schedule pod; no fit; waiting");
     if !has_tally && !line.contains("Error scheduling pod; retrying") {
         return None;
     }
     let entry: Value = serde_json::from_str(line).ok()?;
-    let summary = entry["err"].as_str().filter(|_| has_tally).map(str::to_owned);
-    let pod = key_of(&json!({"metadata": entry["pod"]}));
-    Some((pod, Verdict { feasible_nodes: Vec::new(), summary }))
+    let text = entry["err"].as_str()?.to_owned();
+    let answer = match has_tally {
+        true => Answer::Verdict(Verdict { feasible_nodes: Vec::new(), summary: text }),
+        false => Answer::Error(text),
+    };
+    Some((key_of(&json!({"metadata": entry["pod"]})), answer))
 }
 
 async fn refuse_all(

@@ -16,16 +16,40 @@ use judge::Judge;
 const PODS_PER_SEED: u32 = 200;
 const DISAGREEMENTS_SHOWN_PER_SEED: usize = 3;
 
-#[derive(Debug, Deserialize, Serialize)]
+/// The errors that kube-scheduler gives in place of a verdict, each with a part of its text.
+/// `docs/pod-rules.md` says what Berth does then. Any other error fails the test.
+const KNOWN_ERRORS: [(&str, &str); 3] = [
+    ("a bound pod's ephemeral claim is not its own", "(pod is not owner)"),
+    ("a pod's disk cannot be migrated", "from inline to csi"),
+    ("a bound volume cannot be migrated", "could not translate pv"),
+];
+
+#[derive(Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Verdict {
     feasible_nodes: Vec<String>,
-    /// Empty if a node fits; `None` if kube-scheduler gave an error in place of a tally.
-    summary: Option<String>,
+    /// Empty if a node fits.
+    summary: String,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(untagged)]
+enum Answer {
+    Verdict(Verdict),
+    Error(String),
 }
 
 /// By `namespace/name`.
-type Verdicts = BTreeMap<String, Verdict>;
+type Answers = BTreeMap<String, Answer>;
+
+#[derive(Default)]
+struct Tally {
+    verdicts: usize,
+    refusals: usize,
+    disagreements: usize,
+    /// Pods that got no verdict, by the cause.
+    errors: BTreeMap<&'static str, usize>,
+}
 
 #[tokio::test]
 async fn berth_gives_kube_schedulers_verdicts() {
@@ -44,17 +68,19 @@ async fn berth_gives_kube_schedulers_verdicts() {
     }
     drop(judge);
 
-    let (mut total, mut refusals, mut disagreements) = (0, 0, 0);
+    let mut tally = Tally::default();
     for case in seeds().map(case) {
-        let expected: Verdicts =
-            serde_json::from_slice(&fs::read(case.verdicts_file()).unwrap()).unwrap();
-        total += expected.len();
-        refusals += expected.values().filter(|it| it.feasible_nodes.is_empty()).count();
-        disagreements += case.disagreements(&expected).await;
+        case.compare(&mut tally).await;
     }
-    println!("{total} verdicts, {refusals} with no feasible node, {disagreements} disagreements");
+    let Tally { verdicts, refusals, disagreements, errors } = tally;
+    println!(
+        "{verdicts} verdicts, {refusals} with no feasible node, {disagreements} disagreements"
+    );
+    for (cause, pods) in errors {
+        println!("{pods} more pods got no verdict from kube-scheduler, because {cause}");
+    }
     assert_eq!(disagreements, 0, "rerun one of the seeds above with BERTH_SEEDS=SEED");
-    assert!(0 < refusals && refusals < total, "the clusters must give both kinds of verdict");
+    assert!(0 < refusals && refusals < verdicts, "the clusters must give both kinds of verdict");
 }
 
 /// `BERTH_SEEDS`, as `7` or `0..100`. The default is one seed of each family.
@@ -84,17 +110,19 @@ impl Case<'_> {
     async fn record(&self, judge: &Judge) {
         println!("judging seed {}", self.seed);
         let cluster = Cluster::generate(self.seed, Family::of(self.seed), PODS_PER_SEED);
-        let (dump, verdicts) = judge.judge(&cluster).await;
+        let (dump, answers) = judge.judge(&cluster).await;
         fs::write(self.cluster_file(), dump.to_string()).unwrap();
-        fs::write(self.verdicts_file(), serde_json::to_vec(&verdicts).unwrap()).unwrap();
+        fs::write(self.verdicts_file(), serde_json::to_vec(&answers).unwrap()).unwrap();
     }
 
-    /// Prints the first few, and counts them all.
-    async fn disagreements(&self, expected: &Verdicts) -> usize {
+    /// Prints the first few disagreements.
+    async fn compare(&self, tally: &mut Tally) {
+        let expected: Answers =
+            serde_json::from_slice(&fs::read(self.verdicts_file()).unwrap()).unwrap();
         let file = self.cluster_file().display().to_string();
         let report = berth_json(&["explain", "-f", &file]).await;
         let pods = report["pods"].as_array().expect("a list of pods").iter();
-        let actual: Verdicts = pods
+        let actual: BTreeMap<_, _> = pods
             .map(|pod| {
                 let [namespace, name] = ["namespace", "name"].map(|key| pod[key].as_str().unwrap());
                 (format!("{namespace}/{name}"), Verdict::deserialize(pod).unwrap())
@@ -104,8 +132,18 @@ impl Case<'_> {
 
         let mut count = 0;
         for ((pod, theirs), ours) in expected.iter().zip(actual.values()) {
-            let same_summary = theirs.summary.is_none() || theirs.summary == ours.summary;
-            if theirs.feasible_nodes == ours.feasible_nodes && same_summary {
+            let theirs = match theirs {
+                Answer::Verdict(verdict) => verdict,
+                Answer::Error(text) => {
+                    let known = KNOWN_ERRORS.iter().find(|(_, sign)| text.contains(sign));
+                    let (cause, _) = known.unwrap_or_else(|| panic!("{pod} of {file}: {text}"));
+                    *tally.errors.entry(cause).or_default() += 1;
+                    continue;
+                }
+            };
+            tally.verdicts += 1;
+            tally.refusals += usize::from(theirs.feasible_nodes.is_empty());
+            if theirs == ours {
                 continue;
             }
             count += 1;
@@ -115,6 +153,6 @@ impl Case<'_> {
                 println!("  kube-scheduler: {theirs:?}\n  berth:          {ours:?}");
             }
         }
-        count
+        tally.disagreements += count;
     }
 }

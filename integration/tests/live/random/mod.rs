@@ -3,6 +3,7 @@
 //! They are small and crowded, so that many pods fit nowhere and have a summary to compare.
 
 mod dice;
+mod in_tree;
 mod install;
 mod nodes;
 mod placement;
@@ -18,6 +19,8 @@ pub use install::{clear, dump, install, prepare};
 const NAMESPACES: [&str; 3] = ["default", "team-a", "team-b"];
 const HOST: &str = "kubernetes.io/hostname";
 const ZONE: &str = "topology.kubernetes.io/zone";
+const BETA_ZONE: &str = "failure-domain.beta.kubernetes.io/zone";
+const REGION: &str = "topology.kubernetes.io/region";
 const ZONES: [&str; 3] = ["a", "b", "c"];
 
 /// The rules that a cluster concentrates on. The others still appear now and then.
@@ -32,10 +35,11 @@ pub enum Family {
     Volumes,
     Attachments,
     Mixed,
+    Migration,
 }
 
 impl Family {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Taints,
         Self::Selectors,
         Self::Resources,
@@ -45,7 +49,10 @@ impl Family {
         Self::Volumes,
         Self::Attachments,
         Self::Mixed,
+        Self::Migration,
     ];
+
+    const STORAGE: [Self; 3] = [Self::Volumes, Self::Attachments, Self::Migration];
 
     /// Consecutive seeds take the families in turn.
     pub fn of(seed: u64) -> Self {
@@ -151,8 +158,7 @@ impl Generator {
         if self.uses(Family::Spread) {
             pod["spec"]["topologySpreadConstraints"] = self.spread_constraints(&pod);
         }
-        if !self.claims.is_empty() && (self.uses(Family::Volumes) || self.uses(Family::Attachments))
-        {
+        if !self.claims.is_empty() && Family::STORAGE.into_iter().any(|it| self.uses(it)) {
             self.add_volumes(&mut pod, bound);
         }
         pod

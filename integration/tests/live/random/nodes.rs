@@ -3,7 +3,7 @@
 use berth_harness::{Build, node};
 use serde_json::{Value, json};
 
-use super::{Family, Generator, HOST, ZONE, ZONES};
+use super::{BETA_ZONE, Family, Generator, HOST, REGION, ZONE, ZONES};
 
 const TAINT_KEYS: [&str; 3] = ["dedicated", "example.com/gpu", "maintenance"];
 const TAINT_VALUES: [&str; 3] = ["", "ml", "etl"];
@@ -13,7 +13,7 @@ const CORDON: &str = "node.kubernetes.io/unschedulable";
 /// Each label, its values, and the percentage of nodes that have it.
 const LABELS: [(&str, &[&str], u32); 5] = [
     (ZONE, &ZONES, 88),
-    ("topology.kubernetes.io/region", &["east", "west"], 60),
+    (REGION, &["east", "west"], 60),
     ("rack", &["r1", "r2", "r3", "r4", ""], 75),
     ("pool", &["web", "data", ""], 80),
     ("generation", &["1", "2", "03", "10", "old"], 75),
@@ -31,7 +31,7 @@ impl Generator {
                 }
             }
             if dice.chance(10) {
-                node = node.label("failure-domain.beta.kubernetes.io/zone", dice.pick(&ZONES));
+                node = node.label(BETA_ZONE, dice.pick(&ZONES));
             }
             // Nothing makes a hostname label unique, or equal to the node's name.
             if dice.chance(4) {
@@ -39,6 +39,9 @@ impl Generator {
             }
             if dice.chance(4) {
                 node["metadata"]["labels"].as_object_mut().expect("labels").remove(HOST);
+            }
+            if self.uses(Family::Migration) {
+                node = self.with_driver_labels(node);
             }
             if self.uses(Family::Resources) {
                 node = self.with_scarce_resources(node);

@@ -6,29 +6,28 @@
 use berth_harness::{Build, object};
 use serde_json::{Value, json};
 
+use super::in_tree::PLUGINS;
 use super::install::terminating;
-use super::{Family, Generator, HOST, NAMESPACES, ZONE, ZONES};
+use super::{BETA_ZONE, Family, Generator, HOST, NAMESPACES, REGION, ZONE, ZONES};
 
 const STORAGE: &str = "storage.k8s.io/v1";
 const PLAIN_DRIVER: &str = "plain.csi.example.com";
 /// Publishes its free capacity.
 const TRACKED_DRIVER: &str = "tracked.csi.example.com";
-/// In-tree `awsElasticBlockStore` volumes count against this driver's limit.
-const EBS_DRIVER: &str = "ebs.csi.aws.com";
-const DRIVERS: [&str; 3] = [PLAIN_DRIVER, TRACKED_DRIVER, EBS_DRIVER];
-const LATE_CLASSES: [&str; 5] = ["local", "local", "dynamic", "tracked", "tracked"];
+const DRIVERS: [&str; 3] = [PLAIN_DRIVER, TRACKED_DRIVER, PLUGINS[0].1];
+const LATE_CLASSES: [&str; 6] = ["local", "local", "dynamic", "tracked", "tracked", "in-tree"];
 /// Overrides `storageClassName`.
 const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 const DISKS: (&str, &[&str]) = ("disk", &["ssd", "hdd"]);
 
 impl Generator {
     pub(super) fn add_storage(&mut self) {
-        if !matches!(self.family, Family::Volumes | Family::Attachments | Family::Mixed) {
+        if self.family != Family::Mixed && !Family::STORAGE.contains(&self.family) {
             return;
         }
         self.add_classes();
         self.add_capacities();
-        self.add_attach_limits();
+        self.add_csi_nodes();
         for _ in 0..self.dice.number(4..=14) {
             let volume = self.free_volume();
             self.objects.push(volume);
@@ -49,6 +48,7 @@ impl Generator {
             ("local", "kubernetes.io/no-provisioner", "WaitForFirstConsumer"),
             ("dynamic", PLAIN_DRIVER, "WaitForFirstConsumer"),
             ("tracked", TRACKED_DRIVER, "WaitForFirstConsumer"),
+            ("in-tree", dice.pick(&PLUGINS).0, "WaitForFirstConsumer"),
         ] {
             let zones = json!({"key": ZONE, "values": dice.distinct(1..=2, &ZONES)});
             let pool = json!({"key": "pool", "values": ["data"]});
@@ -84,46 +84,52 @@ impl Generator {
         }
     }
 
-    fn add_attach_limits(&mut self) {
+    fn add_csi_nodes(&mut self) {
         let dice = &self.dice;
         for name in &self.node_names {
-            if !self.uses(Family::Attachments) {
+            let drivers = if self.uses(Family::Attachments) {
+                dice.distinct(2..=3, &DRIVERS)
+            } else if self.uses(Family::Migration) {
+                dice.distinct(0..=7, &PLUGINS.map(|(_, driver)| driver))
+            } else {
                 continue;
-            }
+            };
             let driver = |driver| {
                 let limit = dice.maybe(90, || json!({"count": dice.number(0..=4)}));
                 json!({"name": driver, "nodeID": name, "allocatable": limit})
             };
-            let drivers: Vec<Value> =
-                dice.distinct(2..=3, &DRIVERS).into_iter().map(driver).collect();
-            self.objects.push(
-                object(STORAGE, "CSINode", name)
-                    .annotation(
-                        "storage.alpha.kubernetes.io/migrated-plugins",
-                        "kubernetes.io/aws-ebs",
-                    )
-                    .spec(json!({"drivers": drivers})),
-            );
+            let drivers: Vec<Value> = drivers.into_iter().map(driver).collect();
+            let node = object(STORAGE, "CSINode", name).spec(json!({"drivers": drivers}));
+            self.objects.push(self.with_migrated_plugins(node));
         }
     }
 
-    fn volume(&self) -> Value {
+    /// With the driver that would attach it, if any.
+    fn volume(&self) -> (Value, Value) {
         let (dice, serial) = (&self.dice, self.objects.len());
         let name = format!("pv{serial:03}");
-        let source = match dice.number(1..=10) {
-            1 => json!({"nfs": {"server": "nfs.invalid", "path": "/"}}),
-            2 => json!({"awsElasticBlockStore": {"volumeID": format!("vol-{serial}")}}),
-            _ => json!({"csi": {"driver": dice.pick(&DRIVERS), "volumeHandle": name}}),
-        };
-        let mut volume = object("v1", "PersistentVolume", &name).spec(source).spec(json!({
+        let volume = object("v1", "PersistentVolume", &name).spec(json!({
             "capacity": {"storage": format!("{}Mi", dice.number(1..=12) as usize * 1024 + serial)},
             "accessModes": dice.distinct(2..=3, &["ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany"]),
         }));
-        // See "Known differences" in docs/pod-rules.md for where an in-tree disk may be attached.
-        if self.family == Family::Attachments || volume["spec"]["awsElasticBlockStore"].is_object()
-        {
-            return volume;
+        let is_migrating = self.uses(Family::Migration);
+        if dice.chance(if is_migrating { 80 } else { 10 }) {
+            let (source, driver) = self.in_tree_source(true);
+            return (self.with_zones(volume.spec(source)), driver.into());
         }
+        let volume = volume.spec(match dice.number(1..=10) {
+            _ if is_migrating => self.migrated_source(),
+            1 => json!({"nfs": {"server": "nfs.invalid", "path": "/"}}),
+            _ => json!({"csi": {"driver": dice.pick(&DRIVERS), "volumeHandle": name}}),
+        });
+        let volume = if self.family == Family::Attachments { volume } else { self.placed(volume) };
+        let driver = volume["spec"]["csi"]["driver"].clone();
+        (volume, driver)
+    }
+
+    /// Mostly ties the volume to some nodes.
+    fn placed(&self, mut volume: Value) -> Value {
+        let dice = &self.dice;
         if dice.chance(60) {
             let term = |_| {
                 let hosts: Vec<&str> = self.node_names.iter().map(String::as_str).collect();
@@ -148,8 +154,8 @@ impl Generator {
         if dice.chance(30) {
             let (key, value) = dice.pick(&[
                 (ZONE, dice.pick(&["a", "b", "a__c", "a____b"])),
-                ("failure-domain.beta.kubernetes.io/zone", dice.pick(&ZONES)),
-                ("topology.kubernetes.io/region", "east"),
+                (BETA_ZONE, dice.pick(&ZONES)),
+                (REGION, "east"),
             ]);
             volume = volume.label(key, value);
         }
@@ -159,7 +165,7 @@ impl Generator {
     fn free_volume(&self) -> Value {
         let dice = &self.dice;
         let phase = if dice.chance(92) { "Available" } else { "Failed" };
-        let volume = self.volume().label(DISKS.0, dice.pick(DISKS.1)).with(json!({
+        let volume = self.volume().0.label(DISKS.0, dice.pick(DISKS.1)).with(json!({
             "spec": {
                 "storageClassName": dice.pick(&LATE_CLASSES),
                 "volumeMode": dice.maybe(10, || "Block"),
@@ -189,7 +195,8 @@ impl Generator {
                 "resources": {"requests": {"storage": format!("{}Gi", dice.number(1..=10))}},
             }));
         let claim_ref = json!({"namespace": namespace, "name": name});
-        let volume = self.volume().spec(json!({"storageClassName": class, "claimRef": claim_ref}));
+        let (volume, driver) = self.volume();
+        let volume = volume.spec(json!({"storageClassName": class, "claimRef": claim_ref}));
         let pointing = claim.clone().spec(json!({"volumeName": volume["metadata"]["name"]}));
         let bound = pointing.clone().annotation("pv.kubernetes.io/bind-completed", "yes");
         let selected = "volume.kubernetes.io/selected-node";
@@ -208,19 +215,18 @@ impl Generator {
             22..=23 => (claim.annotation(BETA_CLASS, dice.pick(&LATE_CLASSES)), None),
             24..=25 => (claim.spec(json!({"volumeAttributesClassName": "gold"})), None),
             26..=32 => (claim, None),
-            33..=55 if self.family != Family::Attachments => (claim, None),
+            33..=55 if matches!(self.family, Family::Volumes | Family::Mixed) => (claim, None),
             _ => (bound.with(json!({"status": {"phase": "Bound"}})), Some(volume)),
         };
         if let Some(volume) = volume {
-            self.add_attachment(&volume);
+            self.add_attachment(&volume, &driver);
             self.objects.push(volume);
         }
         claim
     }
 
     /// An attachment counts against a node's limit even when no pod there uses the volume.
-    fn add_attachment(&mut self, volume: &Value) {
-        let driver = &volume["spec"]["csi"]["driver"];
+    fn add_attachment(&mut self, volume: &Value, driver: &Value) {
         if driver.is_string() && self.dice.chance(20) {
             let name = format!("attachment{:03}", self.objects.len());
             self.objects.push(object(STORAGE, "VolumeAttachment", &name).spec(json!({
@@ -238,10 +244,10 @@ impl Generator {
             .collect();
         match self.dice.number(1..=100) {
             1..=2 => sources[0] = json!({"persistentVolumeClaim": {"claimName": "absent"}}),
-            3..=14 => sources[0] = self.ephemeral_volume(pod, bound),
-            15..=30 => sources = vec![self.inline_disk()],
+            3..=14 => sources[0] = self.ephemeral_volume(pod),
+            15..=30 => sources = vec![self.inline_disk(bound)],
             31..=35 => sources.push(json!({"csi": {"driver": PLAIN_DRIVER}})),
-            36..=85 if bound => sources.push(self.inline_disk()),
+            36..=85 if bound => sources.push(self.inline_disk(bound)),
             _ => {}
         }
         let named = sources.into_iter().enumerate();
@@ -251,12 +257,11 @@ impl Generator {
     }
 
     /// For the pod's first volume. Its claim is mostly there, and mostly the pod's own.
-    fn ephemeral_volume(&mut self, pod: &Value, bound: bool) -> Value {
+    fn ephemeral_volume(&mut self, pod: &Value) -> Value {
         let owner = pod["metadata"]["name"].as_str().expect("a name");
         if self.dice.chance(85) {
             let mut claim = self.claim(&format!("{owner}-v0"), "default");
-            // No pod can run with another's claim. Shown one, kube-scheduler judges nobody.
-            if self.dice.chance(90) || bound {
+            if self.dice.chance(88) {
                 claim["metadata"]["ownerReferences"] =
                     json!([{"apiVersion": "v1", "kind": "Pod", "name": owner, "controller": true}]);
             }
@@ -269,8 +274,12 @@ impl Generator {
         json!({"ephemeral": {"volumeClaimTemplate": {"spec": spec}}})
     }
 
-    fn inline_disk(&self) -> Value {
+    fn inline_disk(&self, bound: bool) -> Value {
         let dice = &self.dice;
+        if self.uses(Family::Migration) {
+            // One unfit disk on a bound pod would cost most of a cluster's verdicts.
+            return self.in_tree_source(!bound).0;
+        }
         let (disk, read_only) = (dice.pick(&["vol-a", "vol-a", "vol-b"]), dice.chance(50));
         match dice.number(1..=4) {
             1 => json!({"gcePersistentDisk": {"pdName": disk, "readOnly": read_only}}),

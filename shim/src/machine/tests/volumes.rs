@@ -91,3 +91,18 @@ fn a_gang_binds_once_every_members_volumes_are_ready_or_not_at_all() {
     assert_eq!(bench.told(), ["a Refused: claim data: forbidden", "b Withdrawn"]);
     assert_eq!(bench.writes(), NOTHING);
 }
+
+#[test]
+fn an_in_tree_volume_on_a_node_that_has_migrated_goes_back_to_the_core() {
+    for (plugin, expected) in [("aws-ebs", NOTHING.to_vec()), ("cinder", vec!["bind a@1 to n1"])] {
+        let mut bench = decided("disk", 0);
+        let listed = format!("kubernetes.io/{plugin}");
+        let listed = json!({"storage.alpha.kubernetes.io/migrated-plugins": listed});
+        bench.apply(object(Kind::CsiNode, "n1", annotated(json!({}), listed)));
+        bench.patch("disk", json!({"spec": {"awsElasticBlockStore": {"volumeID": "vol-1"}}}));
+        bench.run_for(0);
+        bind_claim(&mut bench, "disk");
+        assert_eq!(bench.writes(), expected);
+        assert_eq!(bench.told().contains(&"a Withdrawn".to_owned()), expected.is_empty());
+    }
+}

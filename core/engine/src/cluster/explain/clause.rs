@@ -111,7 +111,12 @@ impl Case<'_> {
             let zones =
                 bound.zones().map(|((key, _), zones)| format!("{key}={}", zones.join(" or ")));
             let before = places.len();
-            places.extend(affinity.map(words::node_selector).into_iter().chain(zones));
+            let rewritten = bound.rewritten.as_ref().map(|it| {
+                format!("{} where {} is migrated", words::node_selector(&it.nodes), it.plugin())
+            });
+            places.extend(
+                affinity.map(words::node_selector).into_iter().chain(zones).chain(rewritten),
+            );
             claims.extend((places.len() > before).then_some(&bound.claim));
         }
         places.sort();

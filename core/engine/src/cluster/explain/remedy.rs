@@ -119,7 +119,7 @@ impl Case<'_> {
             {
                 let labels = |node| &self.state.node(node).labels;
                 let beyond = self.those_of(failing, |node| {
-                    !bound.reaches(labels(node)) || !bound.in_zone(labels(node))
+                    !bound.reaches(self.state, node) || !bound.in_zone(labels(node))
                 });
                 fixes.push((drop_claim(&bound.claim), beyond));
             }

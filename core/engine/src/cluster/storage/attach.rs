@@ -1,5 +1,6 @@
 //! What one node can have attached: CSI limits, and disks that two pods cannot share.
 
+use super::migration::Plugin;
 use super::{Key, Storage, group};
 use crate::cluster::ClusterState;
 use crate::cluster::pods::Shape;
@@ -9,8 +10,19 @@ use crate::model::{Disk, DiskKind, Name};
 /// One volume, as its CSI driver counts it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Handle {
+    /// An in-tree plugin stands for its driver until the node is known.
     driver: Name,
     identity: Identity,
+}
+
+impl Handle {
+    /// `None` if a node with these limits does not count it.
+    fn counted(self, limits: &[(Name, u32)]) -> Option<Self> {
+        match Plugin::named(&self.driver) {
+            Some(plugin) => Some(Self { driver: plugin.counts_against(limits)?, ..self }),
+            None => Some(self),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,7 +48,9 @@ pub(super) fn handles<'a>(
         if let Some(volume) = storage.volume(&claim.volume) {
             return handle(&volume.driver, &volume.handle);
         }
-        let driver = storage.classes.get(&claim.storage_class)?.driver.clone();
+        let class = storage.classes.get(&claim.storage_class)?;
+        let is_in_tree = Plugin::named(&class.provisioner).is_some();
+        let driver = if is_in_tree { &class.provisioner } else { &class.driver }.clone();
         (!driver.is_empty()).then_some(Handle { driver, identity: Identity::Claim(key) })
     });
     claimed.chain(shape.rules.disks.iter().filter_map(|disk| handle(&disk.driver, &disk.id)))
@@ -59,11 +73,19 @@ pub(super) fn exceeds_limit(
         return false;
     }
     let neighbours = load.attached.iter().chain(held).map(|pod| state.pod_shape(*pod));
-    let mut attached: Vec<Handle> = neighbours.flat_map(|shape| handles(storage, shape)).collect();
-    let new: Vec<&Handle> = wanted.iter().filter(|handle| !attached.contains(handle)).collect();
-    // As in kube-scheduler, a wanted volume that only an attachment shows here counts twice.
+    let counted = |handle: Handle| handle.counted(limits);
+    let mut attached: Vec<Handle> =
+        neighbours.flat_map(|shape| handles(storage, shape)).filter_map(counted).collect();
+    let mut new: Vec<Handle> = wanted.iter().cloned().filter_map(counted).collect();
+    new.retain(|handle| !attached.contains(handle));
+    new.sort_unstable();
+    new.dedup();
+    // As in kube-scheduler, a wanted volume that only an attachment shows here counts twice, and
+    // the attachment of an in-tree volume does not count.
     attached.extend(storage.attachments.group(&group(node)).filter_map(|(_, attachment)| {
-        handle(&attachment.driver, &storage.volume(&attachment.volume)?.handle)
+        let volume = storage.volume(&attachment.volume)?;
+        handle(&attachment.driver, &volume.handle)
+            .filter(|_| Plugin::named(&volume.driver).is_none())
     }));
     attached.sort_unstable();
     attached.dedup();

@@ -2,6 +2,7 @@
 
 mod attach;
 mod binding;
+mod migration;
 mod plan;
 
 use std::sync::Arc;
@@ -213,7 +214,7 @@ impl Storage {
         claims.chain(volumes.map(|volume| Topic::Class(volume.storage_class.clone())))
     }
 
-    /// Applies a change. Returns what it bears on, and the nodes whose attach limits it may have eased.
+    /// Applies a change. Returns what it bears on, and the nodes that it may have opened.
     fn update(&mut self, object: SharedObject) -> (Vec<Topic>, Vec<Name>) {
         let SharedObject { namespace, name, deleted, body } = object;
         let (key, live) = ((namespace, name.clone()), !deleted);

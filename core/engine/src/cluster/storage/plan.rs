@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::attach::{self, Handle};
 use super::binding::{self, Unbound};
+use super::migration::{BETA_REGION, BETA_ZONE, REGION, Rewritten, ZONE};
 use super::{Key, Topic};
 use crate::cluster::nodes::NodeIndex;
 use crate::cluster::nodes::matching::reaches;
@@ -16,12 +17,8 @@ use crate::ids::{NodeId, PodId};
 use crate::model::{Claim, ClaimUse, Labels, Name, Volume, VolumeChoice};
 
 /// The labels that tie a volume to a zone or region, each with the one a node may have instead.
-const ZONE_LABELS: [(&str, &str); 4] = [
-    ("failure-domain.beta.kubernetes.io/zone", "topology.kubernetes.io/zone"),
-    ("failure-domain.beta.kubernetes.io/region", "topology.kubernetes.io/region"),
-    ("topology.kubernetes.io/zone", "topology.kubernetes.io/zone"),
-    ("topology.kubernetes.io/region", "topology.kubernetes.io/region"),
-];
+const ZONE_LABELS: [(&str, &str); 4] =
+    [(BETA_ZONE, ZONE), (BETA_REGION, REGION), (ZONE, ZONE), (REGION, REGION)];
 
 pub(super) fn is_ephemeral(used: &ClaimUse) -> bool {
     !used.owner_uid.is_empty() || !used.owner_name.is_empty()
@@ -96,6 +93,7 @@ impl fmt::Display for ClaimFault {
 pub(in crate::cluster) struct Bound {
     pub(in crate::cluster) claim: Name,
     pub(in crate::cluster) volume: Option<Arc<Volume>>,
+    pub(in crate::cluster) rewritten: Option<Rewritten>,
     /// kube-scheduler does not check the zone labels of an ephemeral volume.
     ephemeral: bool,
 }
@@ -120,8 +118,11 @@ impl Bound {
         self.zones().all(matches) || ZONE_LABELS.iter().all(|(key, _)| node.get(key).is_none())
     }
 
-    pub(in crate::cluster) fn reaches(&self, node: &Labels) -> bool {
-        self.volume.as_ref().is_some_and(|volume| reaches(volume.required_nodes.as_ref(), node))
+    pub(in crate::cluster) fn reaches(&self, state: &ClusterState, node: NodeId) -> bool {
+        let (Some(volume), node) = (&self.volume, state.node(node)) else { return false };
+        let rewritten =
+            self.rewritten.as_ref().filter(|it| it.holds_on(&state.storage, &node.name));
+        reaches(rewritten.map(|it| &it.nodes).or(volume.required_nodes.as_ref()), &node.labels)
     }
 }
 
@@ -201,7 +202,8 @@ impl VolumePlan {
                     volume: claim.volume.clone(),
                 });
             }
-            self.bound.push(Bound { claim: name, volume, ephemeral });
+            let rewritten = volume.as_deref().and_then(Rewritten::of);
+            self.bound.push(Bound { claim: name, volume, rewritten, ephemeral });
             return Ok(());
         }
         self.topics.push(Topic::Class(claim.storage_class.clone()));
@@ -253,7 +255,7 @@ impl VolumePlan {
         let over_limit_with = |held| attach::exceeds_limit(state, id, &self.handles, held);
         let over_limit = over_limit_with(&[]) || !held.is_empty() && over_limit_with(held);
         verdict.fail_if(over_limit, Obstacle::AttachLimit)?;
-        if let Some(bound) = self.bound.iter().find(|bound| !bound.reaches(&node.labels)) {
+        if let Some(bound) = self.bound.iter().find(|bound| !bound.reaches(state, id)) {
             verdict(if bound.volume.is_some() {
                 Obstacle::VolumeAffinity
             } else {
@@ -269,7 +271,7 @@ impl VolumePlan {
         )
     }
 
-    /// Sets outside which no node passes, whatever other pods do.
+    /// Sets outside which no node passes, whatever other pods do and whichever nodes migrate.
     pub(in crate::cluster) fn bounds(
         &self,
         state: &ClusterState,
@@ -278,16 +280,23 @@ impl VolumePlan {
         if self.fault.is_some() {
             return vec![state.no_nodes()];
         }
-        let affinities =
-            self.bound.iter().filter_map(|bound| bound.volume.as_ref()?.required_nodes.as_ref());
-        affinities.map(|selector| index.reached(state, selector)).collect()
+        let reached = |bound: &Bound| {
+            let mut nodes = index.reached(state, bound.volume.as_ref()?.required_nodes.as_ref()?);
+            if let Some(rewritten) = &bound.rewritten {
+                nodes.union_with(&index.reached(state, &rewritten.nodes));
+            }
+            Some(nodes)
+        };
+        self.bound.iter().filter_map(reached).collect()
     }
 
-    /// Drops the nodes outside the bound volumes' zones.
+    /// Drops the nodes that are within `bounds` and yet outside the bound volumes' zones.
     pub(in crate::cluster) fn keep_in_zone(&self, state: &ClusterState, nodes: &mut NodeSet) {
-        for bound in self.bound.iter().filter(|bound| bound.zones().next().is_some()) {
-            let outside: Vec<NodeId> =
-                members(nodes).filter(|node| !bound.in_zone(&state.node(*node).labels)).collect();
+        let is_zonal = |bound: &&Bound| bound.zones().next().is_some() || bound.rewritten.is_some();
+        for bound in self.bound.iter().filter(is_zonal) {
+            let is_inside =
+                |node| bound.in_zone(&state.node(node).labels) && bound.reaches(state, node);
+            let outside: Vec<NodeId> = members(nodes).filter(|node| !is_inside(*node)).collect();
             outside.into_iter().for_each(|node| nodes.remove(node.index()));
         }
     }
