@@ -3,7 +3,7 @@
 use berth_harness::{Api, Build, ControlPlane, eventually, node, object, pod};
 use serde_json::{Value, json};
 
-use crate::support::{HOST, ZONE, assert_mentions, is_bound, name, settled, text};
+use crate::support::{HOST, PODS, ZONE, assert_mentions, is_bound, name, settled, text};
 
 const BINDER: &str = "persistentvolume-binder-controller";
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
@@ -103,6 +103,48 @@ async fn a_pod_waits_for_its_dynamic_volume_and_delays_nobody() {
     api.create(volume_on("n2", "fast").spec(json!({"claimRef": owner}))).await;
     assert_eq!(api.bound(&db).await, "n2");
     assert_eq!(api.refresh(&data).await["spec"]["volumeName"], "disk-n2");
+}
+
+/// The test plays the provisioner, whose first volume reaches every node and whose second one zone.
+#[tokio::test]
+async fn a_gang_shares_a_new_volume_across_nodes() {
+    let plane = ControlPlane::borrow().await;
+    let api = &plane.api;
+    let _controllers = plane.controller_manager(&[BINDER]);
+    api.create(late_class("files", "files.example.com")).await;
+    // The node order takes one node of each zone first.
+    let zones = [("n1", "a"), ("n2", "b"), ("n3", "a"), ("n4", "b")];
+    api.create_all(zones.map(|(name, zone)| node(name, "4").label(ZONE, zone))).await;
+    let _berth = plane.berth_run(&[]);
+
+    for (job, is_zonal) in [("wide", false), ("zonal", true)] {
+        let many = json!({"accessModes": ["ReadWriteMany"]});
+        let data = api.create(claim(job, "files").spec(many.clone())).await;
+        let members = [0, 1].map(|rank| {
+            mounting(pod(&format!("{job}-{rank}"), "4"), job)
+                .label("kueue.x-k8s.io/pod-group-name", job)
+                .annotation("kueue.x-k8s.io/pod-group-total-count", "2")
+        });
+        let members = api.create_all(members).await;
+        assert_eq!(selected_node(api, &data).await, "n1");
+        assert!(!api.list(PODS).await.iter().any(is_bound), "a member was bound before the claim");
+
+        let term = json!({"matchExpressions": [{"key": ZONE, "operator": "In", "values": ["a"]}]});
+        let volume = object("v1", "PersistentVolume", job).spec(many).spec(json!({
+            "storageClassName": "files",
+            "capacity": {"storage": "1Gi"},
+            "csi": {"driver": "files.example.com", "volumeHandle": job},
+            "claimRef": {"namespace": "default", "name": job, "uid": data["metadata"]["uid"]},
+            "nodeAffinity": is_zonal.then(|| json!({"required": {"nodeSelectorTerms": [term]}})),
+        }));
+        api.create(volume).await;
+        let mut nodes = [api.bound(&members[0]).await, api.bound(&members[1]).await];
+        nodes.sort();
+        assert_eq!(nodes, ["n1", if is_zonal { "n3" } else { "n2" }]);
+        for member in &members {
+            api.delete(member).await;
+        }
+    }
 }
 
 async fn selected_node(api: &Api, claim: &Value) -> Value {

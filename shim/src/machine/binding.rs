@@ -32,9 +32,12 @@ pub(super) struct Binding {
     stopping: bool,
 }
 
+#[derive(Default)]
 struct Cohort {
     members: Vec<Uid>,
     unready: u32,
+    /// The first member with a claim asks for its volume, on behalf of all.
+    claims: HashSet<String>,
 }
 
 /// A decision that the core has not yet had its answer to.
@@ -100,11 +103,18 @@ impl Shim {
             return self.break_cohort(cohort);
         };
         record.status.decided();
+        let mut volumes: Vec<_> = decision.volumes.into_iter().map(VolumeStep::new).collect();
+        if let Some(cohort) = cohort.and_then(|id| self.binding.cohorts.get_mut(&id)) {
+            cohort.members.push(uid.clone());
+            let shared =
+                volumes.iter_mut().filter(|it| !cohort.claims.insert(it.choice.claim.clone()));
+            shared.for_each(VolumeStep::delegate);
+        }
         record.flight = Some(Box::new(Flight {
             decision: decision.id,
             node: decision.node.into(),
             node_uid: decision.node_uid.into(),
-            volumes: decision.volumes.into_iter().map(VolumeStep::new).collect(),
+            volumes,
             cohort,
             trace: trace.clone(),
             stage: Stage::Volumes,
@@ -114,16 +124,13 @@ impl Shim {
             giving_up: None,
         }));
         self.binding.flying.insert(uid.clone());
-        if let Some(cohort) = cohort.and_then(|id| self.binding.cohorts.get_mut(&id)) {
-            cohort.members.push(uid.clone());
-        }
         self.start_volumes(&uid);
     }
 
     fn cohort_of(&mut self, decision: &pb::Decision) -> Option<u64> {
         let size = Some(decision.gang_decisions).filter(|&size| size > 1)?;
         let (id, to_come) = self.binding.arriving.take().unwrap_or_else(|| {
-            self.binding.cohorts.insert(decision.id, Cohort { members: Vec::new(), unready: size });
+            self.binding.cohorts.insert(decision.id, Cohort { unready: size, ..Cohort::default() });
             (decision.id, size)
         });
         self.binding.arriving = (to_come > 1).then_some((id, to_come - 1));

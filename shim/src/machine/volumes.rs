@@ -48,6 +48,8 @@ enum Request {
         at: Time,
     },
     Queued,
+    /// Another member of the gang makes it, for the same claim.
+    Delegated,
     /// In this version of the object.
     Made {
         version: SmolStr,
@@ -73,6 +75,10 @@ impl VolumeStep {
         Self { choice, request: Request::Due { at: Time::MIN }, failures: 0 }
     }
 
+    pub fn delegate(&mut self) {
+        self.request = Request::Delegated;
+    }
+
     fn keys(&self, namespace: &SmolStr) -> impl Iterator<Item = Key> + use<> {
         let claim = (Kind::PersistentVolumeClaim, namespace.clone(), (&self.choice.claim).into());
         let volume =
@@ -93,9 +99,12 @@ impl VolumeStep {
         if claim.metadata.is_deleting() {
             return Progress::Overtaken;
         }
+        let selected = claim.metadata.annotations.text(SELECTED_NODE);
+        let is_for_another_node = selected.is_some_and(|name| name != node.metadata.name);
         if claim.is_bound() {
             return match volume(&claim.spec.volume_name) {
                 Some(volume) if is_migrated(volume, node, mirror) => Progress::Overtaken,
+                Some(volume) if is_for_another_node && is_zonal(volume) => Progress::Overtaken,
                 Some(volume) if reaches(volume, node) => Progress::Ready,
                 Some(_) => Progress::Overtaken,
                 None => Progress::VolumeUnseen,
@@ -103,11 +112,9 @@ impl VolumeStep {
         }
         let version = |object: &ObjectMeta| object.resource_version.clone();
         if self.choice.volume.is_empty() {
-            return match claim.metadata.annotations.text(SELECTED_NODE) {
-                Some(name) if name == node.metadata.name => {
-                    Progress::Requested(version(&claim.metadata))
-                }
-                Some(_) => Progress::Overtaken,
+            return match selected {
+                Some(_) if is_for_another_node && !claim.is_shared() => Progress::Overtaken,
+                Some(_) => Progress::Requested(version(&claim.metadata)),
                 None => {
                     let (node, seen) = (node.metadata.name.clone(), version(&claim.metadata));
                     let write = Write::SelectNode { claim: target(&claim.metadata), node };
@@ -253,6 +260,19 @@ fn is_migrated(volume: &PersistentVolume, node: &Node, mirror: &Mirror) -> bool 
     };
     in_tree::of_volume(volume)
         .is_some_and(|(plugin, _)| in_tree::migrated_on(node).any(|name| name == plugin.name))
+}
+
+/// The core checks such labels, as it does for any bound claim.
+fn is_zonal(volume: &PersistentVolume) -> bool {
+    volume.metadata.labels.iter().any(|(key, _)| {
+        matches!(
+            key.split_once('/'),
+            Some((
+                "topology.kubernetes.io" | "failure-domain.beta.kubernetes.io",
+                "zone" | "region"
+            ))
+        )
+    })
 }
 
 fn reaches(volume: &PersistentVolume, node: &Node) -> bool {

@@ -171,6 +171,11 @@ impl PersistentVolumeClaim {
         storage_bytes(&self.spec.resources.requests)
     }
 
+    /// Whether several nodes may mount it.
+    pub(crate) fn is_shared(&self) -> bool {
+        self.spec.access_modes.iter().any(|mode| mode == "ReadWriteMany" || mode == "ReadOnlyMany")
+    }
+
     pub fn is_bound(&self) -> bool {
         !self.spec.volume_name.is_empty() && self.metadata.annotations.contains_key(BIND_COMPLETED)
     }

@@ -3,6 +3,7 @@
 mod attach_limits;
 mod binding;
 mod diagnosis;
+mod gang_volumes;
 mod gangs;
 mod migration;
 mod naive;

@@ -106,3 +106,50 @@ fn an_in_tree_volume_on_a_node_that_has_migrated_goes_back_to_the_core() {
         assert_eq!(bench.told().contains(&"a Withdrawn".to_owned()), expected.is_empty());
     }
 }
+
+/// `a` on `n1` and `b` on `n2` wait for one new volume, which is being made for `n1`.
+fn sharing_gang() -> Bench {
+    let mut bench = decided("", 2);
+    bench.patch("data", json!({"spec": {"accessModes": ["ReadWriteMany"]}}));
+    bench.decide_with("b", "n2", |decision| {
+        decision.volumes = vec![pb::VolumeChoice { claim: "data".into(), volume: String::new() }];
+        decision.gang_decisions = 2;
+    });
+    assert_eq!(bench.writes(), ["select n1 for data"]);
+    bench.accept();
+    select(&mut bench, Some("n1"));
+    bench.patch("n1", labelled(json!({}), json!({"rack": "r1"})));
+    assert!(bench.run_for(60 * SECOND).is_empty());
+    assert!(!bench.told().iter().any(|update| update.contains("Withdrawn")));
+    bench
+}
+
+#[test]
+fn a_gang_that_shares_a_new_claim_selects_one_node_and_binds_once_the_volume_reaches_all() {
+    let mut bench = sharing_gang();
+    bind_claim(&mut bench, "disk");
+    assert_eq!(bench.writes(), ["bind a@1 to n1", "bind b@1 to n2"]);
+}
+
+#[test]
+fn no_member_is_bound_if_the_shared_volume_may_not_reach_one() {
+    let term = json!({"matchExpressions": [{"key": "rack", "operator": "In", "values": ["r1"]}]});
+    for confined in [
+        json!({"spec": {"nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}}),
+        labelled(json!({}), json!({"topology.kubernetes.io/zone": "a"})),
+    ] {
+        let mut bench = sharing_gang();
+        bench.patch("disk", confined);
+        bind_claim(&mut bench, "disk");
+        assert_eq!(bench.told(), ["object disk", "object data", "b Withdrawn", "a Withdrawn"]);
+        assert_eq!(bench.writes(), NOTHING);
+    }
+}
+
+#[test]
+fn a_provisioner_that_gives_up_on_a_shared_claim_frees_every_member() {
+    let mut bench = sharing_gang();
+    select(&mut bench, None);
+    let refusal = "a Refused: the request for a volume for claim data was turned down";
+    assert_eq!(bench.told(), ["object data", refusal, "b Withdrawn"]);
+}

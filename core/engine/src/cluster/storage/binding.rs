@@ -11,6 +11,8 @@ use crate::cluster::state::Node;
 use crate::model::{Claim, Name, Requirement, StorageCapacity, StorageClass, Volume, VolumeChoice};
 
 const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
+/// The access modes that let several nodes mount a volume.
+const SHARED_MODES: [&str; 2] = ["ReadWriteMany", "ReadOnlyMany"];
 
 /// Objects that each reach some nodes. Local storage has one per node, so they are indexed by label.
 struct ByNode<T> {
@@ -36,8 +38,10 @@ impl<T> ByNode<T> {
 pub(in crate::cluster) struct Unbound {
     pub(in crate::cluster) name: Name,
     pub(in crate::cluster) claim: Arc<Claim>,
-    /// The node for which a volume is already being provisioned.
+    /// The node for which a volume is already being provisioned, if the claim's users must go there.
     pub(in crate::cluster) pinned_to: Option<Name>,
+    /// A volume is being provisioned, so none that exists will do.
+    is_under_way: bool,
     class: Arc<StorageClass>,
     /// The volumes that the claim may take: only the one reserved for it, if there is one.
     volumes: ByNode<(Name, Arc<Volume>)>,
@@ -57,8 +61,14 @@ impl Unbound {
             _ if !claim.selected_node.is_empty() => Some(claim.selected_node.clone()),
             mount => mount.map(|mount| state.node_name(mount.node).clone()),
         };
-        let volumes =
-            if pinned_to.is_some() { Vec::new() } else { usable_volumes(state, key, claim) };
+        let is_under_way = pinned_to.is_some();
+        // A gang cannot wait for one member to bind a claim that all need. The others go wherever the
+        // class could have served them, and the shim binds none until the volume proves to reach all.
+        let is_shared = claim.access_modes.iter().any(|mode| SHARED_MODES.contains(&mode.as_str()));
+        let pinned_to = pinned_to.filter(|pinned| {
+            !(is_shared && storage.is_provisioned_for_gang(key, |it| state.node_name(it) == pinned))
+        });
+        let volumes = if is_under_way { Vec::new() } else { usable_volumes(state, key, claim) };
         let volumes = ByNode::new(volumes, |(_, volume)| match &volume.required_nodes {
             Some(selector) if selector.terms.len() == 1 => &selector.terms[0].labels,
             _ => &[],
@@ -76,6 +86,7 @@ impl Unbound {
             name: key.1.clone(),
             claim: claim.clone(),
             pinned_to,
+            is_under_way,
             class: class.clone(),
             volumes,
             pools,
@@ -84,7 +95,7 @@ impl Unbound {
 
     /// Small claims choose first, so that each gets the smallest volume that will do.
     pub(super) fn turn(&self) -> Option<i64> {
-        self.pinned_to.is_none().then_some(self.claim.bytes)
+        (!self.is_under_way).then_some(self.claim.bytes)
     }
 
     pub(in crate::cluster) fn can_provision(&self) -> bool {

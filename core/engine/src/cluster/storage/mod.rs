@@ -7,7 +7,7 @@ mod plan;
 
 use std::sync::Arc;
 
-use imbl::{HashMap, OrdMap};
+use imbl::{HashMap, HashSet, OrdMap};
 
 use super::Cluster;
 use super::pods::Shape;
@@ -119,6 +119,8 @@ pub(super) struct Storage {
     choices: HashMap<PodId, Vec<VolumeChoice>>,
     /// By volume.
     promised: HashMap<Name, Promise>,
+    /// Only those that have claims.
+    gang_members: HashSet<PodId>,
     /// Rises with every change above, and never falls back.
     revision: u64,
 }
@@ -148,6 +150,13 @@ impl Storage {
 
     fn mounts_of(&self, claim: &Key) -> impl Iterator<Item = &Mount> + use<'_> {
         self.mounts.get(claim).into_iter().flat_map(OrdMap::values)
+    }
+
+    /// Whether a gang's member on that node is having a volume provisioned for the claim.
+    fn is_provisioned_for_gang(&self, claim: &Key, is_there: impl Fn(NodeId) -> bool) -> bool {
+        let mut mounts = self.mounts.get(claim).into_iter().flatten();
+        mounts
+            .any(|(pod, it)| it.provisions && is_there(it.node) && self.gang_members.contains(pod))
     }
 
     pub(super) fn mount(
@@ -309,6 +318,15 @@ impl Cluster {
             if let Some(node) = self.find_node(&name) {
                 self.sleepers.node_eased(node);
             }
+        }
+    }
+
+    /// For a pod that is on no node.
+    pub(crate) fn set_in_gang(&mut self, pod: PodId, in_gang: bool) {
+        if in_gang && !self.state.pod_shape(pod).rules.claims.is_empty() {
+            self.state.storage.gang_members.insert(pod);
+        } else if !self.state.storage.gang_members.is_empty() {
+            self.state.storage.gang_members.remove(&pod);
         }
     }
 

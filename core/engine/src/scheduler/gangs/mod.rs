@@ -152,6 +152,7 @@ impl Engine {
         (pod.gang, pod.essential) = (Some(gang), is_si);
         self.gangs.absent_members += usize::from(pod.role == Role::Absent);
         self.ledger.gang_mut(gang).members.insert(id);
+        self.cluster.set_in_gang(id, true);
         self.touch_gang(gang);
     }
 
@@ -162,6 +163,7 @@ impl Engine {
         (pod.gang, pod.essential) = (None, false);
         self.gangs.absent_members -= usize::from(pod.role == Role::Absent);
         self.ledger.gang_mut(gang).members.remove(&id);
+        self.cluster.set_in_gang(id, false);
         self.touch_gang(gang);
     }
 
