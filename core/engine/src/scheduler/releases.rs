@@ -60,7 +60,7 @@ impl Engine {
         if pod.role == Role::Absent {
             return self.remove_pod(id);
         }
-        if pod.is_departing() {
+        if pod.is_departing() || self.ledger.options.observe_only {
             return;
         }
         // si.v1 confirms only the release of an allocation.

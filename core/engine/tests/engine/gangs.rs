@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
+use berth_engine::config::PartitionConfig;
 use berth_engine::model::*;
+use berth_engine::{Options, PodPhase};
 
 use crate::support::*;
 
@@ -326,6 +328,27 @@ fn a_placeholder_takes_an_absent_members_room_and_hands_it_to_the_member() {
     world.finish("stand-in");
     world.settle();
     assert_eq!((world.node_of("executor"), world.node_of("outsider")), (Some("n1"), None));
+}
+
+#[test]
+fn a_mirror_leaves_placeholders_and_their_members_where_they_are() {
+    let options = Options { observe_only: true, ..Options::default() };
+    let mut world = World::with(options, PartitionConfig::default());
+    world.obeys = false;
+    world.node("n1", 4);
+    world.declare(task_groups("a", &[("executor", 1, 4)]));
+    let member = |name| pod(name, 4).app("a").member("a", "executor");
+    world.add(member("stand-in").extras(|extras| extras.placeholder = true).on("n1"));
+    world.add(member("executor"));
+    let phase = |world: &mut World| {
+        world.wait(3_600);
+        world.engine.snapshot().pods().find(|pod| pod.name() == "executor").map(|pod| pod.phase())
+    };
+    assert_eq!(phase(&mut world), Some(PodPhase::Waiting));
+    world.finish("stand-in");
+    assert_eq!(phase(&mut world), Some(PodPhase::Waiting));
+    let acts = |it: &&Output| matches!(it, Output::Decision(_) | Output::Release { .. });
+    assert_eq!(world.outputs.iter().filter(acts).count(), 0);
 }
 
 #[test]

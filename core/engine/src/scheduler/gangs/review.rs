@@ -39,7 +39,9 @@ impl Engine {
             self.drop_absent_members(id);
             self.set_deadline(id, None);
         } else if self.ledger.gang(id).phase != Phase::Failed {
-            self.match_stand_ins(id);
+            if self.is_scheduling() {
+                self.match_stand_ins(id);
+            }
             if self.ledger.gang(id).phase == Phase::Gathering {
                 self.gather(id);
             }
