@@ -8,7 +8,7 @@ use tokio::task::JoinHandle;
 
 use crate::{Api, path_of};
 
-/// Until dropped, reports each bound pod as running and ready, and finishes each terminating one.
+/// Until dropped, reports each bound pod as running and ready, and fails and then removes each terminating one.
 pub struct Kubelet(JoinHandle<()>);
 
 impl Kubelet {
@@ -42,6 +42,11 @@ impl Drop for Kubelet {
 async fn tend(api: &Api, pod: &Value) {
     let metadata = &pod["metadata"];
     if !metadata["deletionTimestamp"].is_null() {
+        if pod["status"]["phase"] == "Running" {
+            let patch =
+                json!({"metadata": {"uid": metadata["uid"]}, "status": {"phase": "Failed"}});
+            let _ = api.insist("PATCH", &format!("{}/status", path_of(pod)), &patch).await;
+        }
         let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}});
         let _ = api.insist("DELETE", &path_of(pod), &options).await;
     } else if pod["status"]["phase"] == "Pending" {

@@ -140,6 +140,7 @@ impl Shim {
             } else {
                 let Some(write) = self.removal_write(&removal) else { continue };
                 self.evictions.limit.spend(self.now);
+                self.note_eviction_sent(&removal.uid);
                 return Some((removal, write));
             };
             self.refuse(&removal.uid, obstacle.to_owned());

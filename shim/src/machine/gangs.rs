@@ -72,7 +72,9 @@ impl Shim {
     }
 
     pub(super) fn finished_membership(&self, pod: &Pod) -> Option<Membership> {
-        let counts = pod.is_finished() && pod.node().is_some() && !translate::is_placeholder(pod);
+        // A kubelet gives a pod that is deleted a final phase too, although its work is not done.
+        let ran_out = pod.is_finished() && !pod.metadata.is_deleting();
+        let counts = ran_out && pod.node().is_some() && !translate::is_placeholder(pod);
         let member = counts.then(|| translate::gang_member(pod).ok())???;
         Some(Membership { member, role: Role::Finished })
     }

@@ -35,6 +35,8 @@ struct Victim {
     mark: VictimMark,
     /// Its eviction is queued, in flight or to be tried again.
     is_leaving: bool,
+    /// The eviction of some member of its gang may have been sent.
+    has_begun: bool,
 }
 
 impl Victims {
@@ -83,13 +85,23 @@ impl Shim {
         let size = earlier.map(|victim| victim.mark.gang_size).fold(self.strength(gang), u32::max);
         for uid in members {
             let mark = VictimMark { gang_size: size, time: self.now };
-            self.victims.marked.insert(uid.clone(), Victim { mark, is_leaving: true });
+            let has_begun = self.victims.marked.get(&uid).is_some_and(|victim| victim.has_begun);
+            self.victims.marked.insert(uid.clone(), Victim { mark, is_leaving: true, has_begun });
             if self.victims.writes_marks {
                 self.victims.unwritten += 1;
                 self.victims.to_write.push_back((uid, 0));
             }
         }
         self.review_victims_soon();
+    }
+
+    /// From now on, the loss of a member of its gang means that the others must follow.
+    pub(super) fn note_eviction_sent(&mut self, uid: &Uid) {
+        if self.victims.marked.get(uid).is_some_and(|victim| !victim.has_begun) {
+            for member in self.running_gang_of(uid).into_iter().flatten() {
+                self.victims.marked.entry(member).and_modify(|victim| victim.has_begun = true);
+            }
+        }
     }
 
     pub(super) fn next_mark(&mut self) -> Option<(Uid, u32, Target, VictimMark)> {
@@ -123,7 +135,7 @@ impl Shim {
         }
         for uid in self.gangs.values().flat_map(|gang| gang.active.values()) {
             if let Some(mark) = self.pods.records.get(uid).and_then(mark_on) {
-                let victim = Victim { mark, is_leaving: false };
+                let victim = Victim { mark, is_leaving: false, has_begun: true };
                 self.victims.marked.entry(uid.clone()).or_insert(victim);
             }
         }
@@ -138,7 +150,7 @@ impl Shim {
             is_current && self.pods.records.get(uid).is_some_and(is_running)
         });
         let (mut strengths, mut stranded) = (foldhash::HashMap::default(), Vec::new());
-        for (uid, victim) in marked.iter_mut().filter(|(_, victim)| !victim.is_leaving) {
+        for (uid, victim) in marked.iter_mut().filter(|(_, it)| it.has_begun && !it.is_leaving) {
             let Some(id) = self.gang_id_of(uid) else { continue };
             let strength = strengths
                 .entry(id)

@@ -131,8 +131,8 @@ fn evicted_within(bench: &mut Bench, time: Time) -> Vec<String> {
     bench.run_for(time).into_iter().filter_map(uid).collect()
 }
 
-/// The gang of `a` and `b` is being preempted, and `a` has gone.
-fn half_evicted() -> Bench {
+/// The gang of `a` and `b` is about to be preempted.
+fn all_marked() -> Bench {
     let mut bench = Bench::with(|options| options.limits.evictions_per_second = 1);
     bench.shim.write_victim_marks();
     bench.given([pod("asker"), member("a"), member("b")]);
@@ -152,10 +152,24 @@ fn half_evicted() -> Bench {
         assert_eq!(bench.writes(), NOTHING, "no member goes until all are marked");
         bench.shim.report(Report::Written(id, Outcome::Done { version: "".into() }));
     }
+    bench
+}
+
+fn half_evicted() -> Bench {
+    let mut bench = all_marked();
     assert_eq!(bench.writes(), ["evict a"]);
     bench.accept();
     bench.delete("a");
     bench
+}
+
+#[test]
+fn f18_a_gangs_eviction_that_never_began_is_not_finished() {
+    let mut bench = all_marked();
+    bench.delete("asker");
+    assert_eq!(evicted_within(&mut bench, 5 * SECOND), NOTHING);
+    bench.delete("a");
+    assert_eq!(evicted_within(&mut bench, 10 * SECOND), NOTHING);
 }
 
 #[test]
@@ -183,8 +197,11 @@ fn a_gangs_eviction_is_finished_though_the_asker_goes_the_core_restarts_or_reque
 #[test]
 fn a_new_shim_evicts_marked_pods_only_if_their_gang_has_lately_lost_a_member() {
     let finished = merged(marked("a"), json!({"status": {"phase": "Succeeded"}}));
+    let deleted = json!({"metadata": {"deletionTimestamp": "1970-01-01T00:00:00Z"}});
+    let evicted = merged(finished.clone(), deleted);
     for (pods, age, expected) in [
-        (vec![marked("b")], 0, &["b"][..]),
+        (vec![evicted, marked("b")], 0, &["b"][..]),
+        (vec![marked("b")], 0, &["b"]),
         (vec![marked("b")], 120, &[]),
         (vec![member("b")], 0, &[]),
         (vec![marked("a"), member("b")], 0, &[]),
