@@ -1,20 +1,27 @@
 //! Amounts that bound some resources and leave the rest free.
 
 use crate::ids::ResourceId;
-use crate::model::Resources;
+use crate::model::{Name, Resources};
 use crate::resource::{ResourceTable, Size, Totals};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Quota(Vec<(ResourceId, i64)>);
 
 impl Quota {
-    /// Amounts of which none is positive bound nothing.
     pub(super) fn new(amounts: &Resources, resources: &mut ResourceTable) -> Self {
+        Self::with_ids(amounts, |name| resources.bounded(name))
+    }
+
+    pub(super) fn of_annotation(amounts: &Resources, resources: &mut ResourceTable) -> Self {
+        Self::with_ids(amounts, |name| resources.bounded_by_annotation(name))
+    }
+
+    /// Amounts of which none is positive bound nothing. Nor does one whose name gets no id.
+    fn with_ids(amounts: &Resources, mut id_of: impl FnMut(&Name) -> Option<ResourceId>) -> Self {
         if amounts.iter().all(|(_, amount)| amount <= 0) {
             return Self::default();
         }
-        // No node offers a name that the table has no room for, so no pod gets any.
-        let known = |(name, amount)| Some((resources.bounded(name)?, amount));
+        let known = |(name, amount)| Some((id_of(name)?, amount));
         let mut amounts: Vec<_> = amounts.iter().filter_map(known).collect();
         amounts.sort_unstable();
         Self(amounts)

@@ -132,7 +132,7 @@ impl Queues {
             return;
         }
         let mut changed = |tag: &Option<_>, old: &Quota| {
-            let quota = Quota::new(tag.as_ref()?, resources);
+            let quota = Quota::of_annotation(tag.as_ref()?, resources);
             (!quota.is_empty() && quota != *old).then_some(quota)
         };
         let max = changed(&application.namespace_max, &old.max);

@@ -16,8 +16,9 @@ use crate::model::{Name, Resources};
 const MAX_NAMES: usize = 4_096;
 /// Pods bring no more names once this many are not offered. Sums are as long as their highest id.
 const MAX_UNOFFERED_BY_PODS: usize = 256;
-/// The same for quotas, which a namespace's annotations can set.
-const MAX_UNOFFERED_BY_QUOTAS: usize = 2_048;
+/// The same for the quotas in namespaces' annotations, and for those in the queue file.
+const MAX_UNOFFERED_BY_ANNOTATIONS: usize = 2_048;
+const MAX_UNOFFERED_BY_QUEUE_FILE: usize = 3_072;
 /// More than a real cluster ever has, so that it never pays for a sweep.
 const NEW_NAMES_PER_SWEEP: usize = 128;
 
@@ -127,9 +128,13 @@ impl ResourceTable {
         Size(amounts)
     }
 
-    /// A name that a quota bounds.
+    /// A name that a quota in the queue file bounds.
     pub(crate) fn bounded(&mut self, name: &Name) -> Option<ResourceId> {
-        self.find(name).or_else(|| self.add_unoffered(name, MAX_UNOFFERED_BY_QUOTAS))
+        self.find(name).or_else(|| self.add_unoffered(name, MAX_UNOFFERED_BY_QUEUE_FILE))
+    }
+
+    pub(crate) fn bounded_by_annotation(&mut self, name: &Name) -> Option<ResourceId> {
+        self.find(name).or_else(|| self.add_unoffered(name, MAX_UNOFFERED_BY_ANNOTATIONS))
     }
 
     fn add_unoffered(&mut self, name: &Name, most: usize) -> Option<ResourceId> {
@@ -175,12 +180,16 @@ mod tests {
     }
 
     #[test]
-    fn pods_and_quotas_leave_half_of_the_table_to_nodes() {
+    fn tenants_leave_room_for_the_queue_file_and_that_for_nodes() {
         let mut table = ResourceTable::default();
         let size = table.size(&invented("pod", MAX_NAMES));
         assert_eq!(size.get(table.unlisted().unwrap()), (MAX_NAMES - MAX_UNOFFERED_BY_PODS) as i64);
-        invented("quota", MAX_NAMES).iter().for_each(|(name, _)| _ = table.bounded(name));
-        assert!(table.offer(&invented("node", 2_000)).is_ok());
+        for (name, _) in invented("annotation", MAX_NAMES).iter() {
+            table.bounded_by_annotation(name);
+        }
+        let file = invented("file", MAX_NAMES);
+        assert_eq!(file.iter().filter_map(|(name, _)| table.bounded(name)).count(), 1_024);
+        assert!(table.offer(&invented("node", 1_000)).is_ok());
         let refusal = table.offer(&invented("more", 100)).unwrap_err().to_string();
         assert!(refusal.contains("limit of 4096"), "{refusal}");
     }
