@@ -10,6 +10,7 @@ mod cluster;
 mod convert;
 mod federation;
 mod file_watch;
+mod forgotten;
 mod grpc;
 mod history;
 mod http_server;

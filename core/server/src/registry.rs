@@ -1,15 +1,16 @@
 //! The clusters that the core knows, and the rules by which one session replaces another.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use berth_engine::Dialect;
-use berth_engine::model::{Name, Time};
+use berth_engine::model::Name;
 use dashmap::DashMap;
 use tonic::Status;
 
 use crate::cluster::{ClusterState, Introduction, OperatorTaints};
 use crate::convert::clipped;
+use crate::forgotten::{Forgotten, Remnant};
 use crate::limits::{self, Limits};
 use crate::security::Access;
 use crate::{clock, lock};
@@ -22,8 +23,7 @@ pub(crate) struct Registry {
     clusters: DashMap<Name, Arc<ClusterState>>,
     /// Counts observers. Holding it makes an admission atomic; readers never take it.
     admission: Mutex<u64>,
-    /// When the last of the clusters that have been forgotten was last seen.
-    forgotten_seen: Mutex<Time>,
+    forgotten: Mutex<Forgotten>,
     limits: Limits,
 }
 
@@ -32,7 +32,7 @@ impl Registry {
         Self {
             clusters: DashMap::new(),
             admission: Mutex::new(0),
-            forgotten_seen: Mutex::default(),
+            forgotten: Mutex::new(Forgotten::new(limits.clusters)),
             limits,
         }
     }
@@ -138,14 +138,14 @@ impl Registry {
         }
     }
 
-    /// No cluster that a listing has left out was seen after this. Read it after the listing.
-    pub(crate) fn forgotten_seen(&self) -> Time {
-        *lock(&self.forgotten_seen)
+    /// Read it after a listing, and a cluster that is forgotten meanwhile is in one or the other.
+    pub(crate) fn forgotten(&self) -> MutexGuard<'_, Forgotten> {
+        lock(&self.forgotten)
     }
 
     fn remove(&self, cluster: &ClusterState) {
-        let mut seen = lock(&self.forgotten_seen);
-        *seen = cluster.last_seen().max(*seen);
+        let remnant = Remnant { labels: cluster.labels.clone(), last_seen: cluster.last_seen() };
+        self.forgotten().add(cluster.id.clone(), remnant);
         self.clusters.remove(&cluster.id);
         tracing::info!(cluster = ?cluster.id, "forgot a cluster");
     }

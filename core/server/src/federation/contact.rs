@@ -3,11 +3,11 @@
 //! A time is taken when a change is noticed, which is never before it happened, so neither a
 //! failover nor the end of a toleration can come early.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use berth_engine::Snapshot;
-use berth_engine::model::{Name, Taint, Time};
+use berth_engine::model::{Labels, Name, Taint, Time};
 use berth_proto::berth::v1 as pb;
 use berth_proto::berth::v1::member_cluster::Health;
 
@@ -52,8 +52,8 @@ impl Contacts {
             (message, Sighting { cluster, snapshot })
         };
         let (clusters, sightings) = registry.clusters().into_iter().map(observe).unzip();
-        // A cluster that is not listed may be the one that was forgotten last.
-        let unlisted_silent_millis = millis(now.since(self.started.max(registry.forgotten_seen())));
+        let unlisted_since = self.started.max(registry.forgotten().horizon);
+        let unlisted_silent_millis = millis(now.since(unlisted_since));
         (pb::ClusterList { clusters, unlisted_silent_millis, ..Default::default() }, sightings)
     }
 }
@@ -84,10 +84,9 @@ impl Contact {
             taint: Some(taint_message(taint)),
             age_millis: millis(now.since(*since)),
         });
-        let labels = cluster.labels.iter().map(|(key, value)| (key.to_string(), value.to_string()));
         let message = pb::MemberCluster {
             name: cluster.id.to_string(),
-            labels: labels.collect(),
+            labels: labels_message(&cluster.labels),
             taints: taints.collect(),
             health: health.into(),
             last_seen_unix_nanos: cluster.last_seen().0,
@@ -97,4 +96,20 @@ impl Contact {
         };
         (message, snapshot.filter(|_| health == Health::Ready))
     }
+}
+
+/// A cluster that has been forgotten, as if it were still listed.
+pub(super) fn recall(registry: &Registry, id: &str, now: Time) -> Option<pb::MemberCluster> {
+    registry.forgotten().get(id).map(|remnant| pb::MemberCluster {
+        name: id.to_owned(),
+        labels: labels_message(&remnant.labels),
+        health: Health::Disconnected.into(),
+        last_seen_unix_nanos: remnant.last_seen.0,
+        silent_millis: millis(now.since(remnant.last_seen)),
+        ..Default::default()
+    })
+}
+
+fn labels_message(labels: &Labels) -> BTreeMap<String, String> {
+    labels.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
 }

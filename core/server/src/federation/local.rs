@@ -9,7 +9,7 @@ use berth_engine::model::{Name, Time};
 use berth_federation::{Ledger, Placement, Share};
 use berth_proto::berth::v1 as pb;
 
-use super::contact::{Contacts, Sighting};
+use super::contact::{self, Contacts, Sighting};
 use super::wire;
 use crate::registry::Registry;
 use crate::{clock, lock};
@@ -34,6 +34,7 @@ pub(super) struct LocalFleet {
 
 /// The fleet at one moment, with the sole right to claim its room.
 pub(super) struct Survey<'a> {
+    registry: &'a Registry,
     ledgers: MutexGuard<'a, HashMap<Name, Ledger>>,
     list: pb::ClusterList,
     sightings: Vec<Sighting>,
@@ -56,7 +57,8 @@ impl LocalFleet {
         let ledgers = lock(&self.ledgers);
         let now = clock::now();
         let (list, sightings) = lock(&self.contacts).observe(&self.registry, now);
-        Survey { ledgers, list, sightings, claim_lifetime: self.claim_lifetime, now }
+        let (registry, claim_lifetime) = (&*self.registry, self.claim_lifetime);
+        Survey { registry, ledgers, list, sightings, claim_lifetime, now }
     }
 
     pub(super) async fn keep_watch(self: Arc<Self>) {
@@ -76,7 +78,8 @@ impl LocalFleet {
 }
 
 impl Survey<'_> {
-    /// Every cluster, with the room of those that are ready and selected.
+    /// Every cluster, with the room of those that are ready and selected, and the forgotten ones
+    /// that the placement still has.
     pub(super) fn count_room(&mut self, placement: &Placement) -> pb::ClusterList {
         let mut list = std::mem::take(&mut self.list);
         let (before, now) = (by_cluster(&placement.previous), self.now);
@@ -94,6 +97,13 @@ impl Survey<'_> {
         share_out(counts.collect(), |((snapshot, room), id, ledger)| {
             *room = Some(wire::room_message(ledger.room(snapshot, placement, before(id), now)));
         });
+        for Share { cluster: id, .. } in &placement.previous {
+            if let Err(at) = list.clusters.binary_search_by(|it| it.name.as_str().cmp(id))
+                && let Some(forgotten) = contact::recall(self.registry, id, now)
+            {
+                list.clusters.insert(at, forgotten);
+            }
+        }
         list
     }
 

@@ -6,7 +6,7 @@ use berth_proto::berth::v1 as pb;
 use berth_proto::berth::v1::placement_decision::State;
 use berth_proto::client::Connection;
 use berth_server::Limits;
-use tonic::{Code, Status};
+use tonic::Code;
 
 use crate::support::manager::{allocation_stream, register};
 use crate::support::shim::{Shim, hello};
@@ -18,15 +18,18 @@ async fn forget_once_gone(core: &Connection, id: &str) {
     eventually("the session to end", async || forget(core, id).await.ok()).await;
 }
 
-async fn decide(core: &Connection, failover: u64) -> Result<pb::PlacementDecision, Status> {
-    let placement = pb::Placement {
+fn on(cluster: &str, failover_seconds: Option<u64>) -> pb::Placement {
+    pb::Placement {
         name: "web".into(),
-        failover_seconds: Some(failover),
-        previous: vec![pb::ClusterShare { cluster_name: "east".into(), ..Default::default() }],
+        failover_seconds,
+        previous: vec![pb::ClusterShare { cluster_name: cluster.into(), ..Default::default() }],
         ..Default::default()
-    };
+    }
+}
+
+async fn decide(core: &Connection, placement: pb::Placement) -> pb::PlacementDecision {
     let request = pb::DecideRequest { placements: vec![placement], dry_run: true };
-    Ok(core.federation().decide(request).await?.into_inner().decisions.remove(0))
+    core.federation().decide(request).await.unwrap().into_inner().decisions.remove(0)
 }
 
 #[tokio::test]
@@ -55,7 +58,7 @@ async fn forgetting_ends_an_si_registration() {
 }
 
 #[tokio::test]
-async fn a_forgotten_cluster_fails_over_no_sooner_than_if_it_were_remembered() {
+async fn a_forgotten_cluster_leaves_placements_as_if_it_were_remembered() {
     let core = core().await;
     let client = connect(&core).await;
     let silence = async || clusters(&client).await.unlisted_silent_millis;
@@ -66,11 +69,18 @@ async fn a_forgotten_cluster_fails_over_no_sooner_than_if_it_were_remembered() {
         std::time::Instant::now()
     };
     forget_once_gone(&client, "east").await;
-    assert!(u128::from(silence().await) <= last_contact.elapsed().as_millis());
+    let is_dropped = decide(&client, on("east", Some(1))).await.clusters.is_empty();
+    assert!(!is_dropped || last_contact.elapsed() >= Duration::from_secs(1));
+    assert_eq!(decide(&client, on("west", Some(1))).await.clusters, [], "no other is held up");
 
-    let kept = decide(&client, 3_600).await.unwrap();
+    let kept = decide(&client, on("east", None)).await;
     assert_eq!((kept.state(), kept.clusters.len()), (State::Stale, 1));
-    assert_eq!(decide(&client, 0).await.unwrap().clusters, []);
+    assert_eq!(decide(&client, on("east", Some(0))).await.clusters, []);
+    let operator = pb::requirement::Operator::Exists.into();
+    let requirements = vec![pb::Requirement { key: "new".into(), operator, values: Vec::new() }];
+    let cluster_selector = Some(pb::Selector { requirements });
+    let edited = pb::Placement { cluster_selector, ..on("east", None) };
+    assert_eq!(decide(&client, edited).await.clusters, []);
 }
 
 #[tokio::test]
