@@ -30,6 +30,10 @@ queues: ""
 eviction: true
 placeholders: true
 
+# Have the API server rank Berth's requests as it does kube-scheduler's. Without this they share
+# a level with every service account, and Lease renewals queue behind binds.
+flowSchemas: true
+
 allInOne:
   # A second replica is a standby, whose core (and so its dashboard) is empty until it leads.
   replicas: 1

@@ -36,11 +36,12 @@ fn helm(args: &[&str], values: &Value) -> Result<String, String> {
     Ok(String::from_utf8(output.stdout).expect("helm prints UTF-8"))
 }
 
-/// The service accounts and roles of a release in the namespace `default`.
+/// The service accounts, roles and flow schemas of a release in the namespace `default`.
 pub(crate) fn accounts_and_roles(release: &str, values: &Value) -> Vec<Value> {
     let mut objects = render_chart(release, "default", values).expect("the chart renders");
     objects.retain(|object| {
-        object["kind"] == "ServiceAccount" || object["apiVersion"] == "rbac.authorization.k8s.io/v1"
+        ["ServiceAccount", "FlowSchema"].iter().any(|kind| object["kind"] == *kind)
+            || object["apiVersion"] == "rbac.authorization.k8s.io/v1"
     });
     objects
 }

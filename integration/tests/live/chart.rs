@@ -161,6 +161,29 @@ async fn each_layout_installs_and_its_containers_schedule() {
     assert_mentions(&clusters.to_string(), &["east", "dev"]);
 }
 
+#[tokio::test]
+async fn the_api_server_ranks_the_shim_as_it_does_kube_scheduler() {
+    const FLOW_CONTROL: &str = "/apis/flowcontrol.apiserver.k8s.io/v1";
+    let plane = ControlPlane::start().await;
+    let shim = Api::connect(plane.shim_kubeconfig()).await.client();
+    for (path, theirs) in [
+        ("/api/v1/namespaces/default/pods/any", "kube-scheduler"),
+        ("/apis/coordination.k8s.io/v1/namespaces/default/leases/any", "system-leader-election"),
+    ] {
+        let schema = plane.api.get(&format!("{FLOW_CONTROL}/flowschemas/{theirs}")).await;
+        let level = text(&schema["spec"]["priorityLevelConfiguration"]["name"]);
+        let level =
+            plane.api.get(&format!("{FLOW_CONTROL}/prioritylevelconfigurations/{level}")).await;
+        eventually(&format!("{path} to rank as {theirs}"), async || {
+            let request = http::Request::get(path).body(Vec::new().into()).unwrap();
+            let reply = shim.send(request).await.unwrap();
+            let ranked = &reply.headers()["x-kubernetes-pf-prioritylevel-uid"];
+            (ranked == text(&level["metadata"]["uid"])).then_some(())
+        })
+        .await;
+    }
+}
+
 #[test]
 fn values_that_cannot_work_are_refused() {
     for (values, complaint) in [
