@@ -4,6 +4,7 @@ mod commands;
 mod connect;
 #[cfg(test)]
 mod fuzz;
+mod memory;
 mod offline;
 mod output;
 mod peers;
@@ -13,9 +14,6 @@ mod telemetry;
 use std::process::ExitCode;
 
 use clap::Parser;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A Kubernetes scheduler for shared batch and GPU clusters.
 #[derive(Parser)]
@@ -27,8 +25,13 @@ struct Cli {
     telemetry: telemetry::Args,
 }
 
+fn main() -> ExitCode {
+    memory::avoid_huge_pages();
+    run()
+}
+
 #[tokio::main]
-async fn main() -> ExitCode {
+async fn run() -> ExitCode {
     let cli = Cli::parse();
     let telemetry = telemetry::start(&cli.telemetry, cli.command.is_service());
     let outcome = cli.command.run().await;

@@ -1,20 +1,24 @@
 //! Protobuf with a bound on a message's items. An empty item takes two bytes on the wire and
 //! hundreds in memory, so the bound on bytes is not enough.
 
+use std::marker::PhantomData;
+
 use prost::Message;
-use prost::bytes::Buf;
+use prost::bytes::{Buf, BufMut};
 use prost::encoding::{DecodeContext, decode_key, skip_field};
 use tonic::Status;
-use tonic::codec::{Codec, DecodeBuf, Decoder};
-use tonic_prost::{ProstCodec, ProstDecoder, ProstEncoder};
+use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 
 use crate::MAX_MESSAGE_ITEMS;
 
-pub(crate) struct BoundedCodec<T, U>(ProstCodec<T, U>);
+/// Growing past this is cheaper than measuring a message before it is written.
+const USUAL_MESSAGE_BYTES: usize = 4 << 10;
+
+pub(crate) struct BoundedCodec<T, U>(PhantomData<(T, U)>);
 
 impl<T, U> Default for BoundedCodec<T, U> {
     fn default() -> Self {
-        Self(ProstCodec::new())
+        Self(PhantomData)
     }
 }
 
@@ -25,31 +29,43 @@ where
 {
     type Encode = T;
     type Decode = U;
-    type Encoder = ProstEncoder<T>;
-    type Decoder = BoundedDecoder<U>;
+    type Encoder = Self;
+    type Decoder = Self;
 
-    fn encoder(&mut self) -> Self::Encoder {
-        self.0.encoder()
+    fn encoder(&mut self) -> Self {
+        Self::default()
     }
 
-    fn decoder(&mut self) -> Self::Decoder {
-        BoundedDecoder(self.0.decoder())
+    fn decoder(&mut self) -> Self {
+        Self::default()
     }
 }
 
-pub(crate) struct BoundedDecoder<U>(ProstDecoder<U>);
+// Both directions work on plain memory, because tonic's buffers take a call for every byte.
+impl<T: Message, U> Encoder for BoundedCodec<T, U> {
+    type Item = T;
+    type Error = Status;
 
-impl<U: Message + Default> Decoder for BoundedDecoder<U> {
+    fn encode(&mut self, message: T, out: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        let mut bytes = Vec::with_capacity(USUAL_MESSAGE_BYTES);
+        message.encode_raw(&mut bytes);
+        out.put_slice(&bytes);
+        Ok(())
+    }
+}
+
+impl<T, U: Message + Default> Decoder for BoundedCodec<T, U> {
     type Item = U;
     type Error = Status;
 
-    fn decode(&mut self, bytes: &mut DecodeBuf<'_>) -> Result<Option<U>, Status> {
-        if has_too_many_items(bytes.chunk()) {
+    fn decode(&mut self, input: &mut DecodeBuf<'_>) -> Result<Option<U>, Status> {
+        let bytes = input.copy_to_bytes(input.remaining());
+        if has_too_many_items(&bytes) {
             return Err(Status::resource_exhausted(format!(
                 "the message exceeds the limit of {MAX_MESSAGE_ITEMS} items; send several"
             )));
         }
-        self.0.decode(bytes)
+        U::decode(&*bytes).map(Some).map_err(|error| Status::internal(error.to_string()))
     }
 }
 

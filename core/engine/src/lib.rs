@@ -1,6 +1,6 @@
 //! Every scheduling decision Berth makes, free of I/O, clocks and locks.
 //!
-//! One thread owns an [`Engine`] and repeats: [`Engine::apply`] a batch of inputs,
+//! One thread owns an [`Engine`] and repeats: [`Engine::apply_all`] a batch of inputs,
 //! [`Engine::schedule`], drain [`Engine::take_outputs`], then sleep until more input or
 //! [`Engine::next_deadline`]. Other threads read a [`Snapshot`].
 

@@ -61,10 +61,16 @@ impl History {
         }
     }
 
-    pub(crate) fn record(&self, cluster: &ClusterState, partition: &Name, events: Vec<Event>) {
-        let mut events = events.into_iter();
-        while events.len() > 0 {
-            let events = events.by_ref().take(RUN_EVENTS).collect();
+    pub(crate) fn record<'a>(
+        &self,
+        cluster: &ClusterState,
+        partition: &Name,
+        mut all: impl Iterator<Item = &'a Event> + Clone,
+    ) {
+        let count = all.clone().count();
+        for first in (0..count).step_by(RUN_EVENTS) {
+            let mut events = Vec::with_capacity(RUN_EVENTS.min(count - first));
+            events.extend(all.by_ref().take(RUN_EVENTS).cloned());
             let mut runs = lock(&self.runs);
             let run = Run {
                 cluster: cluster.id.clone(),

@@ -1,5 +1,7 @@
 //! What both gRPC protocols share: names, and the messages that they have in common.
 
+use std::fmt::Write;
+
 use berth_proto::si::v1 as si;
 
 use crate::plan::{Amounts, HOST, JobKind, Plan, ZONE};
@@ -47,7 +49,14 @@ fn number(digits: &[u8], radix: u32) -> Option<u32> {
 }
 
 pub(super) fn job_name(job: u32) -> String {
-    format!("job-{job}")
+    let mut name = String::new();
+    write_job_name(&mut name, job);
+    name
+}
+
+pub(super) fn write_job_name(name: &mut String, job: u32) {
+    name.clear();
+    let _ = write!(name, "job-{job}");
 }
 
 /// The plan's two own labels go by Kubernetes' names.

@@ -37,7 +37,7 @@ impl Driver {
     pub fn feed(&mut self, inputs: impl IntoIterator<Item = Input>) {
         let mut inputs = inputs.into_iter().peekable();
         while inputs.peek().is_some() {
-            inputs.by_ref().take(BATCH).for_each(|input| self.engine.apply(input, self.now));
+            self.engine.apply_all(inputs.by_ref().take(BATCH).collect(), self.now);
             self.settle(|_| {});
         }
     }
@@ -46,15 +46,17 @@ impl Driver {
     pub fn settle(&mut self, mut seen: impl FnMut(&Output)) {
         loop {
             let more = self.engine.schedule(self.now, BATCH);
-            for output in self.engine.take_outputs() {
+            let outputs = self.engine.take_outputs();
+            let mut results = Vec::with_capacity(outputs.len().min(BATCH));
+            for output in outputs {
                 seen(&output);
                 if let Output::Decision(Decision { id, key, .. }) = output {
-                    self.allocated += 1;
-                    let bound =
-                        Input::BindResult { decision: id, key, outcome: BindOutcome::Bound };
-                    self.engine.apply(bound, self.now);
+                    let outcome = BindOutcome::Bound;
+                    results.push(Input::BindResult { decision: id, key, outcome });
                 }
             }
+            self.allocated += results.len();
+            self.engine.apply_all(results, self.now);
             self.turns += 1;
             if self.turns.is_multiple_of(TURNS_PER_SNAPSHOT) {
                 self.snapshot = Some(self.engine.snapshot());

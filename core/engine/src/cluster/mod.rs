@@ -24,6 +24,7 @@ mod peers;
 mod pods;
 mod rank;
 mod room;
+mod scan;
 mod sleep;
 mod state;
 mod storage;
@@ -31,6 +32,7 @@ mod storage;
 mod tests;
 pub(crate) mod view;
 
+use crate::cow::slot;
 use crate::ids::NodeId;
 use crate::resource::ResourceTable;
 pub(crate) use room::{FreeRoom, Roll};
@@ -41,15 +43,6 @@ pub(crate) type NodeSet = fixedbitset::FixedBitSet;
 
 fn members(set: &NodeSet) -> impl Iterator<Item = NodeId> + '_ {
     set.ones().map(|index| NodeId(index as u32))
-}
-
-/// The item at `index`, first growing with defaults if it is past the end.
-#[inline]
-fn slot<T: Default>(items: &mut Vec<T>, index: usize) -> &mut T {
-    if index >= items.len() {
-        items.resize_with(index + 1, T::default);
-    }
-    &mut items[index]
 }
 
 /// Owned by the engine's thread. Derefs to the state that a snapshot shares.

@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use naive::World;
 use naive::random::{Random, Step, seeds};
 
-use super::Cluster;
+use super::{Cluster, FreeRoom};
 use crate::ids::{PodId, ShapeId};
 use crate::model::Time;
 
@@ -124,6 +124,43 @@ impl Pair {
         let is_candidate = |name| candidates.contains(overlay.find_node(name).unwrap().index());
         assert!(feasible.iter().all(|name| is_candidate(name)), "seed {}", self.seed);
     }
+}
+
+/// Counts copies of a waiting pod both ways. Returns whether the quick way applied to a spread pod.
+fn count_copies(pair: &mut Pair, id: u32, enough: u32) -> bool {
+    let mut overlay = Cluster::from_state(pair.cluster.freeze());
+    let (profile, probe) = (&pair.world.pods[&id].profile, overlay.first_unused_pod());
+    overlay.add_pod(probe, profile, 0);
+    let (size, nodes) = (overlay.size_of(probe).clone(), overlay.admitted(probe).clone());
+    let mut free = FreeRoom::default();
+    free.copies(&overlay, &size, &nodes);
+    let Some(counted) = overlay.copies_unplaced(probe, &nodes, &free, enough) else { return false };
+    let placed = (1..=enough).map(|copy| PodId(probe.0 + copy)).take_while(|pod| {
+        overlay.add_pod(*pod, profile, 0);
+        overlay.choose(*pod, None).map(|node| overlay.place(*pod, node)).is_some()
+    });
+    assert_eq!(counted as usize, placed.count(), "seed {}: {profile:?}", pair.seed);
+    counted > 1 && profile.rules.spread.iter().any(|spread| !spread.preferred)
+}
+
+#[test]
+fn copies_counted_without_placing_are_those_that_can_be_placed() {
+    let mut spread = 0;
+    for seed in seeds(48) {
+        let mut random = Random::new(seed);
+        let (cluster, world) = (Cluster::default(), World::default());
+        let mut pair = Pair { seed, cluster, world, asleep: BTreeSet::new(), woken: 0 };
+        random.start().into_iter().for_each(|step| pair.apply(step));
+        for _ in 0..150 {
+            pair.apply(random.step(&pair.world));
+            let Some(id) = random.any(pair.world.pending()) else { continue };
+            spread += usize::from(count_copies(&mut pair, id, random.pick(&[1, 3, 7, 60])));
+            if random.chance(60) {
+                pair.place(id);
+            }
+        }
+    }
+    assert!(spread > 20, "only {spread} spread pods were counted");
 }
 
 #[test]

@@ -121,8 +121,11 @@ impl Queues {
     }
 
     /// Moves out `ApplicationAccepted`, `ApplicationUpdated`, and application and queue events.
+    #[inline]
     pub(crate) fn drain_outputs(&mut self, into: &mut Vec<Output>) {
-        into.append(&mut self.outputs);
+        if !self.outputs.is_empty() {
+            into.append(&mut self.outputs);
+        }
     }
 
     /// An entry joins asleep if its class is parked in its leaf, and awake otherwise.
@@ -131,6 +134,11 @@ impl Queues {
             self.books.apps[entry.app.index()].submitted = entry.created;
         }
         self.line.enqueue(&entry, &self.books);
+    }
+
+    /// Reads the pod's place in the line's tables, for the cache's sake.
+    pub(crate) fn peek(&self, pod: PodId) -> impl Sized {
+        self.line.peek(pod)
     }
 
     /// Does nothing for a pod that is not in line.

@@ -18,13 +18,14 @@ impl Engine {
         if let Some(node) = ask.extras.as_ref().and_then(|extras| extras.required_node.as_ref()) {
             confine_to(&mut ask.profile, node);
         }
-        let outcome = self.vet(&ask).and_then(|owner| match self.directory.find(&ask.key) {
-            Some(id) => self.update_pod(id, owner, &mut ask),
-            None => {
-                self.add_pod(owner, &mut ask);
-                Ok(())
-            }
-        });
+        let outcome =
+            self.vet(&ask).and_then(|owner| match self.directory.find(&self.ledger, &ask.key) {
+                Some(id) => self.update_pod(id, owner, &mut ask),
+                None => {
+                    self.add_pod(owner, &mut ask);
+                    Ok(())
+                }
+            });
         if let Err(reason) = outcome {
             self.outputs.push(Output::AskRejected {
                 application: ask.application,

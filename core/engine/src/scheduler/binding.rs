@@ -90,7 +90,7 @@ impl Engine {
     }
 
     pub(super) fn bind_result(&mut self, answered: u64, key: &Name, outcome: BindOutcome) {
-        let Some(id) = self.directory.find(key) else { return };
+        let Some(id) = self.directory.find(&self.ledger, key) else { return };
         if !matches!(self.ledger.pod(id).state, PodState::Decided { decision, .. } if decision == answered)
         {
             return;

@@ -3,17 +3,15 @@
 use std::hash::BuildHasher;
 
 use fixedbitset::FixedBitSet;
-use hashbrown::HashTable;
 
-use crate::cow::{CowVec, IdPool};
+use super::key_table::KeyTable;
+use crate::cow::{IdPool, slot};
 use crate::ids::{AppId, PodId};
-use crate::model::Name;
+use crate::ledger::Ledger;
 
 #[derive(Default)]
 pub(super) struct Directory {
-    /// Each pod with its key's hash. So small a table stays in the cache, and grows without the keys.
-    by_key: HashTable<(u32, PodId)>,
-    keys: CowVec<Name>,
+    by_key: KeyTable,
     hasher: foldhash::fast::RandomState,
     ids: IdPool,
     sequence: u64,
@@ -22,13 +20,8 @@ pub(super) struct Directory {
     positions: Vec<u32>,
 }
 
-/// The table reads both ends of a hash.
-fn widen(hash: u32) -> u64 {
-    u64::from(hash) << 32 | u64::from(hash)
-}
-
 impl Directory {
-    fn hash(&self, key: &str) -> u32 {
+    pub(super) fn hash(&self, key: &str) -> u32 {
         self.hasher.hash_one(key) as u32
     }
 
@@ -36,30 +29,39 @@ impl Directory {
         self.by_key.len()
     }
 
-    pub(super) fn find(&self, key: &str) -> Option<PodId> {
-        let hash = self.hash(key);
-        let is_it = |(other, id): &(u32, PodId)| *other == hash && self.keys[id.index()] == key;
-        self.by_key.find(widen(hash), is_it).map(|(_, id)| *id)
+    pub(super) fn find(&self, ledger: &Ledger, key: &str) -> Option<PodId> {
+        self.hashing_to(self.hash(key)).find(|id| ledger.pod(*id).key == key)
+    }
+
+    pub(super) fn hashing_to(&self, hash: u32) -> impl Iterator<Item = PodId> {
+        self.by_key.get(hash)
+    }
+
+    pub(super) fn peek(&self, hash: u32) -> PodId {
+        self.by_key.peek(hash)
     }
 
     /// An id and an arrival number, for a key that is not in use. A pod with an empty key cannot be found by it.
-    pub(super) fn add(&mut self, key: &Name) -> (PodId, u64) {
+    pub(super) fn add(&mut self, key: &str) -> (PodId, u64) {
         let id = PodId(self.ids.take());
         if !key.is_empty() {
-            let hash = self.hash(key);
-            self.by_key.insert_unique(widen(hash), (hash, id), |(hash, _)| widen(*hash));
-            *self.keys.entry(id.index()) = key.clone();
+            self.by_key.insert(self.hash(key), id);
         }
         self.sequence += 1;
         (id, self.sequence)
     }
 
     pub(super) fn remove(&mut self, id: PodId, key: &str) {
-        if let Ok(entry) = self.by_key.find_entry(widen(self.hash(key)), |(_, it)| *it == id) {
-            entry.remove();
-            self.keys[id.index()] = Name::default();
-        }
+        self.by_key.remove(self.hash(key), id);
         self.ids.give_back(id.0);
+    }
+
+    pub(super) fn position(&self, id: PodId) -> Option<u32> {
+        self.positions.get(id.index()).copied()
+    }
+
+    pub(super) fn listed_at(&self, app: AppId, id: PodId) -> Option<PodId> {
+        self.pods_of(app).get(self.position(id)? as usize).copied()
     }
 
     pub(super) fn pods_of(&self, app: AppId) -> &[PodId] {
@@ -67,10 +69,8 @@ impl Directory {
     }
 
     pub(super) fn list(&mut self, app: AppId, id: PodId) {
-        self.by_app.resize_with(self.by_app.len().max(app.index() + 1), Vec::new);
-        self.positions.resize(self.positions.len().max(id.index() + 1), 0);
-        let pods = &mut self.by_app[app.index()];
-        self.positions[id.index()] = pods.len() as u32;
+        let pods = slot(&mut self.by_app, app.index());
+        *slot(&mut self.positions, id.index()) = pods.len() as u32;
         pods.push(id);
     }
 

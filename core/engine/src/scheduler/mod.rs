@@ -9,6 +9,7 @@
 //! | `gangs`, `preemption`, `reservation`, `quota_cut` | What is done for those that do not simply fit |
 //! | `reports` | When a waiting pod is told why |
 //! | `resource_names` | When the names of resources are forgotten |
+//! | `lookahead` | What is read early, for speed alone |
 //! | `pace`, `timers` | When costly or delayed work is due |
 
 mod applications;
@@ -16,6 +17,8 @@ mod asks;
 mod binding;
 mod directory;
 mod gangs;
+mod key_table;
+mod lookahead;
 mod options;
 mod pace;
 mod preemption;
@@ -121,6 +124,16 @@ impl Engine {
             Input::ReportWaiting => self.reports.repeat_all(),
         }
         self.queues.drain_outputs(&mut self.outputs);
+    }
+
+    /// As [`Engine::apply`] for each in turn, and quicker.
+    pub fn apply_all(&mut self, inputs: Vec<Input>, now: Time) {
+        let mut inputs = inputs.into_iter();
+        while inputs.len() > 0 {
+            let count = inputs.len().min(lookahead::LOOKAHEAD);
+            self.look_ahead(&inputs.as_slice()[..count]);
+            inputs.by_ref().take(count).for_each(|input| self.apply(input, now));
+        }
     }
 
     /// Does about `budget` allocations' worth of work. Returns whether more is left to do at `now`.

@@ -10,7 +10,7 @@ impl Engine {
         if key.is_empty() {
             return self.remove_pods(self.pods_of(application), "stopped by the resource manager");
         }
-        let Some(id) = self.directory.find(key) else { return };
+        let Some(id) = self.directory.find(&self.ledger, key) else { return };
         if self.is_si() && self.application_of(id) != *application {
             return;
         }

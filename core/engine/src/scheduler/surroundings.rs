@@ -98,7 +98,7 @@ impl Engine {
     /// Whether a pending pod could run on one node, or on any.
     pub(super) fn check(&mut self, key: Name, name: Option<Name>) {
         let mut depends_on_order = false;
-        let (node, reasons) = match (self.directory.find(&key), name) {
+        let (node, reasons) = match (self.directory.find(&self.ledger, &key), name) {
             (None, name) => (name, vec![format!("there is no pod {key}")]),
             (Some(id), name) if !self.cluster.profile_of(id).rules.unsupported.is_empty() => {
                 let fields = self.cluster.profile_of(id).rules.unsupported.join(", ");

@@ -33,10 +33,10 @@ impl Pump {
             while let Some(parcel) = self.transit.recv().await {
                 cluster.meters().count_outputs(&parcel);
                 let events = parcel.outputs.iter().filter_map(|output| match output {
-                    Output::Event(event) => Some(event.clone()),
+                    Output::Event(event) => Some(event),
                     _ => None,
                 });
-                self.shared.history.record(cluster, &parcel.partition, events.collect());
+                self.shared.history.record(cluster, &parcel.partition, events);
                 if let Err(overflow) = deliver(parcel) {
                     cluster.ending().end(overflow);
                     break;

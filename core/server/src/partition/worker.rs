@@ -170,19 +170,24 @@ impl Worker<'_> {
     }
 
     fn apply(&mut self, inputs: Vec<Input>) {
-        let now = self.now();
-        for input in inputs {
-            // A node that is new to this session gets the taints that operators gave it before.
-            let operators = match &input {
-                Input::Node(node) if node.allocatable.is_some() => self.link.taints.on(&node.name),
-                _ => Vec::new(),
-            };
-            self.engine.apply(input, now);
-            for taints in operators {
-                self.engine.apply(taints, now);
-            }
-        }
+        self.engine.apply_all(self.with_operators_taints(inputs), self.now());
         self.mark_changed();
+    }
+
+    /// A node that is new to this session gets the taints that operators gave it before.
+    fn with_operators_taints(&self, inputs: Vec<Input>) -> Vec<Input> {
+        let taints = |input: &Input| match input {
+            Input::Node(node) if node.allocatable.is_some() => self.link.taints.on(&node.name),
+            _ => Vec::new(),
+        };
+        if inputs.iter().all(|input| taints(input).is_empty()) {
+            return inputs;
+        }
+        let followed = |input| {
+            let taints = taints(&input);
+            std::iter::once(input).chain(taints)
+        };
+        inputs.into_iter().flat_map(followed).collect()
     }
 
     /// Refusing some objects would leave the rest to be scheduled on a false picture of the cluster.

@@ -63,15 +63,7 @@ pub(super) fn encode(plan: &Plan, outgoing: Outgoing) -> Vec<u8> {
     let mut batch = Batch::default();
     match outgoing {
         Outgoing::Command(Command::Submit(asks)) => submit(plan, asks, &mut batch),
-        Outgoing::Command(Command::End(asks)) => {
-            for ask in asks {
-                batch.add(Update::Release(messages::release(
-                    plan,
-                    ask,
-                    TerminationType::StoppedByRm,
-                )));
-            }
-        }
+        Outgoing::Command(Command::End(asks)) => end(plan, &asks, &mut batch),
         Outgoing::Command(Command::Settle) => batch.add(Update::Sync(pb::Sync::default())),
         Outgoing::Answers { bound, evicted } => {
             let outcome = pb::bind_result::Outcome::Bound.into();
@@ -90,6 +82,21 @@ pub(super) fn encode(plan: &Plan, outgoing: Outgoing) -> Vec<u8> {
         }
     }
     batch.bytes
+}
+
+fn end(plan: &Plan, asks: &[u32], batch: &mut Batch) {
+    let Some(&first) = asks.first() else { return };
+    let release = messages::release(plan, first, TerminationType::StoppedByRm);
+    let mut update = pb::Update { update: Some(Update::Release(release)) };
+    // Looked up together, so that their cache misses overlap.
+    let jobs: Vec<u32> = asks.iter().map(|ask| plan.run_of(*ask).job).collect();
+    for (&ask, job) in asks.iter().zip(jobs) {
+        if let Some(Update::Release(release)) = &mut update.update {
+            messages::write_key(&mut release.allocation_key, ask);
+            messages::write_job_name(&mut release.application_id, job);
+        }
+        batch.write(&update);
+    }
 }
 
 fn submit(plan: &Plan, asks: Range<u32>, batch: &mut Batch) {

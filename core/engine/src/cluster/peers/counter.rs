@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use fixedbitset::FixedBitSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::cluster::nodes::{DomainId, NodeIndex, TopologyId};
@@ -36,6 +37,7 @@ pub(super) struct Scope {
 /// A scope, worked out.
 pub(super) struct Reach {
     pub(super) nodes: NodeSet,
+    pub(super) domain_ids: FixedBitSet,
     pub(super) domains: usize,
 }
 
@@ -52,11 +54,11 @@ impl Scope {
             nodes.intersect_with(index.by_key(state, key).labelled());
         }
         let topology = index.by_key(state, &self.key);
-        let mut domains = fixedbitset::FixedBitSet::new();
+        let mut domain_ids = FixedBitSet::new();
         for domain in members(&nodes).filter_map(|node| topology.domain_of(node)) {
-            domains.grow_and_insert(domain as usize);
+            domain_ids.grow_and_insert(domain as usize);
         }
-        Reach { nodes, domains: domains.count_ones(..) }
+        Reach { nodes, domains: domain_ids.count_ones(..), domain_ids }
     }
 }
 

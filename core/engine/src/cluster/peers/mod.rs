@@ -5,6 +5,7 @@
 
 mod census;
 mod counter;
+mod levelling;
 mod rules;
 
 use std::sync::Arc;

@@ -95,17 +95,17 @@ fn spreading(shape: &Shape, rule: &Spread) -> (PodTerm, Scope) {
     (term, scope)
 }
 
-struct Rule<'a> {
-    role: Role,
-    counter: &'a Counter,
-    counts: &'a Counts,
-    topology: &'a Topology,
+pub(super) struct Rule<'a> {
+    pub(super) role: Role,
+    pub(super) counter: &'a Counter,
+    pub(super) counts: &'a Counts,
+    pub(super) topology: &'a Topology,
 }
 
 /// The rules about other pods that bear on one shape, as things stand.
 #[derive(Default)]
 pub(in crate::cluster) struct PeerRules<'a> {
-    required: SmallVec<[Rule<'a>; 2]>,
+    pub(super) required: SmallVec<[Rule<'a>; 2]>,
     preferred: Vec<Rule<'a>>,
 }
 
@@ -159,7 +159,7 @@ impl Rule<'_> {
     }
 
     /// How many of the pods held on `node` the counter would count if they were there.
-    fn held_count(&self, state: &ClusterState, node: NodeId, held: &[PodId]) -> u32 {
+    pub(super) fn held_count(&self, state: &ClusterState, node: NodeId, held: &[PodId]) -> u32 {
         let counted = |pod: &&PodId| match &*self.counter.subject {
             Subject::Declaring(..) => self.counter.users.contains(&state.shape_of(**pod)),
             subject => subject.selects(state, state.pod_shape(**pod)),

@@ -180,18 +180,21 @@ impl Cluster {
         let affected: Vec<PodId> = pods
             .filter(|pod| new.iter().any(|key| self.profile_of(*pod).labels.get(key).is_some()))
             .collect();
+        // Pods mostly share their profiles, and finding a shape is costly.
+        let mut successors = HashMap::default();
         for pod in affected {
-            self.reshape(pod);
+            let (old, address) = (self.shape_of(pod), Arc::as_ptr(self.profile_of(pod)));
+            let new = *successors.entry((old, address)).or_insert_with(|| {
+                let (profile, shape) = (self.profile_of(pod).clone(), self.state.shape(old));
+                self.shape_for(&profile, shape.size.clone(), shape.priority)
+            });
+            if new != old {
+                self.reshape(pod, old, new);
+            }
         }
     }
 
-    fn reshape(&mut self, pod: PodId) {
-        let (old, profile) = (self.shape_of(pod), self.profile_of(pod).clone());
-        let shape = self.state.shape(old);
-        let new = self.shape_for(&profile, shape.size.clone(), shape.priority);
-        if new == old {
-            return;
-        }
+    fn reshape(&mut self, pod: PodId, old: ShapeId, new: ShapeId) {
         self.state.shapes[new.index()].pods += 1;
         self.state.pods[pod.index()].shape = new;
         if self.node_of(pod).is_some() {

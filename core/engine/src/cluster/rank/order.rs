@@ -6,12 +6,12 @@
 use foldhash::HashMap;
 
 use super::search::Floors;
+use crate::cluster::scan::{self, BLOCK};
 use crate::cluster::{ClusterState, NodeSet, members, slot};
 use crate::config::NodePolicy;
 use crate::ids::{NodeId, ResourceId};
 use crate::resource::{Size, saturate};
 
-pub(super) const BLOCK: usize = usize::BITS as usize;
 /// A key is a score above the node's rank by name, which leaves room for 16 million nodes.
 const RANK_BITS: u32 = 24;
 /// The score of a full node. One step is a byte in 256 GiB.
@@ -29,6 +29,7 @@ pub(super) const NO_NODE: Key = Key::MAX;
 #[derive(Default)]
 pub(super) struct Column {
     pub(super) free: Vec<i64>,
+    allocatable: Vec<i64>,
     /// No node under a position has more. A placement leaves it too high, for a search to correct.
     pub(super) most: Vec<i64>,
     /// The blocks whose `most` may be too high.
@@ -39,15 +40,20 @@ impl Column {
     fn new(state: &ClusterState, resource: ResourceId, blocks: usize) -> Self {
         let mut column = Self {
             free: vec![i64::MIN; blocks * BLOCK],
+            allocatable: vec![0; blocks * BLOCK],
             most: vec![i64::MIN; 2 * blocks],
             loose: vec![false; blocks],
         };
-        state.nodes().for_each(|node| _ = column.set(node, state.free(node, resource)));
+        for node in state.nodes() {
+            column.allocatable[node.index()] = state.allocatable(node, resource);
+            column.set(node, state.load(node).used.get(resource));
+        }
         column
     }
 
     /// Returns whether the node gained.
-    fn set(&mut self, node: NodeId, free: i64) -> bool {
+    fn set(&mut self, node: NodeId, used: i128) -> bool {
+        let free = saturate(i128::from(self.allocatable[node.index()]) - used);
         let block = node.index() / BLOCK;
         let gained = free > std::mem::replace(&mut self.free[node.index()], free);
         self.loose[block] |= !gained;
@@ -62,8 +68,7 @@ impl Column {
     pub(super) fn tighten(&mut self, block: usize) {
         if std::mem::take(&mut self.loose[block]) {
             let mut at = self.loose.len() + block;
-            self.most[at] =
-                self.free[block * BLOCK..][..BLOCK].iter().copied().fold(i64::MIN, i64::max);
+            self.most[at] = scan::largest(&self.free[block * BLOCK..][..BLOCK]);
             while at > 1 {
                 at /= 2;
                 self.most[at] = self.most[2 * at].max(self.most[2 * at + 1]);
@@ -87,6 +92,8 @@ pub(in crate::cluster) struct Ranking {
     pub(super) floors: HashMap<(u64, Size), Floors>,
     by_name: Vec<NodeId>,
     weights: Vec<(ResourceId, f64)>,
+    /// By node, then by weight. With the columns' own, it spares a placement a visit to the node.
+    capacities: Vec<f64>,
 }
 
 impl Ranking {
@@ -128,6 +135,8 @@ impl Ranking {
         self.weights = weights(state);
         let leaves = self.blocks * BLOCK;
         self.keys = vec![NO_NODE; 2 * leaves];
+        self.capacities = vec![0.0; leaves * self.weights.len()];
+        state.nodes().for_each(|node| self.note_capacities(state, node));
         for (rank, node) in self.by_name.iter().enumerate() {
             self.keys[leaves + node.index()] = self.score(state, *node) << RANK_BITS | rank as Key;
         }
@@ -138,14 +147,21 @@ impl Ranking {
         self.drop_columns();
     }
 
+    fn note_capacities(&mut self, state: &ClusterState, node: NodeId) {
+        let capacities = &mut self.capacities[node.index() * self.weights.len()..];
+        for (capacity, (resource, _)) in capacities.iter_mut().zip(&self.weights) {
+            *capacity = state.allocatable(node, *resource) as f64;
+        }
+    }
+
     /// YuniKorn's: the weighted mean of the shares in use, over the weighted resources that the node has.
     fn score(&self, state: &ClusterState, node: NodeId) -> u64 {
-        let (allocatable, used) = (&state.node(node).allocatable, &state.load(node).used);
+        let used = &state.load(node).used;
+        let capacities = &self.capacities[node.index() * self.weights.len()..];
         let (mut shares, mut total) = (0.0, 0.0);
-        for (resource, weight) in &self.weights {
-            let capacity = allocatable.get(*resource);
-            if capacity > 0 {
-                shares += weight * saturate(used.get(*resource)) as f64 / capacity as f64;
+        for ((resource, weight), capacity) in self.weights.iter().zip(capacities) {
+            if *capacity > 0.0 {
+                shares += weight * saturate(used.get(*resource)) as f64 / capacity;
                 total += weight;
             }
         }
@@ -173,6 +189,15 @@ impl Ranking {
     ) {
         if !was_present || self.weights != weights(state) {
             self.invalidate();
+        }
+        if self.blocks == 0 {
+            return;
+        }
+        self.note_capacities(state, node);
+        for (resource, column) in (0..).map(ResourceId).zip(&mut self.columns) {
+            if let Some(allocatable) = column.allocatable.get_mut(node.index()) {
+                *allocatable = state.allocatable(node, resource);
+            }
         }
         self.refresh(state, node, (0..self.columns.len() as u32).map(ResourceId));
     }
@@ -205,15 +230,12 @@ impl Ranking {
             NO_NODE
         };
         let mut improved = key < old;
-        let (allocatable, used) = (&state.node(node).allocatable, &state.load(node).used);
+        let used = &state.load(node).used;
         for resource in resources {
             if let Some(column) =
                 self.columns.get_mut(resource.index()).filter(|column| !column.free.is_empty())
             {
-                improved |= column.set(
-                    node,
-                    saturate(i128::from(allocatable.get(resource)) - used.get(resource)),
-                );
+                improved |= column.set(node, used.get(resource));
             }
         }
         let mut at = self.blocks * BLOCK + node.index();

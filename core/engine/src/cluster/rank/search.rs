@@ -1,8 +1,9 @@
 //! Branch and bound for the first node in the order that a pod accepts.
 
-use super::order::{BLOCK, Key, NO_NODE, Ranking};
+use super::order::{Key, NO_NODE, Ranking};
 use crate::cluster::NodeSet;
 use crate::cluster::nodes::Mask;
+use crate::cluster::scan::BLOCK;
 use crate::ids::NodeId;
 use crate::resource::Size;
 

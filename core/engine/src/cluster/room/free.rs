@@ -1,6 +1,6 @@
-//! Every node's free resources, in columns that the compiler vectorises.
+//! Every node's free resources, in columns.
 
-use crate::cluster::{ClusterState, NodeSet};
+use crate::cluster::{ClusterState, NodeSet, scan};
 use crate::ids::{NodeId, ResourceId};
 use crate::model::Name;
 use crate::resource::Size;
@@ -32,13 +32,10 @@ impl FreeRoom {
         self.fewest.clear();
         self.fewest.resize(state.nodes.len(), i32::MAX.into());
         for (resource, amount) in size.iter() {
-            let (column, amount) = (column(&self.columns, state, resource), amount as f64);
-            for (fewest, free) in self.fewest.iter_mut().zip(column) {
-                let copies = free / amount;
-                *fewest = if copies < *fewest { copies } else { *fewest };
-            }
+            let free = column(&self.columns, state, resource);
+            scan::limit_copies(&mut self.fewest, free, amount as f64);
         }
-        nodes.ones().map(|node| u64::from(self.fewest[node] as u32)).sum()
+        scan::sum_copies(&self.fewest, nodes.as_slice())
     }
 
     /// After [`Self::copies`].
@@ -54,8 +51,8 @@ impl FreeRoom {
         nodes: &NodeSet,
     ) -> Option<ResourceId> {
         let binds_on = |&(resource, amount): &(ResourceId, i64)| {
-            let (free, amount) = (column(&self.columns, state, resource), amount as f64);
-            nodes.ones().filter(|node| free[*node] / amount <= self.fewest[*node]).count()
+            let free = column(&self.columns, state, resource);
+            scan::count_limited(&self.fewest, free, amount as f64, nodes.as_slice())
         };
         size.iter().max_by_key(binds_on).map(|(resource, _)| resource)
     }

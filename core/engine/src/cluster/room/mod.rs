@@ -64,7 +64,7 @@ impl Cluster {
     }
 
     /// Counts copies of the pod without placing any, up to `enough`. `None` unless they
-    /// affect each other only by their resources, their ports and one key of anti-affinity.
+    /// affect each other only by their resources, their ports and one key of anti-affinity or spread.
     /// `free` has just counted their size on these nodes.
     pub(crate) fn copies_unplaced(
         &mut self,
@@ -83,16 +83,34 @@ impl Cluster {
         let is_simple = second.is_none()
             && apart.is_none_or(|term| term.namespaces.contains(&profile.namespace))
             && !rules.affinity.iter().any(|term| own(&term.selector))
-            && rules.spread.iter().all(|spread| spread.preferred)
             && rules.claims.is_empty()
             && rules.disks.is_empty();
         if !is_simple {
             return None;
         }
-        let judge = self.judge(self.state.shape_of(pod), Holds::Except(pod));
+        let mut judge = self.judge(self.state.shape_of(pod), Holds::Except(pod));
         let most_on_a_node = if rules.ports.is_empty() { u32::MAX } else { 1 };
+        let roomy = members(nodes).filter(|node| free.copies_on(*node) > 0);
+        let mut own_spread = || judge.peers.take_own_spread(judge.state, judge.shape, enough);
+        match (own_spread(), own_spread(), apart) {
+            (None, ..) => {}
+            (Some(mut spread), None, None) => {
+                for node in roomy {
+                    if spread.is_satisfied() {
+                        break;
+                    } else if spread.wants(node) && judge.passes_the_rest(node) {
+                        if spread.counts_holders(judge.state, node) {
+                            return None;
+                        }
+                        spread.add_room(node, free.copies_on(node).min(most_on_a_node));
+                    }
+                }
+                return Some(spread.copies());
+            }
+            _ => return None,
+        }
         let (mut copies, mut domains) = (0_u32, HashSet::default());
-        for node in members(nodes).filter(|node| free.copies_on(*node) > 0) {
+        for node in roomy {
             if copies >= enough {
                 break;
             } else if judge.passes_the_rest(node) {

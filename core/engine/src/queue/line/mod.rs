@@ -109,12 +109,8 @@ impl Marks {
     }
 }
 
-/// The item at `id`, first growing the table with defaults if it is past the end.
 fn slot<T: Default>(table: &mut Vec<T>, id: u32) -> &mut T {
-    if id as usize >= table.len() {
-        table.resize_with(id as usize + 1, T::default);
-    }
-    &mut table[id as usize]
+    crate::cow::slot(table, id as usize)
 }
 
 /// Stores an item under an id from an [`IdPool`], which is at most one past the end.
@@ -173,6 +169,10 @@ impl Line {
         }
         self.reorder_lane(id);
         self.unpublished_pods.mark(pod.0);
+    }
+
+    pub(super) fn peek(&self, pod: PodId) -> Option<(Option<LaneId>, Age)> {
+        Some((*self.lane_of.get(pod.index())?, self.entries.key(pod.0)))
     }
 
     /// Every lane's application, size and entries.

@@ -60,7 +60,7 @@ impl Engine {
             let may_stay = pod.role == Role::Real || self.preemption.evicting.contains_key(id);
             pod.departure == Departure::Asked && pod.state.is_placed() && may_stay
         };
-        let Some(id) = self.directory.find(key).filter(is_asked) else { return };
+        let Some(id) = self.directory.find(&self.ledger, key).filter(is_asked) else { return };
         self.set_departure(id, Departure::Staying);
         self.gangs.take_swap(id).into_iter().for_each(|member| self.start_over(member));
         // A member of a gang that was given up is no victim.
