@@ -1,4 +1,6 @@
-//! Each contender in turn binds the same backlog, on the same control plane.
+//! Each contender in turn binds the same backlog.
+//!
+//! Each gets a new control plane, because one slows by as much as half as its history grows.
 
 use std::time::{Duration, Instant};
 
@@ -27,7 +29,11 @@ pub struct Args {
     pods: u32,
     #[arg(long, value_delimiter = ',', default_value = "plain")]
     workloads: Vec<Workload>,
-    #[arg(long, value_delimiter = ',', default_value = "ceiling,kube-scheduler,berth")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "ceiling,installed-ceiling,kube-scheduler,berth"
+    )]
     contenders: Vec<Contender>,
     #[arg(long, default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
     runs: u32,
@@ -43,9 +49,18 @@ pub struct Args {
 enum Contender {
     /// Bindings posted blindly, with no events: what the API server can take. Only on `plain`.
     Ceiling,
+    /// The same under the terms that any installed scheduler has: as the chart's service account,
+    /// which RBAC and fairness apply to, and beside a watch of the pods.
+    InstalledCeiling,
     /// The default profile, with the client's rate limit lifted.
     KubeScheduler,
     Berth,
+}
+
+impl Contender {
+    fn is_blind(self) -> bool {
+        matches!(self, Self::Ceiling | Self::InstalledCeiling)
+    }
 }
 
 struct Lap {
@@ -59,7 +74,6 @@ struct Lap {
 }
 
 pub async fn run(args: &Args) {
-    let plane = backlog::cluster(args.nodes).await;
     println!("{} nodes, {} pods\n", args.nodes, args.pods);
     println!("| Workload | Contender | Bound | Pods/s | CPU | Peak memory | Scheduled events |");
     println!("|---|---|---|---|---|---|---|");
@@ -67,8 +81,8 @@ pub async fn run(args: &Args) {
     for &workload in &args.workloads {
         let mut laps = Vec::new();
         for &contender in (0..args.runs).flat_map(|_| &args.contenders) {
-            if contender != Contender::Ceiling || workload == Workload::Plain {
-                laps.push(lap(args, &plane, workload, contender).await);
+            if !contender.is_blind() || workload == Workload::Plain {
+                laps.push(lap(args, workload, contender).await);
                 print_row(workload, &laps[laps.len() - 1]);
             }
         }
@@ -82,28 +96,28 @@ fn start(args: &Args, plane: &ControlPlane, contender: Contender) -> Option<Proc
     let profiles = json!({"profiles": [{"schedulerName": "berth"}]});
     let flags: Vec<_> = args.berth_arg.iter().map(String::as_str).collect();
     match contender {
-        Contender::Ceiling => None,
+        Contender::Ceiling | Contender::InstalledCeiling => None,
         Contender::KubeScheduler => Some(plane.kube_scheduler(profiles, &[])),
         Contender::Berth => Some(plane.berth_run(&flags)),
     }
 }
 
-async fn lap(args: &Args, plane: &ControlPlane, workload: Workload, contender: Contender) -> Lap {
+async fn lap(args: &Args, workload: Workload, contender: Contender) -> Lap {
+    let plane = &backlog::cluster(args.nodes).await;
     let api = &plane.api;
-    plane.wipe("pods").await;
-    plane.wipe("events").await;
     eprintln!("creating {} pods for {contender:?}", args.pods);
     let pods = api.create_all(backlog::pods(args.pods, workload)).await;
     let is_slow = contender == Contender::KubeScheduler && workload != Workload::Plain;
     let cap = args.cap.filter(|_| is_slow).map_or(Duration::MAX, Duration::from_secs);
     let binds = arrivals(api, BOUND_PODS, pods.len(), PATIENCE, cap).await;
     let scheduler = start(args, plane, contender);
-    if scheduler.is_none() {
-        futures::stream::iter(pods.iter().zip(0..))
-            .for_each_concurrent(CEILING_CONNECTIONS, async |(pod, index)| {
-                api.bind(pod, &backlog::node_name(index % args.nodes)).await;
-            })
-            .await;
+    if contender == Contender::Ceiling {
+        bind_blindly(api, &pods, args.nodes).await;
+    } else if contender == Contender::InstalledCeiling {
+        let account = Api::connect(plane.shim_kubeconfig()).await;
+        let watch = arrivals(&account, BOUND_PODS, pods.len(), PATIENCE, Duration::MAX).await;
+        bind_blindly(&account, &pods, args.nodes).await;
+        watch.await.expect("the watch's task");
     }
     let binds = binds.await.expect("the watch's task");
     let span = binds.last().map_or(Duration::ZERO, |last| *last - binds[0]);
@@ -120,6 +134,14 @@ async fn lap(args: &Args, plane: &ControlPlane, workload: Workload, contender: C
     let usage = scheduler.as_ref().and_then(Usage::of);
     let pods_per_second = (binds.len() - 1) as f64 / span.as_secs_f64();
     Lap { contender, bound: binds.len(), pods_per_second, usage, events }
+}
+
+async fn bind_blindly(api: &Api, pods: &[Value], nodes: u32) {
+    futures::stream::iter(pods.iter().zip(0..))
+        .for_each_concurrent(CEILING_CONNECTIONS, async |(pod, index)| {
+            api.bind(pod, &backlog::node_name(index % nodes)).await;
+        })
+        .await;
 }
 
 /// When each object entered a collection, until there are `count`, none has come for `silence`,
@@ -172,6 +194,7 @@ fn comparison(workload: Workload, laps: &[Lap]) -> String {
         percent(ratio(Contender::KubeScheduler, cpu), "its CPU"),
         percent(ratio(Contender::KubeScheduler, memory), "its memory"),
         percent(ratio(Contender::Ceiling, rate), "the ceiling"),
+        percent(ratio(Contender::InstalledCeiling, rate), "the installed ceiling"),
     ];
     let parts: Vec<_> = parts.into_iter().flatten().collect();
     if parts.is_empty() {

@@ -195,7 +195,8 @@ impl Api {
             "metadata": {"name": pod["metadata"]["name"]},
             "target": {"kind": "Node", "name": node},
         });
-        self.send("POST", &format!("{}/binding", path_of(pod)), &binding).await;
+        self.send("POST", &format!("{}/binding?fieldValidation=Ignore", path_of(pod)), &binding)
+            .await;
     }
 
     /// Waits until the pod is bound, and gives its node.
