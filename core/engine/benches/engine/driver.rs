@@ -35,9 +35,12 @@ impl Driver {
 
     /// Applies the inputs in batches, and schedules after each.
     pub fn feed(&mut self, inputs: impl IntoIterator<Item = Input>) {
-        let mut inputs = inputs.into_iter().peekable();
-        while inputs.peek().is_some() {
-            self.engine.apply_all(inputs.by_ref().take(BATCH).collect(), self.now);
+        self.feed_batches(batches(inputs));
+    }
+
+    pub fn feed_batches(&mut self, batches: Vec<Vec<Input>>) {
+        for batch in batches {
+            self.engine.apply_all(batch, self.now);
             self.settle(|_| {});
         }
     }
@@ -66,6 +69,12 @@ impl Driver {
             }
         }
     }
+}
+
+pub fn batches(inputs: impl IntoIterator<Item = Input>) -> Vec<Vec<Input>> {
+    let mut inputs = inputs.into_iter();
+    let batches = std::iter::repeat_with(|| Vec::from_iter(inputs.by_ref().take(BATCH)));
+    batches.take_while(|batch| !batch.is_empty()).collect()
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -10,7 +10,7 @@ mod preemption;
 mod throughput;
 mod workload;
 
-/// As in the `berth` binary.
+/// As in the `berth` binary, but free to use huge pages.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -4,7 +4,7 @@ use std::sync::Barrier;
 
 use berth_engine::model::Input;
 
-use crate::driver::{Cost, Driver, chosen, measure, median};
+use crate::driver::{Cost, Driver, batches, chosen, measure, median};
 use crate::workload::{self, Scale, Workload, packed};
 
 type Make = fn(Scale) -> Workload;
@@ -30,16 +30,16 @@ const WORKLOADS: [(&str, Make); 15] = [
     ("packed-unique", |scale| packed(workload::unique(scale))),
 ];
 
-fn prepare(make: Make, scale: Scale) -> (Driver, Vec<Input>) {
+fn prepare(make: Make, scale: Scale) -> (Driver, Vec<Vec<Input>>) {
     let Workload { policy, setup, measured } = make(scale);
     let mut driver = Driver::new(policy);
     driver.feed(setup);
     driver.allocated = 0;
-    (driver, measured)
+    (driver, batches(measured))
 }
 
-fn finish((mut driver, inputs): (Driver, Vec<Input>), scale: Scale) -> Cost {
-    let cost = measure(|| driver.feed(inputs));
+fn finish((mut driver, inputs): (Driver, Vec<Vec<Input>>), scale: Scale) -> Cost {
+    let cost = measure(|| driver.feed_batches(inputs));
     assert_eq!(driver.allocated, scale.asks, "every ask can be placed");
     cost
 }
