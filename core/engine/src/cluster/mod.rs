@@ -41,7 +41,7 @@ pub(crate) use state::ClusterState;
 /// A bit per `NodeId`.
 pub(crate) type NodeSet = fixedbitset::FixedBitSet;
 
-fn members(set: &NodeSet) -> impl Iterator<Item = NodeId> + '_ {
+pub(crate) fn members(set: &NodeSet) -> impl Iterator<Item = NodeId> + '_ {
     set.ones().map(|index| NodeId(index as u32))
 }
 

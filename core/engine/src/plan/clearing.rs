@@ -7,7 +7,8 @@ use rustc_hash::FxHashMap;
 
 use super::laws::{Grounds, Laws, Shortfall};
 use super::victims::{Cost, Victim};
-use super::{Planner, Seating, ancestry, node_set, nodes_in};
+use super::{Planner, Seating, ancestry, node_set};
+use crate::cluster;
 use crate::cluster::NodeSet;
 use crate::ids::{NodeId, PodId, ShapeId};
 use crate::ledger::Request;
@@ -147,7 +148,7 @@ impl Planner<'_> {
         let before = victims.len();
         let heap = ranking.0.entry(self.cluster.shape_of(pod)).or_insert_with(|| {
             let candidates = self.cluster.candidates(pod);
-            let nodes = nodes_in(&candidates)
+            let nodes = cluster::members(&candidates)
                 .filter(|node| within.is_none_or(|set| set.contains(node.index())));
             let estimates = nodes.filter_map(|node| {
                 let covered = self.cover_resources(laws, pod, node, victims);

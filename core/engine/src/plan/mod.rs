@@ -128,7 +128,3 @@ pub(crate) fn ancestry(books: &Books, queue: QueueId) -> impl Iterator<Item = Qu
 fn node_set(nodes: impl IntoIterator<Item = NodeId>) -> NodeSet {
     nodes.into_iter().map(NodeId::index).collect()
 }
-
-fn nodes_in(set: &NodeSet) -> impl Iterator<Item = NodeId> + '_ {
-    set.ones().map(|index| NodeId(index as u32))
-}

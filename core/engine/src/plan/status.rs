@@ -4,7 +4,8 @@ use std::hash::{BuildHasher, Hash};
 
 use rustc_hash::FxBuildHasher;
 
-use super::{Planner, Ranking, node_set, nodes_in};
+use super::{Planner, Ranking, node_set};
+use crate::cluster;
 use crate::ids::{AppId, NodeId, PodId};
 use crate::ledger::{Demand, Gang, Owner, PodState, Request, Role, Unit};
 use crate::model::{Time, WaitReason};
@@ -237,7 +238,7 @@ impl Planner<'_> {
         runs.into_iter().all(|(pod, mut unseated)| {
             let candidates = self.cluster.candidates(pod);
             self.work += candidates.len() / 4;
-            nodes_in(&candidates).any(|node| {
+            cluster::members(&candidates).any(|node| {
                 let size = self.cluster.size_of(pod).iter();
                 let copies = size
                     .map(|(resource, amount)| self.cluster.allocatable(node, resource) / amount);

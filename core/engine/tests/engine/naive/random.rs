@@ -11,6 +11,9 @@ use super::{Node, Pod, World};
 pub const GPU: &str = "nvidia.com/gpu";
 pub const HOST: &str = "kubernetes.io/hostname";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
+pub const EBS: &str = "kubernetes.io/aws-ebs";
+pub const EBS_DRIVER: &str = "ebs.csi.aws.com";
+pub const EBS_ZONE: &str = "topology.ebs.csi.aws.com/zone";
 
 type Label = (&'static str, &'static [&'static str]);
 
@@ -120,10 +123,15 @@ impl Random {
         NodeOrder { policy: self.pick(&policies), weights: Vec::new() }
     }
 
-    /// The nodes and shared objects that a cluster starts with.
+    /// The nodes and shared objects that a cluster starts with. Half of the nodes have migrated EBS.
     pub fn start(&mut self) -> Vec<Step> {
         let mut steps: Vec<Step> =
             (0..self.nodes).map(|n| Step::SetNode(self.node(format!("n{n}").into()))).collect();
+        steps.extend((0..self.nodes).step_by(2).map(|n| {
+            let body = ObjectBody::AttachLimits(vec![(EBS.into(), u32::MAX)]);
+            let (namespace, name) = (Name::default(), format!("n{n}").into());
+            Step::SetObject(SharedObject { namespace, name, deleted: false, body })
+        }));
         steps.extend((0..50).map(|_| Step::SetObject(self.object())));
         steps
     }
@@ -154,6 +162,7 @@ impl Random {
     fn node(&mut self, name: Name) -> Node {
         let mut labels = self.labels(&NODE_LABELS);
         labels.extend(self.maybe(95, |_| (HOST.into(), name.clone())));
+        labels.extend(self.labels(&[(EBS_ZONE, ZONES.1)]));
         let mut allocatable = vec![
             ("vcore", self.pick(&[2000, 4000, 8000])),
             ("memory", self.pick(&[4, 8, 16]) << 30),
@@ -321,7 +330,7 @@ impl Random {
     fn object(&mut self) -> SharedObject {
         let classes = ["local", "dynamic"];
         let mut namespace = Name::default();
-        let (name, body) = match self.rng.u32(0..20) {
+        let (name, body) = match self.rng.u32(0..22) {
             0..2 => {
                 let labels = self.labels(&[ENVIRONMENTS]).into_iter().collect();
                 (self.name(&NAMESPACES), ObjectBody::Namespace(labels))
@@ -359,8 +368,9 @@ impl Random {
                 };
                 (self.numbered("pool", 2), ObjectBody::StorageCapacity(pool))
             }
-            18 => {
-                let limits = vec![(DRIVER.into(), self.pick(&[0, 1, 2]))];
+            18..21 => {
+                let mut limits = vec![(self.name(&[DRIVER, EBS_DRIVER]), self.pick(&[0, 1, 2]))];
+                limits.extend(self.maybe(70, |_| (EBS.into(), u32::MAX)));
                 (self.numbered("n", self.nodes), ObjectBody::AttachLimits(limits))
             }
             _ => {
@@ -399,7 +409,7 @@ impl Random {
             required_nodes: self.zones(),
             claim: (number < 3).then_some(owner),
             available: self.chance(90),
-            driver: DRIVER.into(),
+            driver: self.name(&[DRIVER, EBS, EBS]),
             handle: format!("handle{number}").into(),
             ..Volume::default()
         }

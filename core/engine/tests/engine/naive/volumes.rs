@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use berth_engine::model::*;
 
 use super::labels::selects;
-use super::random::ZONE;
+use super::random::{EBS, EBS_DRIVER, EBS_ZONE, ZONE};
 use super::{Node, World};
 
 impl World {
@@ -65,7 +65,7 @@ impl World {
             });
         let reachable = |volume: &Volume| {
             let zones = volume.labels.get(ZONE).zip(node.labels.get(ZONE));
-            node.is_in(&volume.required_nodes) && zones.is_none_or(|(ours, theirs)| ours == theirs)
+            self.has_affinity(volume, node) && zones.is_none_or(|(ours, theirs)| ours == theirs)
         };
         let available = match claim.bound {
             true => self.volume(&claim.volume).is_some_and(reachable),
@@ -74,11 +74,31 @@ impl World {
         available && !taken && !claim.deleting
     }
 
+    /// A node that has migrated reads an in-tree volume's zone from the driver's label.
+    fn has_affinity(&self, volume: &Volume, node: &Node) -> bool {
+        let has_migrated = self.bodies().any(|(name, body)| {
+            matches!(body, ObjectBody::AttachLimits(own)
+                if *name == node.name && own.iter().any(|(plugin, _)| plugin == EBS))
+        });
+        if volume.driver != EBS || !has_migrated {
+            return node.is_in(&volume.required_nodes);
+        }
+        let zone = node.labels.get(EBS_ZONE);
+        let mut rules = volume.required_nodes.iter().flat_map(|it| &it.terms[0].labels);
+        if rules.any(|rule| !rule.values.is_empty()) {
+            let labels = zone.map(|zone| (ZONE, zone.clone())).into_iter().collect();
+            return Node { labels, ..node.clone() }.is_in(&volume.required_nodes);
+        }
+        node.is_in(&volume.required_nodes)
+            && volume.labels.get(ZONE).is_none_or(|own| zone == Some(own))
+    }
+
     /// Each a driver and a volume, or a claim that has none yet.
     fn attachments_of(&self, pod: &Profile) -> BTreeSet<(Name, String)> {
         let claimed = pod.rules.claims.iter().filter_map(|used| {
             let claim = self.claim(&pod.namespace, &used.name)?;
             Some(match self.volume(&claim.volume) {
+                Some(it) if it.driver == EBS => (EBS_DRIVER.into(), it.handle.to_string()),
                 Some(volume) => (volume.driver.clone(), volume.handle.to_string()),
                 None => {
                     let driver = self.class(&claim.storage_class)?.driver.clone();
@@ -103,7 +123,9 @@ impl World {
             match body {
                 ObjectBody::AttachLimits(own) if *name == node.name => limits.clone_from(own),
                 ObjectBody::Attachment(it) if it.node == node.name => attached.extend(
-                    self.volume(&it.volume).map(|to| (it.driver.clone(), to.handle.to_string())),
+                    self.volume(&it.volume)
+                        .filter(|to| to.driver != EBS)
+                        .map(|to| (it.driver.clone(), to.handle.to_string())),
                 ),
                 _ => {}
             }
