@@ -1,5 +1,6 @@
 //! etcd and kube-apiserver on loopback, and the components that can join them.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -18,6 +19,7 @@ pub struct ControlPlane {
     kubeconfig: String,
     api_server: Process,
     etcd: Process,
+    etcd_url: String,
     pub(crate) credentials: Credentials,
     pub(crate) accounts: Accounts,
     _slot: Option<SemaphorePermit<'static>>,
@@ -69,6 +71,7 @@ impl ControlPlane {
             kubeconfig,
             api_server: Process::start(command),
             etcd,
+            etcd_url,
             credentials,
             accounts: Accounts::default(),
             _slot: slot,
@@ -96,6 +99,21 @@ impl ControlPlane {
     pub async fn restart_etcd(&mut self) {
         self.etcd.restart();
         self.ready().await;
+    }
+
+    /// Removes all `pods` or all `events` from etcd at once, where deleting them takes minutes.
+    pub async fn wipe(&self, resource: &str) {
+        // `0` is the character after `/`.
+        let [key, end] =
+            ['/', '0'].map(|it| BASE64_STANDARD.encode(format!("/registry/{resource}{it}")));
+        let range = json!({"key": key, "range_end": end});
+        Api::at(&self.etcd_url).send("POST", "/v3/kv/deleterange", &range).await;
+        let cached = format!("/api/v1/{resource}?resourceVersion=0&limit=1");
+        self.api.list(&format!("/api/v1/{resource}?limit=1")).await;
+        eventually("the cache to empty", async || {
+            self.api.list(&cached).await.is_empty().then_some(())
+        })
+        .await;
     }
 
     async fn ready(&mut self) {

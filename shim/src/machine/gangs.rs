@@ -8,6 +8,7 @@ use smol_str::SmolStr;
 
 use super::placeholders::Placeholders;
 use super::{Shim, Uid};
+use crate::backend::VictimMark;
 use crate::objects::{Kind, Object, Pod, PodGroup};
 use crate::translate::{self, GangDeclaration, GangMember, GangSource};
 
@@ -72,9 +73,8 @@ impl Shim {
     }
 
     pub(super) fn finished_membership(&self, pod: &Pod) -> Option<Membership> {
-        // A kubelet gives a pod that is deleted a final phase too, although its work is not done.
-        let ran_out = pod.is_finished() && !pod.metadata.is_deleting();
-        let counts = ran_out && pod.node().is_some() && !translate::is_placeholder(pod);
+        let counts =
+            has_run_its_course(pod) && pod.node().is_some() && !translate::is_placeholder(pod);
         let member = counts.then(|| translate::gang_member(pod).ok())???;
         Some(Membership { member, role: Role::Finished })
     }
@@ -248,6 +248,13 @@ impl Shim {
         gang.is_declared = true;
         self.outbox.push(Update::Gang(message));
     }
+}
+
+/// A kubelet also gives a final phase to a pod that is deleted, or that it evicts itself.
+fn has_run_its_course(pod: &Pod) -> bool {
+    let is_disrupted = pod.condition(VictimMark::CONDITION).is_some_and(|it| it.status == "True");
+    let was_stopped = pod.metadata.is_deleting() || (is_disrupted && pod.status.phase == "Failed");
+    pod.is_finished() && !was_stopped
 }
 
 pub(super) fn pod_group(object: &Object) -> Option<&PodGroup> {

@@ -86,6 +86,7 @@ impl Shim {
         let queues =
             (self.mirror.is_complete() && !self.is_stopping()).then(|| self.config.open())??;
         self.session.stage = Stage::Greeting;
+        self.victims.note_epoch(epoch);
         let identity = self.mirror.get(Kind::Namespace, "", "kube-system");
         let mode = match self.mode {
             Mode::Schedule => pb::hello::Mode::Schedule,

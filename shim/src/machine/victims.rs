@@ -29,6 +29,7 @@ pub(super) struct Victims {
     /// Queued, in flight or to be tried again. Evictions wait for them.
     unwritten: usize,
     is_review_due: bool,
+    epoch: u64,
 }
 
 struct Victim {
@@ -44,6 +45,13 @@ impl Victims {
         self.marked.values_mut().for_each(|victim| victim.is_leaving = false);
         self.to_write.clear();
         (self.unwritten, self.is_review_due) = (0, false);
+    }
+
+    /// Between two terms, another leader may have begun any eviction.
+    pub fn note_epoch(&mut self, epoch: u64) {
+        if std::mem::replace(&mut self.epoch, epoch) != epoch {
+            self.marked.values_mut().for_each(|victim| victim.has_begun = true);
+        }
     }
 
     pub fn are_being_marked(&self) -> bool {

@@ -56,8 +56,12 @@ impl Bench {
 
     /// Opens a session, in place of any other.
     pub fn connect(&mut self) -> pb::Hello {
+        self.connect_in_epoch(0)
+    }
+
+    pub fn connect_in_epoch(&mut self, epoch: u64) -> pb::Hello {
         self.shim.close_session();
-        let hello = self.shim.hello(0).expect("the shim is ready for a session");
+        let hello = self.shim.hello(epoch).expect("the shim is ready for a session");
         self.shim.replies(pb::Replies { welcome: Some(Default::default()), ..Default::default() });
         hello
     }

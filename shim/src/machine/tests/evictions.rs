@@ -169,7 +169,11 @@ fn f18_a_gangs_eviction_that_never_began_is_not_finished() {
     bench.delete("asker");
     assert_eq!(evicted_within(&mut bench, 5 * SECOND), NOTHING);
     bench.delete("a");
+    bench.connect();
     assert_eq!(evicted_within(&mut bench, 10 * SECOND), NOTHING);
+
+    bench.connect_in_epoch(2);
+    assert_eq!(evicted_within(&mut bench, 10 * SECOND), ["b"], "another leader may have begun it");
 }
 
 #[test]

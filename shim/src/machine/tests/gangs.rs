@@ -68,12 +68,17 @@ fn a_finished_member_is_counted_before_its_release_and_again_after_a_restart() {
 }
 
 #[test]
-fn a_member_that_ends_because_it_is_deleted_has_not_finished() {
-    for phase in ["Failed", "Succeeded"] {
+fn a_member_that_ends_because_it_is_deleted_or_evicted_has_not_finished() {
+    let deleted = json!({"deletionTimestamp": "1970-01-01T00:00:00Z"});
+    let disrupted = json!([{"type": "DisruptionTarget", "status": "True"}]);
+    for end in [
+        json!({"metadata": deleted, "status": {"phase": "Failed"}}),
+        json!({"metadata": deleted, "status": {"phase": "Succeeded"}}),
+        json!({"status": {"phase": "Failed", "conditions": disrupted}}),
+    ] {
         let mut bench = Bench::new();
         bench.given([on("n1", kueue("a", "2")), on("n1", kueue("b", "2"))]);
-        let metadata = json!({"deletionTimestamp": "1970-01-01T00:00:00Z"});
-        bench.patch("a", json!({"metadata": metadata, "status": {"phase": phase}}));
+        bench.patch("a", end);
         assert_eq!(bench.told(), ["release a"]);
         bench.connect();
         assert!(bench.told().contains(&"gang default/kueue/g =2".to_owned()));
