@@ -106,6 +106,7 @@ pub(super) fn recall(registry: &Registry, id: &str, now: Time) -> Option<pb::Mem
         health: Health::Disconnected.into(),
         last_seen_unix_nanos: remnant.last_seen.0,
         silent_millis: millis(now.since(remnant.last_seen)),
+        forgotten: true,
         ..Default::default()
     })
 }

@@ -144,10 +144,31 @@ fn merge(
         all.unreachable_peers.extend(list.unreachable_peers);
         all.unlisted_silent_millis = all.unlisted_silent_millis.min(list.unlisted_silent_millis);
     }
+    // A forgotten cluster may since have been with a core that has restarted or is out of reach.
+    all.clusters.retain(|it| !it.forgotten || it.silent_millis <= all.unlisted_silent_millis);
     let silence = |cluster: &pb::MemberCluster| {
         (cluster.health() != pb::member_cluster::Health::Ready, cluster.silent_millis)
     };
     all.clusters.sort_by(|a, b| a.name.cmp(&b.name).then_with(|| silence(a).cmp(&silence(b))));
     all.clusters.dedup_by(|later, first| later.name == first.name);
     all
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_forgotten_cluster_counts_only_if_no_core_could_have_had_it_since() {
+        let east = pb::MemberCluster { silent_millis: 500, forgotten: true, ..Default::default() };
+        let list = |clusters, unlisted_silent_millis| pb::ClusterList {
+            clusters,
+            unlisted_silent_millis,
+            ..Default::default()
+        };
+        for (peers_age, count) in [(900, 1), (100, 0)] {
+            let all = merge(list(vec![east.clone()], 1_000), [list(Vec::new(), peers_age)]);
+            assert_eq!((all.clusters.len(), all.unlisted_silent_millis), (count, peers_age));
+        }
+    }
 }
