@@ -108,11 +108,13 @@ impl ApiProxy {
         self.shared.books().binds
     }
 
-    /// Ends every open watch with `410 Gone`, and says how many there were.
-    pub fn expire_watches(&self) -> usize {
-        let open = self.shared.watches.receiver_count();
+    pub fn has_watches(&self) -> bool {
+        self.shared.watches.receiver_count() > 0
+    }
+
+    /// Ends every open watch with `410 Gone`.
+    pub fn expire_watches(&self) {
         self.shared.watches.send_modify(|watches| watches.expiries += 1);
-        open
     }
 
     /// While stalled, watches stay open and deliver nothing.

@@ -11,10 +11,10 @@ use tokio::net::TcpStream;
 use tonic::Code;
 
 use crate::support::manager::register;
-use crate::support::shim::{Shim, batch, hello, node, pending, pod, profile};
+use crate::support::shim::{Shim, batch, complete, hello, node, pending, pod, profile};
 use crate::support::{
-    assert_reasons, assert_refused, assert_status, collect, connect, core, core_with, eventually,
-    failure, nodes, scope, soon,
+    application, assert_reasons, assert_refused, assert_status, collect, connect, core, core_with,
+    eventually, failure, nodes, scope, soon,
 };
 
 #[tokio::test]
@@ -114,15 +114,31 @@ async fn a_shim_that_reads_nothing_is_cut_off_while_its_neighbour_goes_on() {
     let core = core_with(Limits { unread_replies: 2_000, ..Limits::default() }).await;
     let mut deaf = Shim::ready(&core, hello("deaf"), 1).await;
     let mut neighbour = Shim::open_on(deaf.core.clone(), hello("neighbour")).await.unwrap();
+    neighbour.tell([Update::AddApplication(application("app")), complete()]).await;
     // Each rejection quotes its long name, so these are several times what HTTP/2 buffers.
     let rejected = batch(vec![node(&"n".repeat(2_000), 1); 50]);
     for n in 0..200 {
         deaf.send(rejected.clone());
-        assert_eq!(neighbour.tell([node(&n.to_string(), 1)]).await.rejections(), []);
+        let name = n.to_string();
+        let replies = neighbour.tell([node(&name, 1), pending(&name, 1)]).await;
+        assert_eq!(replies.placed(), [format!("{n}@{n}")]);
     }
     eventually("one cluster to be left", async || nodes(&neighbour.core, "").await.ok()).await;
     let status = failure(&mut deaf.replies).await;
     assert_status(&status, Code::ResourceExhausted, "limit of 2000 unread replies");
+}
+
+#[tokio::test]
+async fn one_clusters_bad_queue_file_leaves_another_scheduling() {
+    let core = core().await;
+    let mut good = Shim::ready(&core, hello("good"), 1).await;
+    let mut bad = Shim::ready(&core, hello("bad"), 1).await;
+    let configure = pb::Configure { queues: "partitions: [".into() };
+    let replies = bad.tell([Update::Configure(configure)]).await;
+    assert!(replies.event_reasons().contains(&"ConfigurationRefused".to_owned()));
+    let replies = good.tell([pending("a", 1)]).await;
+    assert_eq!(replies.placed(), ["a@n1"]);
+    assert!(!replies.event_reasons().contains(&"ConfigurationRefused".to_owned()));
 }
 
 #[tokio::test]

@@ -130,10 +130,9 @@ impl System {
                 // What happens during the stall is never delivered.
                 self.proxy.stall_watches(true);
                 sleep(pause).await;
-                eventually("a watch to expire", async || {
-                    (self.proxy.expire_watches() > 0).then_some(())
-                })
-                .await;
+                eventually("a watch to expire", async || self.proxy.has_watches().then_some(()))
+                    .await;
+                self.proxy.expire_watches();
                 self.proxy.stall_watches(false);
             }
             Fault::CutGrpc => {

@@ -1,6 +1,6 @@
 //! Founding case C5, with the Argo CD example, on a hub and two member API servers.
 
-use berth_harness::{Api, Build, ControlPlane, eventually, namespace, node, object, pod};
+use berth_harness::{Api, Build, ControlPlane, eventually, namespace, node, object, pod, tool};
 use serde_json::{Value, json};
 
 use super::{
@@ -76,6 +76,9 @@ async fn c5_an_empty_or_invalid_placement_blocks_no_other() {
         api.event(placement, "Satisfied").await;
     }
     sets.give(&["east", "west=3"]).await;
+    let get = ["get", "placements.berth.dev", "-A", "--kubeconfig", hub_plane.kubeconfig()];
+    let table = String::from_utf8(tool("kubectl").args(get).output().unwrap().stdout).unwrap();
+    assert_mentions(&table, &["STATE", "CLUSTERS", "REPLICAS", "Satisfied", "east", "west"]);
 
     // The report, and F23's first half: one placement stops matching, and the other carries on.
     let select = |env| json!({"spec": {"clusterSelector": {"matchLabels": {"env": env}}}});
