@@ -42,6 +42,15 @@ pub(crate) fn progress_bar(length: u64) -> ProgressBar {
         .with_finish(ProgressFinish::AndClear)
 }
 
+/// `None` if `stop` came first. A stop closes links, so a failure that follows one is its effect.
+pub(crate) async fn unless_stopped<T>(
+    stop: &CancellationToken,
+    work: impl Future<Output = Result<T>>,
+) -> Result<Option<T>> {
+    let outcome = stop.run_until_cancelled(work).await;
+    outcome.filter(|outcome| outcome.is_ok() || !stop.is_cancelled()).transpose()
+}
+
 pub(crate) async fn run(
     options: &Options,
     plans: &[Arc<Plan>],
@@ -152,7 +161,7 @@ impl Race {
             self.finish.get_or_init(|| self.read());
             Ok(outcome)
         };
-        self.stop.run_until_cancelled(play).await.transpose()
+        unless_stopped(&self.stop, play).await
     }
 
     fn read(&self) -> Reading {
@@ -197,5 +206,23 @@ impl Race {
             sum.events = (!is_core).then_some((outcome.events, outcome.last_event));
         }
         sum
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_failure_is_reported_unless_a_stop_came_before_it() {
+        let stop = CancellationToken::new();
+        let failed = unless_stopped::<()>(&stop, async { Err(anyhow!("closed")) }).await;
+        assert_eq!(failed.unwrap_err().to_string(), "closed");
+
+        let closed_by_the_stop = async {
+            stop.cancel();
+            Err(anyhow!("closed"))
+        };
+        assert_eq!(unless_stopped::<()>(&stop, closed_by_the_stop).await.unwrap(), None);
     }
 }

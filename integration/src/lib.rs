@@ -94,9 +94,9 @@ pub fn fresh_name() -> String {
 /// Shows a progress bar if stderr is a terminal. On `stop` it cleans up, and then fails.
 pub async fn run(options: Options, stop: CancellationToken) -> Result<Report> {
     let measurement = if let Source::Workload(Workload::Federation, scale) = options.source {
-        stop.run_until_cancelled(federation::run(&options, scale))
-            .await
-            .context("interrupted")??
+        drive::unless_stopped(&stop, federation::run(&options, scale))
+            .await?
+            .context("interrupted")?
     } else {
         drive::run(&options, &options.plans()?, &stop).await?
     };
