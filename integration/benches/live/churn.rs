@@ -70,7 +70,9 @@ pub async fn run(args: &Args) {
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (start, mut serial, mut tenants) = (Instant::now(), 0, VecDeque::new());
 
-    println!("| Minute | Pods so far | Resident memory | CPU so far |\n|---|---|---|---|");
+    println!(
+        "| Minute | Pods so far | Resident memory | Data | CPU so far |\n|---|---|---|---|---|"
+    );
     for minute in 1..=args.minutes {
         while start.elapsed().as_secs() < minute * 60 {
             ticks.tick().await;
@@ -83,8 +85,11 @@ pub async fn run(args: &Args) {
                 remove(api, &tenants.pop_front().expect("there are many")).await;
             }
         }
-        let Usage { mebibytes, cpu_seconds, .. } = Usage::of(&berth).expect("/proc");
+        let Usage { mebibytes, data_mebibytes, cpu_seconds, .. } =
+            Usage::of(&berth).expect("/proc");
         let pods = serial * u64::from(MEMBERS + 1);
-        println!("| {minute} | {pods} | {mebibytes:.1} MiB | {cpu_seconds:.1} s |");
+        println!(
+            "| {minute} | {pods} | {mebibytes:.1} MiB | {data_mebibytes:.1} MiB | {cpu_seconds:.1} s |"
+        );
     }
 }

@@ -11,6 +11,8 @@ const TICKS_PER_SECOND: f64 = 100.0;
 pub struct Usage {
     pub cpu_seconds: f64,
     pub mebibytes: f64,
+    /// Without the program's own pages, whose reclaim by the kernel could hide a leak.
+    pub data_mebibytes: f64,
     pub peak_mebibytes: f64,
 }
 
@@ -29,6 +31,7 @@ impl Usage {
         Some(Self {
             cpu_seconds: ticks? / TICKS_PER_SECOND,
             mebibytes: memory("VmRSS:")?,
+            data_mebibytes: memory("RssAnon:")? + memory("VmSwap:")?,
             peak_mebibytes: memory("VmHWM:")?,
         })
     }
