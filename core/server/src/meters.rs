@@ -11,7 +11,7 @@ use berth_engine::model::{AppState, BindOutcome, Input, Name, Output, ReleaseKin
 use crate::outbox::Parcel;
 use crate::{clock, lock};
 
-/// Pairs of a queue and a state. Dynamic queues come and go, so their names have no other bound.
+/// Pairs of a queue and a state. Dynamic queues come and go, so beyond this all counts start again.
 const MAX_TRANSITION_KINDS: usize = 20_000;
 
 const WAIT_SECONDS: [f64; 12] =
@@ -45,7 +45,9 @@ pub(crate) struct Outputs {
     pub(crate) applications_accepted: u64,
     pub(crate) applications_rejected: u64,
     pub(crate) events: u64,
-    /// How often a queue's applications have entered each state.
+    /// How often applications have entered each state.
+    pub(crate) entered: BTreeMap<AppState, u64>,
+    /// The same for each queue.
     pub(crate) transitions: imbl::OrdMap<(Name, AppState), u64>,
 }
 
@@ -109,11 +111,19 @@ impl Meters {
             }
         }
         for ((queue, state), count) in transitions {
-            let (known, kind) = (&mut totals.transitions, (queue.clone(), state));
-            if known.len() < MAX_TRANSITION_KINDS || known.contains_key(&kind) {
-                *known.entry(kind).or_default() += count;
-            }
+            totals.count_transitions(queue.clone(), state, count);
         }
+    }
+}
+
+impl Outputs {
+    fn count_transitions(&mut self, queue: Name, state: AppState, count: u64) {
+        *self.entered.entry(state).or_default() += count;
+        let kind = (queue, state);
+        if self.transitions.len() >= MAX_TRANSITION_KINDS && !self.transitions.contains_key(&kind) {
+            self.transitions.clear();
+        }
+        *self.transitions.entry(kind).or_default() += count;
     }
 }
 
@@ -171,5 +181,21 @@ impl Histogram {
 
     pub(crate) fn seconds(&self) -> f64 {
         self.microseconds.get() as f64 / 1e6
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn new_queues_are_counted_however_many_came_before() {
+        let mut outputs = Outputs::default();
+        for index in 0..25_000 {
+            outputs.count_transitions(format!("root.q{index}").into(), AppState::Completed, 1);
+        }
+        assert_eq!(outputs.entered[&AppState::Completed], 25_000);
+        assert_eq!(outputs.transitions[&("root.q24999".into(), AppState::Completed)], 1);
+        assert!(outputs.transitions.len() <= MAX_TRANSITION_KINDS);
     }
 }

@@ -108,9 +108,10 @@ fn scheduler(text: &mut Text, sums: &Sums, outputs: &Outputs) {
         text.counter(name, "Applications submitted.", &[("result", result)], count);
     }
     for (state, name) in APPLICATION_STATES {
-        let entered = outputs.transitions.iter().filter(|((_, entered), _)| *entered == state);
         let count = match state {
-            AppState::Completed | AppState::Failed => entered.map(|(_, count)| count).sum(),
+            AppState::Completed | AppState::Failed => {
+                outputs.entered.get(&state).copied().unwrap_or(0)
+            }
             AppState::Rejected => rejected,
             _ => sums.states.get(&state).copied().unwrap_or(0),
         };
