@@ -26,7 +26,7 @@ shadow: false
 queues: ""
 
 # Whether Berth may evict pods, and whether it may create pods that stand in for absent members
-# of a gang. Turning either off also takes the permission away.
+# of a gang. Turning either off also takes its permission away; deleting pods goes with both.
 eviction: true
 placeholders: true
 
@@ -34,8 +34,12 @@ placeholders: true
 # a level with every service account, and Lease renewals queue behind binds.
 flowSchemas: true
 
+# Listen on IPv6 as well as IPv4. Needed where pods' first address is IPv6.
+ipv6: false
+
 allInOne:
   # A second replica is a standby, whose core (and so its dashboard) is empty until it leads.
+  # With a hub or member clusters, use layout `apart` for a standby.
   replicas: 1
   extraArgs: []
   resources:
@@ -71,6 +75,9 @@ webhook:
   routeNamespaces: []
   # The same for the users, such as operators, who may submit pods in another user's name.
   trustedUsers: []
+  # Namespaces that it never sees, besides kube-system and Berth's. List those of the network plugin
+  # and of whatever else its own pods need in order to run.
+  exemptNamespaces: []
   replicas: 2
   extraArgs: []
   resources:

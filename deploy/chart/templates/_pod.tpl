@@ -92,10 +92,12 @@ spec:
     matchLabels: {{- $selector | nindent 6 }}
 {{- end }}
 
+{{- define "berth.listenHost" }}{{ if .Values.ipv6 }}[::]{{ end }}{{ end }}
+
 {{- /* Each of these is a YAML list of flags. */}}
 {{- define "berth.coreArgs" -}}
-- --listen=:9090
-- --http=:9080
+- --listen={{ include "berth.listenHost" . }}:9090
+- --http={{ include "berth.listenHost" . }}:9080
 - --tls-cert=/etc/berth/tls/tls.crt
 - --tls-key=/etc/berth/tls/tls.key
 - --tls-client-ca=/etc/berth/tls/ca.crt
@@ -111,7 +113,7 @@ spec:
 {{- end }}
 
 {{- define "berth.shimArgs" -}}
-- --probes=:9081
+- --probes={{ include "berth.listenHost" . }}:9081
 - --namespace={{ .Release.Namespace }}
 - --cluster-id={{ .Values.clusterId }}
 - {{ ternary "--shadow" "--leader-elect" .Values.shadow }}

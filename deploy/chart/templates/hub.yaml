@@ -1,5 +1,5 @@
 {{- if .Values.hub.enabled }}
-{{- $own := list "--http=:9082" "--leader-elect" (printf "--namespace=%s" .Release.Namespace) }}
+{{- $own := list (printf "--http=%s:9082" (include "berth.listenHost" .)) "--leader-elect" (printf "--namespace=%s" .Release.Namespace) }}
 {{ include "berth.deployment" (dict
   "root" . "component" "hub" "values" .Values.hub "account" "hub"
   "args" (concat (list "hub") (include "berth.clientArgs" . | fromYamlArray) $own)

@@ -3,6 +3,9 @@
 {{- if and .Values.core.url (not $isApart) }}
 {{- fail "core.url needs layout=apart" }}
 {{- end }}
+{{- if and (not $isApart) (gt (int .Values.allInOne.replicas) 1) (or .Values.hub.enabled .Values.tls.memberClusters) }}
+{{- fail "a hub or a member cluster could reach an all-in-one standby, whose core is empty: use layout=apart" }}
+{{- end }}
 {{- $coreArgs := include "berth.coreArgs" . | fromYamlArray }}
 {{- $shimArgs := include "berth.shimArgs" . | fromYamlArray }}
 {{- $coreSecrets := dict "tls" (printf "%s-core-tls" $name) "http" (include "berth.tokenSecret" .) }}

@@ -2,7 +2,7 @@
 {{- if .Values.shadow }}
 {{- fail "the webhook would send pods to a Berth that, in shadow mode, binds nothing" }}
 {{- end }}
-{{- $args := list "admit" "--listen=:9089" (printf "--namespace=%s" .Release.Namespace)
+{{- $args := list "admit" (printf "--listen=%s:9089" (include "berth.listenHost" .)) (printf "--namespace=%s" .Release.Namespace)
   "--tls-cert=/etc/berth/tls/tls.crt" "--tls-key=/etc/berth/tls/tls.key" }}
 {{- range .Values.schedulerNames }}
 {{- $args = append $args (printf "--scheduler-name=%s" .) }}
@@ -39,6 +39,7 @@ spec:
 {{- end }}
 {{- $service := dict "namespace" .Release.Namespace "name" (printf "%s-webhook" $name) }}
 {{- $claim := "metadata.?annotations[?'yunikorn.apache.org/user.info'].orValue('')" }}
+{{- $isPartOfNode := "metadata.?ownerReferences.orValue([]).exists(owner, owner.kind in ['DaemonSet', 'Node'])" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -55,7 +56,7 @@ webhooks:
       matchExpressions:
         - key: kubernetes.io/metadata.name
           operator: NotIn
-          values: [kube-system, {{ .Release.Namespace | quote }}]
+          values: {{ concat (list "kube-system" .Release.Namespace) (default list .Values.webhook.exemptNamespaces) | uniq | toJson }}
     rules:
       - apiGroups: [""]
         apiVersions: [v1]
@@ -78,6 +79,7 @@ webhooks:
         expression: >-
           oldObject == null || (request.kind.kind == 'Pod'
           ? object.{{ $claim }} != oldObject.{{ $claim }}
+          || (object.{{ $isPartOfNode }} && !oldObject.{{ $isPartOfNode }})
           : request.kind.kind == 'CronJob'
           ? object.spec.jobTemplate != oldObject.spec.jobTemplate
           : object.spec.?template != oldObject.spec.?template)
@@ -89,7 +91,7 @@ webhooks:
   - name: queues.berth.dev
     admissionReviewVersions: [v1]
     sideEffects: None
-    # The core refuses a bad file anyway, and keeps the last good one.
+    # The core refuses a bad file anyway, and running shims keep the last good one.
     failurePolicy: Ignore
     clientConfig: {{- merge (dict "service" (merge (dict "path" "/validate") $service)) $client | toYaml | nindent 6 }}
     namespaceSelector:

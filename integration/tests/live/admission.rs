@@ -21,7 +21,9 @@ async fn start_webhook(plane: &ControlPlane) -> Process {
     let serving = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let certificate = plane.write_file("webhook.crt", &serving.cert.pem());
     let key = plane.write_file("webhook.key", &serving.signing_key.serialize_pem());
-    let values = json!({"webhook": {"enabled": true, "routeNamespaces": ["team"]}});
+    let values = json!({"webhook": {
+        "enabled": true, "routeNamespaces": ["team"], "exemptNamespaces": ["network"],
+    }});
     let objects = render_chart("berth", OWN, &values).unwrap();
     let deployment = objects
         .iter()
@@ -92,7 +94,8 @@ async fn dry_run(api: &Api, object: &Value) -> Result<Value, String> {
 async fn the_webhook_routes_stamps_refuses_and_fails_closed() {
     let plane = ControlPlane::start().await;
     let api = &plane.api;
-    api.create_all([namespace("team"), namespace(OWN), node("n1", "8")]).await;
+    api.create_all([namespace("team"), namespace(OWN), namespace("network"), node("n1", "8")])
+        .await;
     let (sue, shim) =
         (account(&plane, "team", "sue").await, account(&plane, OWN, "berth-shim").await);
     let mut webhook = start_webhook(&plane).await;
@@ -123,6 +126,12 @@ async fn the_webhook_routes_stamps_refuses_and_fails_closed() {
             &["cannot be changed"],
         );
     }
+    let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "none", "uid": "1"});
+    let adoption = json!({"metadata": {"ownerReferences": [owner]}});
+    let adopted = sue.try_send("PATCH", &path_of(&routed), &adoption).await.unwrap_err().message;
+    for refusal in [adopted, dry_run(&sue, &team_pod("daemon").with(adoption)).await.unwrap_err()] {
+        assert_mentions(&refusal, &["may not name a DaemonSet"]);
+    }
     let deployment = a_deployments_pods_belong_to_its_author(&plane, &sue).await;
 
     webhook.kill();
@@ -130,7 +139,7 @@ async fn the_webhook_routes_stamps_refuses_and_fails_closed() {
         &dry_run(&sue, &team_pod("unchecked")).await.unwrap_err(),
         &["identity.berth.dev"],
     );
-    for exempt in [OWN, "kube-system"] {
+    for exempt in [OWN, "kube-system", "network"] {
         api.create(team_pod("needed").in_namespace(exempt)).await;
     }
     shim.create(as_boss("placeholder")).await;

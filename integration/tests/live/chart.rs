@@ -191,9 +191,29 @@ fn values_that_cannot_work_are_refused() {
         (json!({"clusterId": "Not DNS"}), "clusterId"),
         (json!({"core": {"url": "https://core.example:9090"}}), "layout=apart"),
         (json!({"shadow": true, "webhook": {"enabled": true}}), "shadow mode"),
+        (json!({"allInOne": {"replicas": 2}, "hub": {"enabled": true}}), "standby"),
+        (json!({"allInOne": {"replicas": 2}, "tls": {"memberClusters": ["east"]}}), "standby"),
     ] {
         assert_mentions(&render_chart("berth", NAMESPACE, &values).unwrap_err(), &[complaint]);
     }
+}
+
+#[test]
+fn with_ipv6_every_port_listens_on_it() {
+    let values = json!({
+        "ipv6": true, "layout": "apart", "hub": {"enabled": true}, "webhook": {"enabled": true},
+    });
+    let objects = render_chart("berth", NAMESPACE, &values).unwrap();
+    let mut ports = 0;
+    for deployment in objects.iter().filter(|it| it["kind"] == "Deployment") {
+        let container = &deployment["spec"]["template"]["spec"]["containers"][0];
+        for port in container["ports"].as_array().unwrap() {
+            let address = format!("=[::]:{}", port["containerPort"]);
+            assert_mentions(&container["args"].to_string(), &[&address]);
+            ports += 1;
+        }
+    }
+    assert_eq!(ports, 5);
 }
 
 #[test]

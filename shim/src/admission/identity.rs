@@ -27,6 +27,13 @@ pub(super) fn judge(policy: &Policy, request: &Request) -> Verdict {
     let [new, old] = [&request.object, &request.old_object]
         .map(|it| keys.iter().fold(it, |inner, key| &inner[key]));
     let case = Case { policy, request, keys, new };
+    if let Some(kind) = case.forged_owner() {
+        let user = &request.user_info.username;
+        return Verdict::refuse(format!(
+            "user {user:?} may not name a {kind} in a pod's ownerReferences, since such a pod \
+             preempts across queues and is never preempted"
+        ));
+    }
     match (keys.is_empty(), request.old_object.is_null()) {
         (_, true) => case.created(),
         (true, false) if claim(new) == claim(old) => Verdict::default(),
@@ -46,6 +53,16 @@ struct Case<'a> {
 }
 
 impl Case<'_> {
+    /// Owners in a template need no check, since no controller copies them to its pods.
+    fn forged_owner(&self) -> Option<&'static str> {
+        let is_kubelet = self.requester().groups.iter().any(|group| group == "system:nodes");
+        let is_checked =
+            self.keys.is_empty() && self.is_for_berth() && !is_kubelet && !self.is_trusted();
+        let is_new =
+            |kind| is_owned_by(self.new, kind) && !is_owned_by(&self.request.old_object, kind);
+        ["DaemonSet", "Node"].into_iter().find(|kind| is_checked && is_new(kind))
+    }
+
     fn created(&self) -> Verdict {
         let mut verdict = match claim(self.new) {
             Some(claim) => self.claimed(claim),
@@ -160,6 +177,11 @@ impl Case<'_> {
 fn is_controller(requester: &Requester) -> bool {
     requester.username == "system:kube-controller-manager"
         || requester.username.starts_with("system:serviceaccount:kube-system:")
+}
+
+fn is_owned_by(pod: &Value, kind: &str) -> bool {
+    let owners = pod["metadata"]["ownerReferences"].as_array();
+    owners.is_some_and(|owners| owners.iter().any(|owner| owner["kind"] == kind))
 }
 
 fn claim(pod: &Value) -> Option<&str> {

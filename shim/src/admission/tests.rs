@@ -29,6 +29,10 @@ fn pod(scheduler: &str, image: &str, claim: Option<&str>) -> Value {
     pod
 }
 
+fn group_of(who: &str) -> &str {
+    if who.starts_with("system:node:") { "system:nodes" } else { "staff" }
+}
+
 /// The object as it would be stored, or why it is refused.
 fn admit(
     who: &str,
@@ -40,7 +44,7 @@ fn admit(
     let (group, kind) = kind.split_once('/').unwrap_or(("", kind));
     let review = json!({"request": {
         "uid": "7", "kind": {"group": group, "kind": kind}, "namespace": namespace,
-        "userInfo": {"username": who, "groups": ["staff"]}, "object": object, "oldObject": old,
+        "userInfo": {"username": who, "groups": [group_of(who)]}, "object": object, "oldObject": old,
     }});
     let response = &policy().review(review.to_string().as_bytes()).unwrap()["response"];
     assert_eq!(response["uid"], "7");
@@ -176,4 +180,31 @@ fn what_is_not_a_review_is_an_error() {
     for body in ["", "{}", "[]", r#"{"request": 1}"#] {
         assert!(policy().review(body.as_bytes()).is_err(), "{body}");
     }
+}
+
+#[test]
+fn only_controllers_and_kubelets_make_a_pod_part_of_its_node() {
+    let plain = |scheduler| pod(scheduler, "a", None);
+    let owned = |scheduler, kind| {
+        let mut pod = plain(scheduler);
+        pod["metadata"]["ownerReferences"] = json!([{"kind": "Job"}, {"kind": kind}]);
+        pod
+    };
+    for (who, scheduler, kind, is_allowed) in [
+        ("sue", "berth", "DaemonSet", false),
+        ("sue", "berth", "Node", false),
+        ("sue", "default-scheduler", "DaemonSet", false),
+        ("sue", "volcano", "DaemonSet", true),
+        ("sue", "berth", "ReplicaSet", true),
+        (CONTROLLER, "berth", "DaemonSet", true),
+        ("operator", "berth", "DaemonSet", true),
+        ("system:node:n1", "default-scheduler", "Node", true),
+    ] {
+        for old in [Value::Null, plain(scheduler)] {
+            let outcome = admit(who, "team-ml", "Pod", old, owned(scheduler, kind));
+            assert_eq!(outcome.is_ok(), is_allowed, "{who} {scheduler} {kind}: {outcome:?}");
+        }
+    }
+    let daemon = owned("berth", "DaemonSet");
+    assert!(admit("sue", "team-ml", "Pod", daemon.clone(), daemon).is_ok());
 }
