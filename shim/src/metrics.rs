@@ -23,7 +23,8 @@ pub struct Metrics {
     pub drift: Counter,
     pub disagreements: Counter,
     pub leader: Gauge,
-    /// The cluster has been listed and, unless this is a standby, the core has it.
+    pub shadow: Gauge,
+    /// The core has the cluster, or this is a standby that could take over.
     pub ready: Gauge,
     pub bind_backlog: Gauge,
     pub status_backlog: Gauge,
@@ -59,6 +60,7 @@ impl Metrics {
         }
         let gauges = [
             ("leader", "Whether this shim schedules the cluster", &self.leader),
+            ("shadow", "Whether this shim only judges another scheduler", &self.shadow),
             ("ready", "Whether the shim is in step with the cluster and the core", &self.ready),
             ("bind_backlog", "Binds waiting to be sent", &self.bind_backlog),
             ("status_backlog", "Status patches waiting to be sent", &self.status_backlog),

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use berth_proto::berth::v1 as pb;
 
+use crate::admission::QueueCheck;
 use crate::backend::Time;
 
 #[derive(Clone, Debug)]
@@ -23,6 +24,8 @@ pub struct Options {
     pub queues: String,
     /// Take the queue file from the ConfigMaps instead.
     pub queues_from_config_maps: bool,
+    /// Lets a standby, which has no core to ask, keep the last good file for when it leads.
+    pub check_queues: Option<QueueCheck>,
     pub disable_eviction: bool,
     pub hide_node_details: bool,
     /// Something checks the user that each pod names, so the core need not warn of it.
@@ -64,6 +67,7 @@ impl Default for Options {
             instance: "berth".to_owned(),
             queues: String::new(),
             queues_from_config_maps: false,
+            check_queues: None,
             disable_eviction: false,
             hide_node_details: false,
             identity_verified: false,

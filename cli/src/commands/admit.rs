@@ -68,7 +68,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn check_queues(text: &str) -> Result<Vec<String>, String> {
+pub fn check_queues(text: &str) -> Result<Vec<String>, String> {
     let file =
         queue_file::parse(text).map_err(|problems| problems.to_string().trim_end().to_owned())?;
     Ok(file.warnings.iter().map(|it| format!("line {}: {}", it.line, it.message)).collect())

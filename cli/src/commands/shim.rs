@@ -16,6 +16,7 @@ use clap::value_parser;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
+use super::admit::check_queues;
 use super::core::{address, stop_signal};
 use crate::connect::{CoreArgs, require_core};
 use crate::offline;
@@ -145,6 +146,7 @@ impl ShimFlags {
         options.cluster_taints = self.cluster_taint;
         options.instance = host_name().unwrap_or(options.instance);
         options.queues_from_config_maps = self.queues.is_none();
+        options.check_queues = Some(check_queues);
         options.disable_eviction = self.disable_eviction;
         options.hide_node_details = self.hide_node_details;
         options.identity_verified |= self.identity_verified;

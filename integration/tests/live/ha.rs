@@ -1,6 +1,9 @@
 //! Leader election: a standby, a handover, a crash, and a leader that wakes up deposed.
 
-use berth_harness::{Api, ApiProxy, ControlPlane, Replica, Signal, eventually, node, pod};
+use berth_harness::{
+    Api, ApiProxy, Build, ControlPlane, Replica, Signal, eventually, node, object, pod,
+};
+use serde_json::json;
 
 use crate::checker::assert_sound;
 use crate::support::{linger, text};
@@ -45,6 +48,28 @@ async fn a_standby_waits_and_then_takes_over_without_waiting_out_the_lease() {
     assert_eq!(binder_of(api, "after").await, "second");
     assert_eq!(leads(api, "second").await, epoch + 1);
     api.waiting(&api.create(pod("surplus", "1")).await, "Unschedulable").await;
+}
+
+#[tokio::test]
+async fn a_bad_queue_file_does_not_stop_the_standby_from_taking_over() {
+    let plane = ControlPlane::start().await;
+    let api = &plane.api;
+    let queues = |text: &str| json!({"data": {"queues.yaml": text}});
+    let one_core = "partitions: [{name: default, queues: [{name: root, submitacl: '*', \
+        queues: [{name: default, resources: {max: {vcore: 1}}}]}]}]";
+    let map = object("v1", "ConfigMap", "berth-configs").in_namespace("default");
+    let map = api.create(map.with(queues(one_core))).await;
+    api.create(node("n1", "8")).await;
+    let mut first = replica("first", plane.shim_kubeconfig(), "3600").await;
+    leads(api, "first").await;
+    let mut second = replica("second", plane.shim_kubeconfig(), "3600").await;
+
+    api.patch(&map, queues("partitions: [{name: default, queues: [{name: 'no spaces'}]}]")).await;
+    second.process.logged("the queue file is not valid").await;
+    first.process.signal(Signal::TERM);
+    leads(api, "second").await;
+    assert_eq!(binder_of(api, "within").await, "second");
+    api.waiting(&api.create(pod("beyond", "1")).await, "QuotaExceeded").await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]

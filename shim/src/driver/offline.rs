@@ -95,6 +95,7 @@ impl<'a> Run<'a> {
     ) -> Result<Self, Error> {
         let (start, metrics) = (options.start, Metrics::default());
         let mut shim = Shim::new(options, mode, metrics.clone(), start);
+        shim.keep_every_event();
         while let Some(report) = next_report(cluster) {
             shim.report(report);
         }

@@ -75,6 +75,7 @@ impl Service {
             Duty::Schedule { lease: None } => {}
             Duty::Shadow(_) => {
                 mode = Mode::Shadow;
+                metrics.shadow.set(1);
                 (options.scheduler_names, options.placeholder_image) = Default::default();
                 options.queues_from_config_maps = false;
             }
@@ -235,8 +236,7 @@ impl Driver {
             self.shim.lead(CatchUp::Refresh);
             self.session = Session::Closed { until: 0 };
         }
-        let is_ready =
-            if epoch.is_some() { self.shim.is_live() } else { self.shim.has_been_listed() };
+        let is_ready = if epoch.is_some() { self.shim.is_live() } else { self.shim.could_lead() };
         self.metrics.ready.set(is_ready.into());
         self.metrics
             .leader

@@ -51,10 +51,9 @@ pub(crate) struct EventQueue {
 }
 
 impl EventQueue {
-    /// A rate of 0 lifts the limits and the bound.
+    /// A rate of 0 lifts the limits.
     pub fn new(per_second: u32, metrics: Metrics) -> Self {
-        let (direct_rate, bound) =
-            if per_second == 0 { (0, usize::MAX) } else { (SCHEDULED_PER_SECOND, MAX_WAITING) };
+        let direct_rate = if per_second == 0 { 0 } else { SCHEDULED_PER_SECOND };
         Self {
             direct: VecDeque::new(),
             direct_limit: RateLimit::new(direct_rate, direct_rate),
@@ -63,9 +62,13 @@ impl EventQueue {
             limit: RateLimit::new(per_second, per_second.saturating_mul(5)),
             written: Default::default(),
             paused_until: Time::MIN,
-            bound,
+            bound: MAX_WAITING,
             metrics,
         }
+    }
+
+    pub fn lift_bound(&mut self) {
+        self.bound = usize::MAX;
     }
 
     pub fn len(&self) -> usize {

@@ -19,6 +19,8 @@ pub(super) struct QueueConfig {
     wanted: Option<String>,
     /// The last that a core accepted.
     in_force: Option<String>,
+    /// The last that passed our own check while no core could be asked, as on a standby.
+    vetted: Option<String>,
     /// The last offered in this session.
     offered: String,
     unanswered: VecDeque<String>,
@@ -30,19 +32,24 @@ pub(super) struct QueueConfig {
 
 impl QueueConfig {
     pub fn new(text: String) -> Self {
-        let (offered, unanswered, announced) = Default::default();
-        Self { wanted: Some(text), in_force: None, offered, unanswered, source: None, announced }
+        let (in_force, vetted, offered, unanswered, source, announced) = Default::default();
+        Self { wanted: Some(text), in_force, vetted, offered, unanswered, source, announced }
+    }
+
+    pub fn has_good_file(&self) -> bool {
+        self.vetted.is_some() || self.in_force.is_some()
     }
 
     /// What a new session starts with. A bad edit must not keep a restarted core from scheduling.
     pub fn open(&mut self) -> Option<String> {
         self.unanswered.clear();
-        self.offered = self.in_force.clone().or_else(|| self.wanted.clone())?;
+        self.offered =
+            self.vetted.as_ref().or(self.in_force.as_ref()).or(self.wanted.as_ref())?.clone();
         Some(self.offered.clone())
     }
 
     pub fn welcomed(&mut self) {
-        self.in_force = Some(self.offered.clone());
+        (self.in_force, self.vetted) = (Some(self.offered.clone()), None);
     }
 }
 
@@ -50,13 +57,27 @@ impl Shim {
     pub fn set_queues(&mut self, text: String) {
         self.config.wanted = Some(text);
         self.config.announced.clear();
+        self.vet_queues();
         self.offer_queues();
     }
 
-    /// The core refused the file that a session was opened with. Returns whether one ever worked.
+    /// Not before all is listed: a ConfigMap that is yet to come may outrank the file in hand.
+    pub(super) fn vet_queues(&mut self) {
+        if !self.is_live()
+            && self.mirror.is_complete()
+            && let Some((check, text)) = self.options.check_queues.zip(self.config.wanted.as_ref())
+        {
+            match if text.is_empty() { Ok(Vec::new()) } else { check(text) } {
+                Ok(_) => self.config.vetted = Some(text.clone()),
+                Err(error) => tracing::error!(error, "the queue file is not valid"),
+            }
+        }
+    }
+
+    /// The core refused the file that a session was opened with. Returns whether it was taken for good.
     pub fn queues_refused(&mut self, error: &str) -> bool {
         self.announce_refusal(format!("Nothing is scheduled until this is put right: {error}"));
-        self.config.in_force.take().is_some()
+        self.config.vetted.take().or_else(|| self.config.in_force.take()).is_some()
     }
 
     /// For a file that no session carries, and so no event of the core's can regard.
@@ -97,7 +118,7 @@ impl Shim {
             tracing::error!(error, "the queue file was refused; the last good one stays in force");
         } else if text.is_some() {
             tracing::info!("the queue file was reloaded");
-            self.config.in_force = text;
+            (self.config.in_force, self.config.vetted) = (text, None);
         }
     }
 

@@ -197,7 +197,7 @@ impl Shim {
 
     /// Members that came before their application's task groups now join the gang.
     pub(super) fn recruit(&mut self, application: &str) {
-        for uid in self.pods.of_application(application).cloned().collect::<Vec<_>>() {
+        for uid in self.applications.pods_of(application).cloned().collect::<Vec<_>>() {
             self.sync_pod(&uid);
         }
     }

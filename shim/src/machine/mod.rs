@@ -3,6 +3,7 @@
 //! A driver tells it the time, the backend's reports and the core's replies, and then asks it for
 //! batches, writes and its next deadline. The live shim and `simulate` differ only in their drivers.
 
+mod applications;
 mod audit;
 mod binding;
 mod config;
@@ -46,6 +47,7 @@ pub(crate) struct Shim {
 
     mirror: mirror::Mirror,
     pods: pods::Pods,
+    applications: applications::Applications,
     gangs: gangs::Gangs,
     config: config::QueueConfig,
 
@@ -88,6 +90,7 @@ impl Shim {
             serial: 0,
             mirror: Default::default(),
             pods: Default::default(),
+            applications: Default::default(),
             gangs: Default::default(),
             config: config::QueueConfig::new(options.queues.clone()),
             session: Default::default(),
@@ -104,6 +107,11 @@ impl Shim {
             metrics,
             options,
         }
+    }
+
+    /// For a run that ends, and whose result is its events.
+    pub fn keep_every_event(&mut self) {
+        self.events.lift_bound();
     }
 
     pub fn now(&self) -> Time {
@@ -149,6 +157,7 @@ impl Shim {
                 for object in self.mirror.end_list(kind) {
                     self.object_deleted(&object);
                 }
+                self.vet_queues();
                 self.send_state_when_ready();
             }
             Report::Applied(Object::Pod(pod)) => self.pod_applied(pod),

@@ -1,6 +1,5 @@
-//! The cluster's pods, and keeping the core told of them and of their applications.
+//! The cluster's pods, and keeping the core told of them.
 
-use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
@@ -10,6 +9,7 @@ use foldhash::HashMap;
 use prost::Message;
 use smol_str::SmolStr;
 
+use super::applications::name_of;
 use super::binding::Flight;
 use super::gangs::Membership;
 use super::status::StatusWrites;
@@ -25,8 +25,6 @@ const NAMESPACE_LAG: Time = 2 * SECOND;
 #[derive(Default)]
 pub(super) struct Pods {
     pub records: HashMap<Uid, Record>,
-    /// Those that the core knows.
-    applications: HashMap<SmolStr, Application>,
     /// By namespace, pods seen before it. It may set their queue's quota, so they wait for it.
     early: HashMap<SmolStr, Vec<Uid>>,
     hasher: foldhash::quality::RandomState,
@@ -56,12 +54,6 @@ pub(super) struct Told {
     pub rejected: bool,
 }
 
-struct Application {
-    /// By order of arrival.
-    pods: BTreeMap<u64, Uid>,
-    originator: Option<Uid>,
-}
-
 impl Record {
     pub fn target(&self) -> Target {
         Target { version: self.version.clone(), ..mirror::target(&self.pod.metadata) }
@@ -75,20 +67,11 @@ impl Record {
 
 impl Pods {
     pub fn forget_session(&mut self) {
-        self.applications.clear();
         self.early.clear();
         for record in self.records.values_mut() {
             (record.told, record.membership) = (None, None);
             record.status.forget_session();
         }
-    }
-
-    pub fn of_application(&self, id: &str) -> impl Iterator<Item = &Uid> {
-        self.applications.get(id).into_iter().flat_map(|application| application.pods.values())
-    }
-
-    pub fn first_of(&self, application: &str) -> Option<&Pod> {
-        Some(&self.records.get(self.of_application(application).next()?)?.pod)
     }
 
     /// The pods that pass the filter, in order of arrival.
@@ -191,12 +174,12 @@ impl Shim {
         let running = self.pods.records.values().filter(|record| {
             (!record.node.is_empty() || record.flight.is_some()) && !record.pod.is_finished()
         });
-        let forced: foldhash::HashSet<String> = running
+        let forced: foldhash::HashSet<_> = running
             .filter(|record| self.is_ours(&record.pod))
-            .map(|record| translate::application_id(&record.pod))
+            .map(|record| name_of(&record.pod))
             .collect();
         for (_, _, uid) in &order {
-            self.tell(uid, &|application| forced.contains(application));
+            self.tell(uid, &|pod| forced.contains(&name_of(pod)));
             if self.mode == Mode::Shadow {
                 self.shadow_pod_changed(uid);
             }
@@ -220,7 +203,7 @@ impl Shim {
         self.tell(uid, &|_| false);
     }
 
-    fn tell(&mut self, uid: &Uid, is_forced: &dyn Fn(&str) -> bool) {
+    fn tell(&mut self, uid: &Uid, is_forced: &dyn Fn(&Pod) -> bool) {
         self.settle_if_bound(uid);
         let Some(record) = self.pods.records.get(uid).filter(|_| self.is_live()) else { return };
         let (pod, is_bound) = (record.pod.clone(), !record.node.is_empty());
@@ -235,7 +218,7 @@ impl Shim {
         // A running pod cannot leave its queue by changing its labels.
         let application = match &record.told {
             Some(told) if is_bound => told.application.clone(),
-            _ if is_ours => translate::application_id(&pod).into(),
+            _ if is_ours => self.applications.id_for(&pod),
             _ => SmolStr::default(),
         };
         let (mut ask, profile) = (self.ask(&pod, &application), translate::profile(&pod));
@@ -250,7 +233,7 @@ impl Shim {
             _ => {}
         }
 
-        let is_originator = self.join(uid, &application, is_bound || is_forced(&application));
+        let is_originator = self.join_application(uid, &application, is_bound || is_forced(&pod));
         let declares = self.join_gang(uid, membership.clone());
         let Some(record) = self.pods.records.get_mut(uid) else { return };
         let allocation = ask.allocation.get_or_insert_default();
@@ -303,30 +286,6 @@ impl Shim {
         fingerprint
     }
 
-    /// Adds the application before its first ask. Returns whether the pod is its originator.
-    fn join(&mut self, uid: &Uid, id: &SmolStr, is_forced: bool) -> bool {
-        let Some(record) = self.pods.records.get(uid).filter(|_| !id.is_empty()) else {
-            return false;
-        };
-        let application = self.pods.applications.entry(id.clone()).or_insert_with(|| {
-            let namespace =
-                match self.mirror.get(Kind::Namespace, "", &record.pod.metadata.namespace) {
-                    Some(Object::Namespace(namespace)) => Some(&**namespace),
-                    _ => None,
-                };
-            let mut request = translate::application(&record.pod, namespace);
-            if is_forced {
-                request.tags.insert("application.create.force".into(), "true".into());
-            }
-            self.outbox.push(Update::AddApplication(request));
-            // A namespace's unnamed pods share an application, but none of them leads it.
-            let originator = translate::names_application(&record.pod).then(|| uid.clone());
-            Application { pods: BTreeMap::new(), originator }
-        });
-        application.pods.insert(record.arrival, uid.clone());
-        application.originator.as_ref() == Some(uid)
-    }
-
     /// Takes the pod off the core's books, and its application too if it was the last.
     fn release(&mut self, uid: &Uid) {
         let Some(record) = self.pods.records.get_mut(uid) else { return };
@@ -338,16 +297,7 @@ impl Shim {
                 allocation_key: uid.to_string(),
                 ..Default::default()
             }));
-            if let Some(application) = self.pods.applications.get_mut(&id) {
-                application.pods.remove(&arrival);
-                if application.pods.is_empty() {
-                    self.pods.applications.remove(&id);
-                    self.send(Update::RemoveApplication(si::RemoveApplicationRequest {
-                        application_id: id.into(),
-                        ..Default::default()
-                    }));
-                }
-            }
+            self.leave_application(id, arrival);
         }
         self.end_flight(uid);
     }

@@ -67,9 +67,10 @@ impl Shim {
         self.withdraw_flights();
     }
 
-    /// Whether every kind has been listed at least once.
-    pub fn has_been_listed(&self) -> bool {
+    /// Whether a standby could take over: it has listed every kind, and has a queue file to start with.
+    pub fn could_lead(&self) -> bool {
         self.mirror.was_complete
+            && (self.options.check_queues.is_none() || self.config.has_good_file())
     }
 
     pub fn is_live(&self) -> bool {
@@ -114,6 +115,7 @@ impl Shim {
         self.session = Session { catch_up, number: number + 1, ..Session::default() };
         self.timers.retain(|_, timer| matches!(timer, Timer::RetryBind(_)));
         self.outbox = Default::default();
+        self.applications = Default::default();
         self.gangs = Default::default();
         self.audit = Default::default();
         self.shadow = Default::default();
@@ -251,7 +253,7 @@ impl Shim {
             }
             object_ref::Kind::Node => Some(named(Kind::Node, "", &object.name, &object.uid)),
             object_ref::Kind::Application if is_warning => {
-                Some(of(Kind::Pod, &self.pods.first_of(&object.name)?.metadata))
+                Some(of(Kind::Pod, &self.first_pod_of(&object.name)?.metadata))
             }
             object_ref::Kind::Configuration => {
                 let source = self.config.source;

@@ -90,7 +90,7 @@ fn a_pod_seen_before_its_namespace_still_gets_the_namespaces_quota() {
 
     bench.apply(merged(pod("b"), json!({"metadata": {"namespace": "never-seen"}})));
     bench.run_for(5 * SECOND);
-    assert_eq!(bench.told(), ["ask b"]);
+    assert_eq!(bench.told(), ["add app@never-seen", "ask b"]);
 }
 
 #[test]
@@ -100,4 +100,55 @@ fn a_pod_that_the_core_cannot_take_says_so() {
     let (kind, reason) = (pb::rejection::Kind::Ask.into(), "too many terms".into());
     bench.reply(Reply::Rejection(pb::Rejection { kind, id: "a".into(), reason }));
     assert_eq!(bench.writes(), ["status a@1 Unsupported"]);
+}
+
+fn in_namespace(namespace: &str, name: &str, application: &str) -> Value {
+    let pod = annotated(pod(name), json!({"yunikorn.apache.org/app-id": application}));
+    merged(pod, json!({"metadata": {"namespace": namespace}}))
+}
+
+#[test]
+fn a_pod_cannot_join_another_namespaces_application() {
+    let mut bench = Bench::new();
+    bench.given([in_namespace("alice", "a", "train")]);
+    bench.apply(labelled(in_namespace("bob", "b", "train"), json!({"queue": "root.bob"})));
+    let own = added(&mut bench);
+    assert_eq!(
+        [&own.application_id, &own.queue_name, &own.tags["namespace"]],
+        ["train@bob", "root.bob", "bob"]
+    );
+
+    // Its later pods find it, though the plain id is free again.
+    bench.delete("a");
+    bench.told();
+    bench.apply(in_namespace("bob", "c", "train"));
+    assert_eq!(bench.told(), ["ask c"]);
+    ["b", "c"].into_iter().for_each(|name| bench.delete(name));
+    bench.apply(in_namespace("bob", "d", "train"));
+    assert_eq!(added(&mut bench).application_id, "train");
+}
+
+#[test]
+fn taking_another_namespaces_ids_first_captures_none_of_its_pods() {
+    let mut bench = Bench::new();
+    let squatters = [("e1", "train"), ("e2", "train@bob"), ("e3", "yunikorn-bob-autogen")];
+    bench.given(squatters.map(|(name, id)| in_namespace("eve", name, id)));
+    bench.apply(in_namespace("bob", "uid", "train"));
+    assert_eq!(added(&mut bench).application_id, "train@uid");
+    bench.apply(object(
+        Kind::Pod,
+        "plain",
+        json!({"metadata": {"namespace": "bob"}, "spec": {"schedulerName": "berth"}}),
+    ));
+    assert_eq!(added(&mut bench).application_id, "yunikorn-bob-autogen@bob");
+}
+
+#[test]
+fn after_a_restart_a_bound_pod_forces_only_its_own_namespaces_application() {
+    let mut bench = Bench::new();
+    bench.given([in_namespace("bob", "b", "train"), on("n1", in_namespace("alice", "a", "train"))]);
+    bench.connect();
+    let bobs = added(&mut bench);
+    assert_eq!(bobs.tags["namespace"], "bob");
+    assert!(!bobs.tags.contains_key("application.create.force"));
 }

@@ -53,6 +53,43 @@ fn a_new_core_starts_from_the_last_good_file() {
     assert_eq!(bench.told()[0], "configure bad");
 }
 
+fn standby(maps: &[(&str, &str)]) -> Bench {
+    let mut bench = Bench::unlisted(Mode::Schedule, |options| {
+        options.queues_from_config_maps = true;
+        options.check_queues =
+            Some(|text| if text.starts_with("good") { Ok(Vec::new()) } else { Err("bad".into()) });
+    });
+    bench.given(maps.iter().map(|(name, text)| config_map(name, text)));
+    bench.listed();
+    bench
+}
+
+#[test]
+fn a_standby_takes_over_with_the_last_good_file_that_it_saw() {
+    let mut bench = standby(&[("berth-configs", "good 1")]);
+    bench.given(["good 2", "bad"].map(|text| config_map("berth-configs", text)));
+    assert!(bench.shim.could_lead());
+    assert_eq!(bench.connect().queues, "good 2");
+
+    // So does one that has led before.
+    bench.shim.stand_by();
+    bench.given(["good 3", "bad"].map(|text| config_map("berth-configs", text)));
+    assert_eq!(bench.shim.hello(0).unwrap().queues, "good 3");
+    bench.shim.close_session();
+    assert!(bench.shim.queues_refused("an older core cannot read it"));
+    assert_eq!(bench.connect().queues, "good 2");
+}
+
+#[test]
+fn a_standby_that_has_seen_no_good_file_is_not_ready_to_replace_the_leader() {
+    assert!(standby(&[]).shim.could_lead());
+    let mut bench =
+        standby(&[("yunikorn-defaults", "good, but outranked"), ("berth-configs", "bad")]);
+    assert!(!bench.shim.could_lead());
+    bench.apply(config_map("berth-configs", "good"));
+    assert!(bench.shim.could_lead());
+}
+
 #[test]
 fn a_file_that_never_reaches_an_engine_is_still_refused_with_an_event() {
     let mut bench = bench();

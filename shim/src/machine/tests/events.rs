@@ -90,6 +90,15 @@ fn events_other_than_scheduled_share_one_rate_however_few_objects_they_regard() 
 }
 
 #[test]
+fn without_a_rate_limit_the_backlog_of_events_is_still_bounded() {
+    let mut bench = Bench::with(|options| options.limits.events_per_second = 0);
+    for _ in 0..150_002 {
+        raise(&mut bench, "a", "Scheduled", "bound");
+    }
+    assert_eq!(bench.shim.metrics.events_dropped.get(), 2);
+}
+
+#[test]
 fn a_lost_event_is_sent_again_under_its_name_and_a_refused_one_is_counted() {
     let mut bench = Bench::new();
     raise(&mut bench, "a", "Scheduled", "bound");
