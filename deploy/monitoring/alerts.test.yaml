@@ -40,3 +40,14 @@ tests:
       - expr: count by (alertname, cluster) (ALERTS{alertstate="firing"})
         eval_time: 5m
         exp_samples: [{labels: '{alertname="BerthClusterNotScheduled", cluster="lost"}', value: 1}]
+  - name: a shadow needs no leader
+    interval: 1m
+    input_series:
+      - {series: 'berth_shim_leader{job="leaderless"}', values: 0x10}
+      - {series: 'berth_shim_shadow{job="leaderless"}', values: 0x10}
+      - {series: 'berth_shim_leader{job="shadow"}', values: 0x10}
+      - {series: 'berth_shim_shadow{job="shadow"}', values: 1x10}
+    promql_expr_test:
+      - expr: count by (alertname, job) (ALERTS{alertstate="firing"})
+        eval_time: 5m
+        exp_samples: [{labels: '{alertname="BerthNoLeader", job="leaderless"}', value: 1}]

@@ -34,7 +34,7 @@ groups:
         annotations:
           summary: Berth at {{ $labels.instance }} does not answer
       - alert: BerthNoLeader
-        expr: max by (job) (berth_shim_leader) == 0
+        expr: max by (job) (berth_shim_leader) == 0 unless min by (job) (berth_shim_shadow) == 1
         for: 2m
         labels: {severity: critical}
         annotations:
