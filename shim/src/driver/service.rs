@@ -236,6 +236,9 @@ impl Driver {
             self.shim.lead(CatchUp::Refresh);
             self.session = Session::Closed { until: 0 };
         }
+        if let Tenure::Elected(election, _) = &self.tenure {
+            election.defer(!self.shim.could_lead());
+        }
         let is_ready = if epoch.is_some() { self.shim.is_live() } else { self.shim.could_lead() };
         self.metrics.ready.set(is_ready.into());
         self.metrics

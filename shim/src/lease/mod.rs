@@ -4,7 +4,7 @@ mod marker;
 mod record;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use kube::Client;
@@ -18,6 +18,8 @@ use record::{Record, Store};
 
 /// How often a standby reads the Lease, which bounds the delay of a handover.
 const POLL_INTERVAL: Duration = Duration::from_millis(400);
+/// How long a candidate that defers leaves a free Lease to the others.
+const DEFERRAL: Duration = Duration::from_secs(3);
 const RENEWALS_PER_LEASE: u32 = 8;
 
 #[derive(Clone, Debug)]
@@ -44,6 +46,7 @@ pub enum Role {
 pub struct Election {
     role: watch::Receiver<Role>,
     least_epoch: Arc<AtomicU64>,
+    defers: Arc<AtomicBool>,
     resign: oneshot::Sender<()>,
     task: JoinHandle<()>,
 }
@@ -53,10 +56,12 @@ impl Election {
     pub async fn start(client: Client, options: LeaseOptions) -> Self {
         let (publish, role) = watch::channel(Role::Standby);
         let least_epoch = Arc::new(AtomicU64::new(1));
+        let defers = Arc::new(AtomicBool::new(false));
         let mut candidate = Candidate {
             store: Store { client, options },
             publish,
             least_epoch: least_epoch.clone(),
+            defers: defers.clone(),
             seen: None,
             failures: 0,
         };
@@ -74,7 +79,7 @@ impl Election {
                 }
             }
         });
-        Self { role, least_epoch, resign, task }
+        Self { role, least_epoch, defers, resign, task }
     }
 
     pub fn role(&self) -> watch::Receiver<Role> {
@@ -85,6 +90,11 @@ impl Election {
     /// The next renewal goes above it.
     pub fn outrank(&self, epoch: u64) {
         self.least_epoch.fetch_max(epoch.saturating_add(1), Ordering::Relaxed);
+    }
+
+    /// A candidate that could not schedule yet leads only if no other will.
+    pub(crate) fn defer(&self, defers: bool) {
+        self.defers.store(defers, Ordering::Relaxed);
     }
 
     /// Lets a standby lead at once. Call it only when none of this leader's writes can still land.
@@ -99,6 +109,7 @@ struct Candidate {
     store: Store,
     publish: watch::Sender<Role>,
     least_epoch: Arc<AtomicU64>,
+    defers: Arc<AtomicBool>,
     /// The Lease as last seen, and since when it has been so.
     seen: Option<(Record, Instant)>,
     failures: u32,
@@ -146,8 +157,12 @@ impl Candidate {
             None => 0,
             Some((seen, _)) if seen.holder() == identity => seen.epoch(),
             Some((seen, since)) => {
-                let expired = since.elapsed() >= seen.duration().unwrap_or(*duration);
-                if !expired && !seen.holder().is_empty() {
+                let held_for = match seen.holder() {
+                    "" => Duration::ZERO,
+                    _ => seen.duration().unwrap_or(*duration),
+                };
+                let deferral = DEFERRAL * self.defers.load(Ordering::Relaxed).into();
+                if since.elapsed() < held_for.saturating_add(deferral) {
                     return Ok(Role::Standby);
                 }
                 seen.epoch().saturating_add(1)

@@ -2,7 +2,6 @@
 
 use std::convert::Infallible;
 use std::sync::Mutex;
-use std::sync::atomic::AtomicBool;
 
 use berth_fuzz::{fuzz, mutate, show};
 use http::{Method, Request, Response};
@@ -98,6 +97,22 @@ async fn a_cut_off_leader_stops_a_write_deadline_before_the_next_one_starts() {
     assert!(until + LEASE / 3 <= Instant::now());
     assert!(start.elapsed() <= LEASE + POLL_INTERVAL * 2);
     assert_eq!(*first.role().borrow(), Role::Standby);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_candidate_that_defers_leads_only_if_no_other_does() {
+    let server = Server::default();
+    let ((first, _), (unfit, _)) = (server.candidate("a").await, server.candidate("b").await);
+    unfit.defer(true);
+    sleep(POLL_INTERVAL / 2).await;
+    let (fit, _) = server.candidate("c").await;
+    // The unfit one is next to read the Lease.
+    first.resign().await;
+    sleep(LEASE).await;
+    assert_eq!(*unfit.role().borrow(), Role::Standby);
+    assert_eq!(leads(&fit).await.0, 2);
+    fit.resign().await;
+    assert_eq!(leads(&unfit).await.0, 3);
 }
 
 #[tokio::test(start_paused = true)]

@@ -40,11 +40,18 @@ impl Applications {
             return id.clone();
         }
         let (namespace, id) = name;
-        // A tenant can take the second id too, but cannot foresee a UID.
-        [id.clone(), format_smolstr!("{id}@{namespace}")]
-            .into_iter()
-            .find(|id| !self.known.contains_key(id))
-            .unwrap_or_else(|| format_smolstr!("{id}@{}", pod.metadata.uid))
+        let mut free = id.clone();
+        for attempt in 1u64.. {
+            if !self.known.contains_key(&free) {
+                break;
+            }
+            // An annotation can name any of these too.
+            free = match attempt {
+                1 => format_smolstr!("{id}@{namespace}"),
+                _ => format_smolstr!("{id}@{namespace}.{attempt}"),
+            };
+        }
+        free
     }
 
     pub fn pods_of(&self, id: &str) -> impl Iterator<Item = &Uid> {

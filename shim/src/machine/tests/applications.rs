@@ -133,8 +133,8 @@ fn taking_another_namespaces_ids_first_captures_none_of_its_pods() {
     let mut bench = Bench::new();
     let squatters = [("e1", "train"), ("e2", "train@bob"), ("e3", "yunikorn-bob-autogen")];
     bench.given(squatters.map(|(name, id)| in_namespace("eve", name, id)));
-    bench.apply(in_namespace("bob", "uid", "train"));
-    assert_eq!(added(&mut bench).application_id, "train@uid");
+    bench.apply(in_namespace("bob", "b", "train"));
+    assert_eq!(added(&mut bench).application_id, "train@bob.2");
     bench.apply(object(
         Kind::Pod,
         "plain",
