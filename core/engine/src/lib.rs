@@ -9,7 +9,7 @@
 extern crate self as berth_engine;
 
 mod cluster;
-mod cow;
+mod cow_vec;
 mod event;
 mod ids;
 mod ledger;
@@ -22,7 +22,8 @@ mod snapshot;
 
 pub use cluster::view::*;
 pub use event::{Cause, Event, MAX_NOTE_BYTES, ObjectKind, ObjectRef, Severity};
+pub use model::{Dialect, Options};
 pub use queue::config;
 pub use queue::view::*;
-pub use scheduler::{Census, Dialect, Engine, Options};
+pub use scheduler::{Census, Engine};
 pub use snapshot::*;

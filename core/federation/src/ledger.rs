@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_engine::model::{Labels, Name, Resources, Time};
-use berth_engine::{Replicas, Snapshot, Template, Vacancy};
+use berth_engine::{CapacityEstimator, Replicas, Snapshot, Template};
 
 use crate::fleet::Room;
 use crate::placement::Placement;
@@ -36,7 +36,7 @@ pub struct Ledger {
     next_expiry: Time,
     /// What `vacancy` shows, and when it was last asked about.
     snapshot: Option<(Arc<Snapshot>, Time)>,
-    vacancy: Vacancy,
+    vacancy: CapacityEstimator,
     /// How much of each of the first claims fitted when it was laid on `vacancy`.
     laid: Vec<u32>,
     /// A claim that is laid has changed since.
@@ -147,7 +147,7 @@ impl Ledger {
         self.retain_claims(|claim| claim.until > now);
         self.holdings.retain(|_, holding| holding.until > now);
         if self.snapshot.take_if(|(_, asked)| now.since(*asked) >= VIEW_LIFETIME).is_some() {
-            self.vacancy = Vacancy::default();
+            self.vacancy = CapacityEstimator::default();
         }
         self.snapshot.is_some() || !self.holdings.is_empty()
     }

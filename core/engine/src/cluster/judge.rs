@@ -4,11 +4,11 @@ use std::ops::ControlFlow;
 
 use smallvec::SmallVec;
 
+use super::holds::{Asker, Rank};
 use super::nodes::NodeIndex;
 use super::obstacle::{Obstacle, Verdict, stop_at_first};
 use super::peers::{PeerRules, Peers};
 use super::pods::Shape;
-use super::state::Spot;
 use super::storage::{LastPlan, VolumePlan};
 use super::{Cluster, ClusterState, NodeSet};
 use crate::ids::{NodeId, PodId, ShapeId};
@@ -116,11 +116,8 @@ impl<'a> Judge<'a> {
                 state.holds_on(node).iter().copied().find(|pod| state.shape_of(*pod) == shape)
             }
         };
-        let counts = |pod: &PodId| {
-            Some(*pod) != own
-                && matches!(state.pods[pod.index()].spot, Spot::Held(_, against) if against >= self.shape.priority)
-        };
-        state.holds_on(node).iter().copied().filter(counts).collect()
+        state
+            .holders_against(node, Asker { pod: own, rank: Rank::of_priority(self.shape.priority) })
     }
 }
 

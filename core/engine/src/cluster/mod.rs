@@ -17,6 +17,7 @@
 
 mod anchored;
 mod explain;
+mod holds;
 mod judge;
 mod nodes;
 mod obstacle;
@@ -32,9 +33,10 @@ mod storage;
 mod tests;
 pub(crate) mod view;
 
-use crate::cow::slot;
-use crate::ids::NodeId;
+use crate::ids::{NodeId, PodId, slot};
+use crate::model::Name;
 use crate::resource::ResourceTable;
+pub(crate) use holds::Rank;
 pub(crate) use room::{FreeRoom, Roll};
 pub(crate) use state::ClusterState;
 
@@ -71,16 +73,44 @@ impl std::ops::Deref for Cluster {
 }
 
 impl Cluster {
-    /// A private overlay on a snapshot, for what-if and for counting room.
-    pub(crate) fn from_state(state: ClusterState) -> Self {
-        Self { state, peers: peers::Peers::inheriting(), ..Self::default() }
+    pub(crate) fn freeze(&mut self) -> FrozenCluster {
+        FrozenCluster(self.state.clone())
     }
 
-    pub(crate) fn freeze(&mut self) -> ClusterState {
-        self.state.clone()
+    pub(crate) fn coupling(&self, pod: PodId) -> Coupling<'_> {
+        let rules = &self.profile_of(pod).rules;
+        let needs_near = rules.affinity.first().map(|term| &term.topology_key);
+        Coupling { needs_near, bars_other_nodes: !rules.anti_affinity.is_empty() }
     }
 
     pub(crate) fn resources_mut(&mut self) -> &mut ResourceTable {
         &mut self.state.resources
+    }
+}
+
+/// How a pod's fit is tied to pods on other nodes.
+pub(crate) struct Coupling<'a> {
+    /// It fits only beside certain pods, in the same domain of this node label.
+    pub(crate) needs_near: Option<&'a Name>,
+    /// It and pods on other nodes can rule each other out.
+    pub(crate) bars_other_nodes: bool,
+}
+
+/// What a snapshot shares.
+#[derive(Clone)]
+pub(crate) struct FrozenCluster(ClusterState);
+
+impl std::ops::Deref for FrozenCluster {
+    type Target = ClusterState;
+
+    fn deref(&self) -> &ClusterState {
+        &self.0
+    }
+}
+
+impl FrozenCluster {
+    /// A private copy to try things on.
+    pub(crate) fn overlay(&self) -> Cluster {
+        Cluster { state: self.0.clone(), peers: peers::Peers::inheriting(), ..Cluster::default() }
     }
 }

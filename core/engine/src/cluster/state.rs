@@ -9,9 +9,9 @@ use super::storage::Storage;
 use super::view::NodeView;
 use super::{NodeSet, members};
 use crate::config::NodeOrder;
-use crate::cow::{CowVec, IdPool, Shared};
-use crate::ids::{NodeId, PodId, ResourceId, ShapeId};
-use crate::model::{Labels, Name, Profile, Taint, VolumeChoice};
+use crate::cow_vec::{CowVec, Shared};
+use crate::ids::{IdPool, NodeId, PodId, ResourceId, ShapeId};
+use crate::model::{Assignment, Labels, Name, Profile, Taint};
 use crate::resource::{ResourceTable, Size, Totals, saturate};
 
 /// Cloning costs what changes afterwards, not the cluster's size.
@@ -74,8 +74,7 @@ pub(super) struct Pod {
 pub(super) enum Spot {
     #[default]
     Nowhere,
-    /// Against pods of this priority or lower.
-    Held(NodeId, i32),
+    Held(NodeId, super::Rank),
     On(NodeId),
 }
 
@@ -191,8 +190,8 @@ impl ClusterState {
         }
     }
 
-    pub(crate) fn volumes_of(&self, pod: PodId) -> &[VolumeChoice] {
-        self.storage.choices_of(pod)
+    pub(crate) fn assignment_of(&self, pod: PodId) -> Assignment {
+        Assignment { volumes: self.storage.choices_of(pod).to_vec() }
     }
 
     pub(super) fn node(&self, node: NodeId) -> &Node {

@@ -35,7 +35,7 @@ impl Pair {
                 cluster.add_pod(PodId(id), &pod.profile, pod.priority);
                 if let Some(name) = pod.node {
                     let node = cluster.node_slot(&name);
-                    cluster.restore(PodId(id), node, Vec::new());
+                    cluster.restore(PodId(id), node, Default::default());
                 }
             }
             Step::RemovePod(id) => cluster.remove_pod(PodId(id)),
@@ -58,7 +58,11 @@ impl Pair {
         let (Some(node), Some(name)) = (chosen, name) else { return false };
         self.cluster.place(PodId(id), node);
         let volumes = self.world.place(id, &name);
-        assert_eq!(self.cluster.volumes_of(PodId(id)), volumes, "seed {seed}: the volumes");
+        assert_eq!(
+            self.cluster.assignment_of(PodId(id)).volumes,
+            volumes,
+            "seed {seed}: the volumes"
+        );
         true
     }
 
@@ -93,7 +97,7 @@ impl Pair {
         let node = random.any(self.cluster.nodes()).filter(|_| random.chance(70));
         let against = random.pick(&[0, 5]);
         match node {
-            Some(node) => self.cluster.hold(PodId(id), node, against),
+            Some(node) => self.cluster.hold(PodId(id), node, super::Rank::of_priority(against)),
             None => self.cluster.unhold(PodId(id)),
         }
         let hold = node.map(|node| (self.cluster.node_name(node).clone(), against));
@@ -117,7 +121,7 @@ impl Pair {
 
     fn compare_an_overlay(&mut self, random: &mut Random) {
         let Some(id) = random.any(self.world.pending()) else { return };
-        let mut overlay = Cluster::from_state(self.cluster.freeze());
+        let mut overlay = self.cluster.freeze().overlay();
         let feasible = self.world.feasible(id);
         assert_eq!(overlay.report(PodId(id)).feasible_nodes, feasible, "seed {}", self.seed);
         let candidates = overlay.candidates(PodId(id));
@@ -128,7 +132,7 @@ impl Pair {
 
 /// Counts copies of a waiting pod both ways. Returns whether the quick way applied to a spread pod.
 fn count_copies(pair: &mut Pair, id: u32, enough: u32) -> bool {
-    let mut overlay = Cluster::from_state(pair.cluster.freeze());
+    let mut overlay = pair.cluster.freeze().overlay();
     let (profile, probe) = (&pair.world.pods[&id].profile, overlay.first_unused_pod());
     overlay.add_pod(probe, profile, 0);
     let (size, nodes) = (overlay.size_of(probe).clone(), overlay.admitted(probe).clone());

@@ -12,12 +12,12 @@ pub(crate) use gang::{Demand, Gang, GangId, Phase};
 pub(crate) use pod::{Departure, Owner, Pod, PodState, Refusal, Role};
 pub(crate) use sums::QueueSums;
 
-use crate::cow::CowVec;
+use crate::cow_vec::CowVec;
 use crate::ids::PodId;
+use crate::model::Options;
 use crate::model::{GangTopology, Name, Time};
 use crate::queue::Limit;
 use crate::resource::Size;
-use crate::scheduler::Options;
 
 /// What takes one place in line and is placed whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

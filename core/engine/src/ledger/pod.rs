@@ -129,10 +129,4 @@ impl Pod {
     pub(crate) fn task_group(&self) -> &str {
         self.extras.as_ref().map_or("", |extras| &extras.task_group)
     }
-
-    /// The highest priority that its hold keeps off the node. A preemptor's keeps everyone off,
-    /// since queue offsets can give its victims' replacements a higher priority than its own.
-    pub(crate) fn hold_strength(&self) -> i32 {
-        if self.state == PodState::Nominated { i32::MAX } else { self.priority }
-    }
 }

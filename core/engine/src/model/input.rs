@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Labels, Name, Profile, Resources, SharedObject, Taint, Time, VolumeChoice};
+use super::{Assignment, Labels, Name, Profile, Resources, SharedObject, Taint, Time};
 use crate::config::PartitionConfig;
 
 // Asks are the common case, and boxing each would cost an allocation.
@@ -76,8 +76,8 @@ pub struct AskExtras {
     pub gang: Option<Name>,
     pub task_group: Name,
     pub placeholder: bool,
-    /// A decision from an earlier session, and its volumes, whose outcome is still to come.
-    pub in_flight: Option<(u64, Vec<VolumeChoice>)>,
+    /// A decision from an earlier session, and its assignment, whose outcome is still to come.
+    pub in_flight: Option<(u64, Assignment)>,
     pub warnings: Vec<String>,
 }
 

@@ -1,6 +1,8 @@
 //! What the engine is told and what it answers, as plain data.
 
+mod assignment;
 mod input;
+mod options;
 mod output;
 mod profile;
 mod resources;
@@ -9,7 +11,9 @@ mod storage;
 use std::ops::Add;
 use std::time::Duration;
 
+pub use assignment::*;
 pub use input::*;
+pub use options::*;
 pub use output::*;
 pub use profile::*;
 pub use resources::*;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Name, Profile, ReleaseKind, Time, VolumeChoice};
+use super::{Assignment, Name, Profile, ReleaseKind, Time};
 use crate::event::Event;
 
 #[derive(Clone, Debug)]
@@ -97,7 +97,7 @@ pub struct DecisionExtras {
     pub gang_decisions: u32,
     pub task_group: Name,
     pub placeholder: bool,
-    pub volumes: Vec<VolumeChoice>,
+    pub assignment: Assignment,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -97,10 +97,3 @@ pub struct DisruptionBudget {
     pub disruptions_allowed: u32,
     pub disrupted_pods: Vec<Name>,
 }
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct VolumeChoice {
-    pub claim: Name,
-    /// `None` means that one is to be provisioned for the node.
-    pub volume: Option<Name>,
-}

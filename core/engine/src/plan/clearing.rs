@@ -115,7 +115,7 @@ impl Planner<'_> {
             });
         }
         // A later member's victim may be the very pod that an earlier one had to be near.
-        let needs_company = |pod: &PodId| !self.cluster.profile_of(*pod).rules.affinity.is_empty();
+        let needs_company = |pod: &PodId| self.cluster.coupling(*pod).needs_near.is_some();
         let fragile: Seating =
             plan.seating.iter().copied().filter(|(pod, _)| needs_company(pod)).collect();
         fragile.into_iter().all(|(pod, node)| self.fits_again(pod, node)).then_some(plan)
@@ -184,15 +184,10 @@ impl Planner<'_> {
         victims: &mut Vec<Victim>,
     ) -> bool {
         let (cluster, ledger) = (&*self.cluster, self.ledger);
-        let holds = cluster
-            .holds_on(node)
-            .iter()
-            .filter(|held| ledger.pod(**held).hold_strength() >= ledger.pod(pod).priority);
+        let holders = cluster.holders_against(node, cluster.asker(pod));
         let needs = cluster.size_of(pod).iter().map(|(resource, amount)| {
-            let wanted = holds
-                .clone()
-                .map(|held| cluster.size_of(*held).get(resource))
-                .fold(amount, i64::saturating_add);
+            let held = holders.iter().map(|held| cluster.size_of(*held).get(resource));
+            let wanted = held.fold(amount, i64::saturating_add);
             (resource, wanted.saturating_sub(cluster.free(node, resource)))
         });
         let mut shortfall: Shortfall = needs.filter(|(_, needed)| *needed > 0).collect();

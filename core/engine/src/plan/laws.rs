@@ -8,10 +8,10 @@ use smallvec::{SmallVec, smallvec};
 use super::{Planner, Victim, ancestry};
 use crate::ids::{PodId, QueueId, ResourceId};
 use crate::ledger::{GangId, Phase, Pod, PodState, Request, Role};
+use crate::model::Dialect;
 use crate::model::Time;
 use crate::queue::PreemptionPolicy;
 use crate::resource::{Size, saturate};
-use crate::scheduler::Dialect;
 
 const PRIORITY_DELAY: Duration = Duration::from_secs(1);
 const GUARANTEE_DELAY: Duration = Duration::from_secs(30);
@@ -210,7 +210,8 @@ impl Planner<'_> {
                 victims.truncate(before);
                 return false;
             };
-            victims.push(Victim { pod, node, whole_gang });
+            let assignment = self.cluster.assignment_of(pod);
+            victims.push(Victim { pod, node, assignment, whole_gang });
         }
         true
     }

@@ -98,12 +98,9 @@ impl Planner<'_> {
     /// Members that want to be near each other follow the first, which may have picked too small a domain.
     fn seat_anywhere(&mut self, request: &Request) -> Option<Seating> {
         self.seat_within(request, None).or_else(|| {
-            let mut terms = request
-                .members
-                .iter()
-                .flat_map(|pod| &self.cluster.profile_of(*pod).rules.affinity);
-            let key: Name =
-                terms.next().filter(|_| request.members.len() > 1)?.topology_key.clone();
+            let mut keys =
+                request.members.iter().filter_map(|pod| self.cluster.coupling(*pod).needs_near);
+            let key: Name = keys.next().filter(|_| request.members.len() > 1)?.clone();
             let domains = self.domains_for(&Request { domain: None, ..request.clone() }, &key);
             let roomy: Vec<_> =
                 domains.into_iter().filter(|nodes| self.has_room(request, nodes)).collect();

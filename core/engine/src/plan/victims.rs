@@ -6,12 +6,14 @@ use super::Planner;
 use super::laws::{Grounds, Laws, Shortfall};
 use crate::ids::{NodeId, PodId};
 use crate::ledger::GangId;
-use crate::model::Time;
+use crate::model::{Assignment, Time};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Victim {
     pub(crate) pod: PodId,
     pub(crate) node: NodeId,
+    /// What it has on the node, and gets back if it is reprieved.
+    pub(super) assignment: Assignment,
     /// Set when it goes because its whole gang does.
     pub(super) whole_gang: Option<GangId>,
 }
@@ -193,7 +195,7 @@ impl Planner<'_> {
             for other in &victims[from..] {
                 let together = other.pod == victim.pod
                     || (whole.is_some() && ledger.pod(other.pod).gang == whole);
-                if together { &mut back } else { &mut rest }.push(*other);
+                if together { &mut back } else { &mut rest }.push(other.clone());
             }
             // Part of this gang went for an earlier member, so the rest cannot stay.
             if back.is_empty()
@@ -203,7 +205,7 @@ impl Planner<'_> {
             }
             let reprieved = self.attempt(|planner| {
                 back.iter().for_each(|victim| {
-                    planner.cluster.restore(victim.pod, victim.node, Vec::new())
+                    planner.cluster.restore(victim.pod, victim.node, victim.assignment.clone())
                 });
                 still_works(planner, &back, &rest).then_some(())
             });

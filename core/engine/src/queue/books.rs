@@ -11,7 +11,7 @@ use super::limits::{AccountLimits, Meter, MeterId};
 use super::line::Published;
 use super::properties::Properties;
 use super::quota::Quota;
-use crate::cow::CowVec;
+use crate::cow_vec::CowVec;
 use crate::ids::{AppId, QueueId, ResourceId};
 use crate::model::{AppState, Application, Name, Time};
 use crate::resource::Totals;

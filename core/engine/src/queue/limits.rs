@@ -7,8 +7,7 @@ use super::Limit;
 use super::books::{App, Books, Identity};
 use super::config::{LimitConfig, WILDCARD};
 use super::quota::Quota;
-use crate::cow::IdPool;
-use crate::ids::{AppId, QueueId};
+use crate::ids::{AppId, IdPool, QueueId};
 use crate::model::Name;
 use crate::resource::{ResourceTable, Size, Totals};
 

@@ -20,9 +20,8 @@ pub(crate) mod view;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::cow::IdPool;
 use crate::event::{Cause, Event, ObjectKind, ObjectRef};
-use crate::ids::{AppId, PodId, QueueId};
+use crate::ids::{AppId, IdPool, PodId, QueueId};
 use crate::model::{Name, Output, Time};
 use crate::resource::{ResourceTable, Size, Totals};
 pub(crate) use books::Books;

@@ -7,11 +7,11 @@ use crate::event::Cause;
 use crate::ids::PodId;
 use crate::ledger::{Departure, Owner, Pod, PodState, Role};
 use crate::model::{
-    Ask, AskExtras, Name, NodeSelector, NodeTerm, Operator, Output, Profile, Requirement,
-    VolumeChoice,
+    Ask, AskExtras, Assignment, Name, NodeSelector, NodeTerm, Operator, Output, Profile,
+    Requirement,
 };
 
-type InFlight = Option<(u64, Vec<VolumeChoice>)>;
+type InFlight = Option<(u64, Assignment)>;
 
 impl Engine {
     pub(super) fn ask(&mut self, mut ask: Ask) {
@@ -179,12 +179,11 @@ impl Engine {
     /// Makes a change while the pod is idle, and then puts it back on its node or in line.
     pub(super) fn rewrite(&mut self, id: PodId, change: impl FnOnce(&mut Self)) {
         let (state, node) = (self.ledger.pod(id).state, self.cluster.node_of(id));
-        let (size, volumes) =
-            (self.cluster.size_of(id).clone(), self.cluster.volumes_of(id).to_vec());
+        let (size, assignment) = (self.cluster.size_of(id).clone(), self.cluster.assignment_of(id));
         self.stand_down(id);
         change(self);
         let Some(node) = node else { return self.await_turn(id) };
-        self.cluster.restore(id, node, volumes);
+        self.cluster.restore(id, node, assignment);
         self.occupy(id, state);
         if size != *self.cluster.size_of(id) {
             self.note_forced(id, node);
@@ -214,13 +213,13 @@ impl Engine {
         if state != PodState::Idle {
             self.stand_down(id);
         }
-        let (state, volumes) = match in_flight {
-            Some((decision, volumes)) => {
-                (PodState::Decided { decision, withdrawn: false }, volumes)
+        let (state, assignment) = match in_flight {
+            Some((decision, assignment)) => {
+                (PodState::Decided { decision, withdrawn: false }, assignment)
             }
-            None => (PodState::Bound, Vec::new()),
+            None => (PodState::Bound, Assignment::default()),
         };
-        self.cluster.restore(id, node, volumes);
+        self.cluster.restore(id, node, assignment);
         let now = self.now();
         let pod = self.ledger.pod_mut(id);
         pod.started = pod.extras.as_ref().and_then(|extras| extras.started).unwrap_or(now);

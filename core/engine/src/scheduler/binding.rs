@@ -61,13 +61,13 @@ impl Engine {
         // Ids follow the clock, so that none repeats one that an earlier core left in flight.
         let decision = (self.binding.last_decision + 1).max(self.now().0.max(0) as u64);
         self.binding.last_decision = decision;
-        let (pod, volumes) = (self.ledger.pod(id), self.cluster.volumes_of(id));
-        let extras = (pod.extras.is_some() || !volumes.is_empty()).then(|| DecisionExtras {
+        let (pod, assignment) = (self.ledger.pod(id), self.cluster.assignment_of(id));
+        let extras = (pod.extras.is_some() || !assignment.is_empty()).then(|| DecisionExtras {
             gang: pod.gang.map(|gang| self.ledger.gang(gang).name.clone()).unwrap_or_default(),
             gang_decisions: together,
             task_group: pod.task_group().into(),
             placeholder: pod.role == Role::Placeholder,
-            volumes: volumes.to_vec(),
+            assignment,
         });
         self.outputs.push(Output::Decision(Decision {
             id: decision,
@@ -173,7 +173,7 @@ impl Engine {
             return;
         }
         self.binding.suspect(node);
-        let repels = !self.cluster.profile_of(id).rules.anti_affinity.is_empty();
+        let repels = self.cluster.coupling(id).bars_other_nodes;
         self.binding.intruder = self.binding.intruder.max(Some(repels));
         self.recheck_nominees_on(node);
         self.watch_quotas_of(id);
@@ -183,9 +183,8 @@ impl Engine {
     pub(super) fn withdraw_conflicts(&mut self) {
         let mut suspects = std::mem::take(&mut self.binding.suspects);
         if let Some(intruder_repels) = self.binding.intruder.take() {
-            let repels = |pod: &PodId| {
-                intruder_repels || !self.cluster.profile_of(*pod).rules.anti_affinity.is_empty()
-            };
+            let repels =
+                |pod: &PodId| intruder_repels || self.cluster.coupling(*pod).bars_other_nodes;
             suspects.extend(
                 self.binding
                     .decided

@@ -5,8 +5,7 @@ use std::hash::BuildHasher;
 use fixedbitset::FixedBitSet;
 
 use super::key_table::KeyTable;
-use crate::cow::{IdPool, slot};
-use crate::ids::{AppId, PodId};
+use crate::ids::{AppId, IdPool, PodId, slot};
 use crate::ledger::Ledger;
 
 #[derive(Default)]

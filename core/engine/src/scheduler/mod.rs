@@ -19,7 +19,6 @@ mod directory;
 mod gangs;
 mod key_table;
 mod lookahead;
-mod options;
 mod pace;
 mod preemption;
 mod quota_cut;
@@ -40,11 +39,11 @@ use crate::config::PartitionConfig;
 use crate::event::{Cause, Event, ObjectKind, ObjectRef};
 use crate::ids::PodId;
 use crate::ledger::{Ledger, PodState, Role};
+use crate::model::{Dialect, Options};
 use crate::model::{Input, Name, Output, Time};
 use crate::plan::Planner;
 use crate::queue::Queues;
 use crate::snapshot::Snapshot;
-pub use options::{Dialect, Options};
 
 const MAX_OUTPUTS_RESERVED: usize = 4_096;
 

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use super::Engine;
 use super::pace::Pace;
 use super::timers::Timer;
+use crate::cluster::Rank;
 use crate::event::Cause;
 use crate::ids::{NodeId, PodId, QueueId};
 use crate::ledger::{PodState, Request, Reservation, Unit};
@@ -291,7 +292,7 @@ impl Engine {
         if is_news {
             self.end_reservation(leaf);
             seating.iter().for_each(|&(pod, node)| {
-                self.cluster.hold(pod, node, self.ledger.pod(pod).priority)
+                self.cluster.hold(pod, node, Rank::of_priority(self.ledger.pod(pod).priority))
             });
             let nodes =
                 self.plan(|planner| planner.node_list(seating.iter().map(|(_, node)| *node))).0;

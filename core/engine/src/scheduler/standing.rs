@@ -1,6 +1,7 @@
 //! The moves of one pod, each keeping the cluster, the queues and the ledger in step.
 
 use super::Engine;
+use crate::cluster::Rank;
 use crate::ids::{NodeId, PodId, ShapeId};
 use crate::ledger::{Departure, Owner, PodState};
 use crate::queue::{Class, Entry};
@@ -172,7 +173,7 @@ impl Engine {
         let pod = self.ledger.pod(id);
         if let Some(name) = pod.nominated_node().filter(|_| !pod.is_departing()) {
             let node = self.cluster.node_slot(name);
-            self.cluster.hold(id, node, pod.priority);
+            self.cluster.hold(id, node, Rank::of_priority(pod.priority));
         }
     }
 }

@@ -59,7 +59,7 @@ impl Snapshot {
                 node: self.cluster.node_name(node).clone(),
             });
         }
-        Ok(self.explanation(&mut Cluster::from_state(self.cluster.clone()), id, node))
+        Ok(self.explanation(&mut self.cluster.overlay(), id, node))
     }
 
     /// Every pending pod, each on its own, sorted by namespace and name.
@@ -76,7 +76,7 @@ impl Snapshot {
             .map(|(id, pod)| (&self.cluster.profile_of(id).namespace, &pod.name, id))
             .collect();
         pending.sort_unstable();
-        let mut cluster = Cluster::from_state(self.cluster.clone());
+        let mut cluster = self.cluster.overlay();
         Ok(pending.into_iter().map(move |(_, _, id)| self.explanation(&mut cluster, id, node)))
     }
 

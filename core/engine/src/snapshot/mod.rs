@@ -1,18 +1,18 @@
 //! An immutable view of one partition, for any thread to read.
 
+mod capacity;
 mod explain;
 mod gangs;
 mod pods;
-mod room;
 mod waiting;
 
+pub use capacity::{CapacityEstimator, Fit, Replicas, Template};
 pub use explain::{ExplainError, Explanation};
 pub use gangs::GangView;
 pub use pods::{PodPhase, PodView};
-pub use room::{Fit, Replicas, Template, Vacancy};
 pub use waiting::WaitingGroup;
 
-use crate::cluster::ClusterState;
+use crate::cluster::FrozenCluster;
 use crate::cluster::view::NodeView;
 use crate::config::PartitionConfig;
 use crate::ledger::Ledger;
@@ -22,13 +22,13 @@ use crate::queue::view::{AccountUsage, ApplicationView, QueueView};
 
 #[derive(Clone)]
 pub struct Snapshot {
-    cluster: ClusterState,
+    cluster: FrozenCluster,
     books: Books,
     ledger: Ledger,
 }
 
 impl Snapshot {
-    pub(crate) fn new(cluster: ClusterState, books: Books, ledger: Ledger) -> Self {
+    pub(crate) fn new(cluster: FrozenCluster, books: Books, ledger: Ledger) -> Self {
         Self { cluster, books, ledger }
     }
 

@@ -6,7 +6,6 @@ use std::hash::BuildHasher;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{PodView, Snapshot};
-use crate::cluster::Cluster;
 use crate::ids::{PodId, ShapeId};
 use crate::ledger::{GangId, Owner, PodState};
 use crate::model::{Name, Resources, Time, WaitReason};
@@ -80,7 +79,7 @@ impl Snapshot {
         let mut kinds = Vec::from_iter(kinds);
         kinds.sort_unstable_by_key(|(_, pods)| (Reverse(pods.len()), pods[0]));
 
-        let mut cluster = Cluster::from_state(self.cluster.clone());
+        let mut cluster = self.cluster.overlay();
         let mut planner = Planner::new(&mut cluster, &self.books, &self.ledger);
         let mut groups = FxHashMap::<u64, WaitingGroup>::default();
         let mut diagnosed = 0;
@@ -121,7 +120,7 @@ impl Snapshot {
     /// Why the group waits, in the words of one of its pods' status.
     pub fn describe(&self, group: &WaitingGroup) -> String {
         group.diagnosis.clone().unwrap_or_else(|| {
-            let (pod, mut cluster) = (group.pods[0], Cluster::from_state(self.cluster.clone()));
+            let (pod, mut cluster) = (group.pods[0], self.cluster.overlay());
             let mut planner = Planner::new(&mut cluster, &self.books, &self.ledger);
             let status = planner.status(pod, self.limit_on(pod, self.lead_of(pod)));
             status.map_or_else(|| UNTRIED.into(), |status| status.message())

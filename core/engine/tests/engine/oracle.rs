@@ -78,7 +78,7 @@ impl Twins {
             let Output::Decision(Decision { id, key, node, extras, .. }) = output else { continue };
             let placement = (key.parse().unwrap(), node);
             assert_eq!(Some(&placement), self.next_placement().as_ref(), "seed {seed}");
-            let volumes = extras.map(|extras| extras.volumes).unwrap_or_default();
+            let volumes = extras.map(|extras| extras.assignment.volumes).unwrap_or_default();
             assert_eq!(volumes, self.world.place(placement.0, &placement.1), "seed {seed}");
             let bound = Input::BindResult { decision: id, key, outcome: BindOutcome::Bound };
             self.engine.apply(bound, Time(0));

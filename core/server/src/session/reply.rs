@@ -94,9 +94,8 @@ fn decision(decision: Decision) -> pb::Decision {
     if let Some(extras) = decision.extras {
         message.gang = extras.gang.into();
         message.gang_decisions = extras.gang_decisions;
-        message.volumes.extend(extras.volumes.into_iter().map(|choice| pb::VolumeChoice {
-            claim: choice.claim.into(),
-            volume: or_empty(choice.volume),
+        message.volumes.extend(extras.assignment.volumes.into_iter().map(|choice| {
+            pb::VolumeChoice { claim: choice.claim.into(), volume: or_empty(choice.volume) }
         }));
     }
     message

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_engine::model::{
-    Ask, AskExtras, BindOutcome, Gang, GangTopology, Input, Profile, ReleaseKind, TaskGroup, Time,
-    VolumeChoice,
+    Ask, AskExtras, Assignment, BindOutcome, Gang, GangTopology, Input, Profile, ReleaseKind,
+    TaskGroup, Time, VolumeChoice,
 };
 use berth_proto::berth::v1 as pb;
 use berth_proto::berth::v1::rejection::Kind;
@@ -161,7 +161,7 @@ fn extras(ask: &pb::Ask, allocation: &si::Allocation) -> Result<Option<Box<AskEx
             let volume = optional(&choice.volume, "volume name")?;
             Ok(VolumeChoice { claim: id(&choice.claim, "claim name")?, volume })
         });
-        volumes.map(|volumes| (ask.decision_in_flight, volumes))
+        volumes.map(|volumes| (ask.decision_in_flight, Assignment { volumes }))
     };
     let extras = AskExtras {
         started: time(ask.started_unix_nanos),

@@ -9,8 +9,7 @@ use smallvec::SmallVec;
 use super::matching::{NAME_FIELD, is_blank, keeps_out};
 use crate::cluster::state::Node;
 use crate::cluster::{ClusterState, NodeSet, slot};
-use crate::cow::IdPool;
-use crate::ids::NodeId;
+use crate::ids::{IdPool, NodeId};
 use crate::model::{
     Labels, Name, NodeSelector, NodeTerm, Operator, Requirement, Taint, Toleration,
 };

@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use super::Cluster;
 use super::state::{Pod, Spot};
-use crate::cow::unshare;
+use crate::cow_vec::unshare;
 use crate::ids::{NodeId, PodId, ShapeId};
-use crate::model::{Profile, VolumeChoice};
+use crate::model::{Assignment, Profile};
 pub(super) use shape::{Shape, ShapeIndex};
 pub(super) use trial::Journal;
 
@@ -45,32 +45,32 @@ impl Cluster {
     /// Checks nothing: may overcommit. Drops the pod's hold. Picks and assumes volumes for unbound claims.
     pub(crate) fn place(&mut self, pod: PodId, node: NodeId) {
         let volumes = self.pick_volumes(pod, node);
-        self.restore(pod, node, volumes);
+        self.restore(pod, node, Assignment { volumes });
     }
 
     /// As `place`, for a pod whose volumes were chosen earlier (none, for a bound pod).
-    pub(crate) fn restore(&mut self, pod: PodId, node: NodeId, volumes: Vec<VolumeChoice>) {
-        self.move_pod(pod, Spot::On(node), volumes);
+    pub(crate) fn restore(&mut self, pod: PodId, node: NodeId, assignment: Assignment) {
+        self.move_pod(pod, Spot::On(node), assignment);
     }
 
     pub(crate) fn unplace(&mut self, pod: PodId) {
         if self.node_of(pod).is_some() {
-            self.move_pod(pod, Spot::Nowhere, Vec::new());
+            self.move_pod(pod, Spot::Nowhere, Assignment::default());
         }
     }
 
     /// Keeps room for a pod that is on no node, as kube-scheduler does for a nominated one: other
-    /// pods of priority `against` or lower must fit both with it there and without it. May overcommit.
-    pub(crate) fn hold(&mut self, pod: PodId, node: NodeId, against: i32) {
-        let spot = Spot::Held(node, against);
+    /// pods of that rank or lower must fit both with it there and without it. May overcommit.
+    pub(crate) fn hold(&mut self, pod: PodId, node: NodeId, rank: super::Rank) {
+        let spot = Spot::Held(node, rank);
         if self.state.pods[pod.index()].spot != spot {
-            self.move_pod(pod, spot, Vec::new());
+            self.move_pod(pod, spot, Assignment::default());
         }
     }
 
     pub(crate) fn unhold(&mut self, pod: PodId) {
         if self.hold_of(pod).is_some() {
-            self.move_pod(pod, Spot::Nowhere, Vec::new());
+            self.move_pod(pod, Spot::Nowhere, Assignment::default());
         }
     }
 
@@ -78,13 +78,13 @@ impl Cluster {
         self.holds_on(node).to_vec().into_iter().for_each(|pod| self.unhold(pod));
     }
 
-    fn move_pod(&mut self, pod: PodId, to: Spot, volumes: Vec<VolumeChoice>) {
+    fn move_pod(&mut self, pod: PodId, to: Spot, assignment: Assignment) {
         self.journal.record(&self.state, pod);
         self.vacate(pod);
-        self.occupy(pod, to, volumes);
+        self.occupy(pod, to, assignment);
     }
 
-    fn occupy(&mut self, pod: PodId, spot: Spot, volumes: Vec<VolumeChoice>) {
+    fn occupy(&mut self, pod: PodId, spot: Spot, assignment: Assignment) {
         let (Spot::Held(node, _) | Spot::On(node)) = spot else { return };
         let state = &mut self.state;
         let entry = &mut state.pods[pod.index()];
@@ -101,7 +101,7 @@ impl Cluster {
         if shape.is_attached() {
             insert_sorted(&mut load.attached, pod);
             load.volumes += shape.volume_count();
-            state.storage.mount(pod, shape, node, volumes);
+            state.storage.mount(pod, shape, node, assignment.volumes);
             self.sleepers.claims_changed(&state.storage, pod, shape);
             // A disk that is attached already counts against no limit.
             if !shape.rules.disks.is_empty() {

@@ -3,12 +3,12 @@
 use crate::cluster::state::Spot;
 use crate::cluster::{Cluster, ClusterState};
 use crate::ids::PodId;
-use crate::model::VolumeChoice;
+use crate::model::Assignment;
 
 #[derive(Default)]
 pub(in crate::cluster) struct Journal {
     /// Where each pod was before it moved.
-    moves: Vec<(PodId, Spot, Vec<VolumeChoice>)>,
+    moves: Vec<(PodId, Spot, Assignment)>,
     trials: Vec<Start>,
 }
 
@@ -24,7 +24,7 @@ impl Journal {
 
     pub(super) fn record(&mut self, state: &ClusterState, pod: PodId) {
         if self.is_open() {
-            self.moves.push((pod, state.pods[pod.index()].spot, state.volumes_of(pod).to_vec()));
+            self.moves.push((pod, state.pods[pod.index()].spot, state.assignment_of(pod)));
         }
     }
 }
@@ -47,9 +47,9 @@ impl Cluster {
     pub(crate) fn rollback(&mut self) {
         let Some(start) = self.journal.trials.pop() else { return };
         while self.journal.moves.len() > start.moves {
-            if let Some((pod, spot, volumes)) = self.journal.moves.pop() {
+            if let Some((pod, spot, assignment)) = self.journal.moves.pop() {
                 self.vacate(pod);
-                self.occupy(pod, spot, volumes);
+                self.occupy(pod, spot, assignment);
             }
         }
         self.sleepers.forget_changes_after(start.changes);

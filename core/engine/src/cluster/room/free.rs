@@ -1,5 +1,6 @@
 //! Every node's free resources, in columns.
 
+use crate::cluster::holds::{Asker, Rank};
 use crate::cluster::{ClusterState, NodeSet, scan};
 use crate::ids::{NodeId, ResourceId};
 use crate::model::Name;
@@ -78,6 +79,7 @@ fn column<'a>(columns: &'a [(Name, Vec<f64>)], state: &ClusterState, id: Resourc
 }
 
 fn free(state: &ClusterState, node: NodeId, resource: ResourceId) -> f64 {
-    let held = state.holds_on(node).iter().map(|pod| i128::from(state.size_of(*pod).get(resource)));
+    let holders = state.holders_against(node, Asker { pod: None, rank: Rank::LAST });
+    let held = holders.iter().map(|pod| i128::from(state.size_of(*pod).get(resource)));
     (i128::from(state.free(node, resource)) - held.sum::<i128>()).clamp(0, MAX_EXACT) as i64 as f64
 }

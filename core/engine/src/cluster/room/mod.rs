@@ -12,7 +12,7 @@ use foldhash::HashSet;
 
 use super::judge::Holds;
 use super::{Cluster, ClusterState, NodeSet, members};
-use crate::cow::Shared;
+use crate::cow_vec::Shared;
 use crate::ids::{NodeId, PodId};
 use crate::model::Selector;
 use crate::resource::Size;
@@ -42,8 +42,8 @@ impl ClusterState {
 
 impl Cluster {
     /// Starts an overlay afresh. If no node has changed, it keeps what it knows of the nodes.
-    pub(crate) fn restart_from(&mut self, state: ClusterState, free: &mut FreeRoom) {
-        let old = std::mem::replace(self, Self::from_state(state));
+    pub(crate) fn restart_from(&mut self, frozen: &super::FrozenCluster, free: &mut FreeRoom) {
+        let old = std::mem::replace(self, frozen.overlay());
         // The shared set shows that both versions count the same engine's changes.
         let is_same_engine = Arc::ptr_eq(&old.state.present, &self.present);
         if !is_same_engine || (old.layout_version, &old.order) != (self.layout_version, &self.order)

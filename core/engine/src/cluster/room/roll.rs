@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use crate::cluster::ClusterState;
 use crate::cluster::state::{Pod, Spot};
-use crate::cow::CowVec;
+use crate::cow_vec::CowVec;
 use crate::model::{Labels, Name, Resources};
 
 /// Sets of label keys followed at once. Starting on another visits every pod.

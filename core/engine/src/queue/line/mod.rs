@@ -17,8 +17,7 @@ use rustc_hash::FxHashMap;
 use super::books::Books;
 use super::rank::Rank;
 use super::{Class, Entry};
-use crate::cow::IdPool;
-use crate::ids::{AppId, PodId, QueueId};
+use crate::ids::{AppId, IdPool, PodId, QueueId};
 use crate::model::Time;
 use crate::resource::{Size, Totals};
 use forest::{Forest, Heap};
@@ -110,7 +109,7 @@ impl Marks {
 }
 
 fn slot<T: Default>(table: &mut Vec<T>, id: u32) -> &mut T {
-    crate::cow::slot(table, id as usize)
+    crate::ids::slot(table, id as usize)
 }
 
 /// Stores an item under an id from an [`IdPool`], which is at most one past the end.

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::sync::{Arc, OnceLock};
 
 use super::{Age, Line};
-use crate::cow::CowVec;
+use crate::cow_vec::CowVec;
 use crate::ids::{AppId, PodId, QueueId};
 use crate::queue::books::Books;
 use crate::resource::Totals;

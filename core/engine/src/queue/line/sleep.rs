@@ -9,8 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::forest::{Forest, Heap};
 use super::{LaneId, Line, store};
-use crate::cow::IdPool;
-use crate::ids::{AppId, PodId, QueueId};
+use crate::ids::{AppId, IdPool, PodId, QueueId};
 use crate::queue::Class;
 use crate::queue::books::Books;
 use crate::queue::limits::Gate;

@@ -13,8 +13,7 @@ use std::collections::BTreeSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Engine;
-use crate::cow::IdPool;
-use crate::ids::PodId;
+use crate::ids::{IdPool, PodId};
 use crate::ledger::{Demand, Gang, GangId, Phase, PodState, Request, Role, Unit};
 use crate::model::{self, AppState, Application, Name, Output, Resources};
 

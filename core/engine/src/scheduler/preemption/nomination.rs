@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::eviction::Purpose;
+use crate::cluster::Rank;
 use crate::ids::{NodeId, PodId};
 use crate::ledger::{PodState, Request, Role, Unit};
 use crate::model::{Name, Output};
@@ -72,7 +73,7 @@ impl Engine {
             self.set_state(pod, PodState::Nominated);
         }
         for &(pod, node) in seating {
-            self.cluster.hold(pod, node, self.ledger.pod(pod).hold_strength());
+            self.cluster.hold(pod, node, Rank::FIRST);
             self.send_nomination(pod, Some(self.cluster.node_name(node).clone()));
         }
         self.adjust_claims(&request, 1);

@@ -48,7 +48,7 @@ pub struct Fit {
 
 /// A private overlay on a snapshot, in which pods that are expected take their room.
 #[derive(Default)]
-pub struct Vacancy {
+pub struct CapacityEstimator {
     cluster: Cluster,
     books: Books,
     promises: Vec<Promise>,
@@ -63,10 +63,10 @@ impl Snapshot {
     }
 }
 
-impl Vacancy {
+impl CapacityEstimator {
     /// Forgets what was assumed. It costs about as much as differs from the last snapshot.
     pub fn reset(&mut self, snapshot: &Snapshot) {
-        self.cluster.restart_from(snapshot.cluster.clone(), &mut self.free);
+        self.cluster.restart_from(&snapshot.cluster, &mut self.free);
         self.books = snapshot.books.clone();
         self.promises.clear();
         self.next_pod = snapshot.cluster.first_unused_pod().0;

@@ -103,35 +103,6 @@ pub(crate) fn unshare<T: Clone>(shared: &mut Shared<T>) -> &mut T {
     Shared::get_mut(shared).expect("only this table can share it again")
 }
 
-/// The item at `index`, first growing with defaults if it is past the end.
-#[inline]
-pub(crate) fn slot<T: Default>(items: &mut Vec<T>, index: usize) -> &mut T {
-    if index >= items.len() {
-        items.resize_with(index + 1, T::default);
-    }
-    &mut items[index]
-}
-
-/// Hands out dense ids, reusing those given back.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct IdPool {
-    next: u32,
-    free: Vec<u32>,
-}
-
-impl IdPool {
-    pub(crate) fn take(&mut self) -> u32 {
-        self.free.pop().unwrap_or_else(|| {
-            self.next += 1;
-            self.next - 1
-        })
-    }
-
-    pub(crate) fn give_back(&mut self, id: u32) {
-        self.free.push(id);
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
