@@ -5,22 +5,14 @@ use std::task::{Context, Poll};
 
 use smol_str::SmolStr;
 
-use crate::objects::{Kind, Object};
-
-/// Unix nanoseconds, on a real or a virtual clock.
-pub type Time = i64;
+use crate::objects::{Kind, Object, ObjectMeta, Pod, unix_nanos};
+pub use crate::rate::Time;
 
 /// A cluster: writes go in, and one ordered stream of reports comes out.
 pub trait Backend: Send {
     /// Starts a write. Exactly one [`Report::Written`] with this id must follow. What the write
     /// changed is reported apart, as by a watch, before or after that.
     fn submit(&mut self, id: WriteId, write: Write, now: Time);
-
-    /// Starts to record on a pod that its whole gang is about to be evicted, and reports as for a write.
-    /// A backend that does not outlive its shim needs no such record, and returns false.
-    fn mark_victim(&mut self, _id: WriteId, _pod: Target, _mark: VictimMark) -> bool {
-        false
-    }
 
     /// The next report. On a virtual clock, `Pending` means that nothing more will happen unasked.
     fn poll_report(&mut self, context: &mut Context<'_>) -> Poll<Report>;
@@ -60,9 +52,14 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    /// Whether the same write may well succeed a little later.
-    pub(crate) fn is_transient(&self) -> bool {
+    pub(crate) fn is_done(&self) -> bool {
+        matches!(self, Self::Done { .. })
+    }
+
+    /// Whether the write may well succeed a little later, as it may after any of these `codes`.
+    pub(crate) fn may_pass(&self, codes: &[u16]) -> bool {
         matches!(self, Self::Unknown { .. } | Self::Refused { code: 0 | 401 | 429, .. })
+            || matches!(self, Self::Refused { code, .. } if codes.contains(code))
     }
 
     /// Why the write failed. Empty if it did not.
@@ -84,12 +81,21 @@ pub struct Target {
     pub version: SmolStr,
 }
 
+impl Target {
+    pub(crate) fn of(object: &ObjectMeta) -> Self {
+        let (namespace, name) = (object.namespace.clone(), object.name.clone());
+        Self { namespace, name, uid: object.uid.clone(), version: object.resource_version.clone() }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Write {
     /// Requires the pod's version. `trace` is the W3C context of the decision.
     Bind { pod: Target, node: SmolStr, trace: BTreeMap<String, String> },
     /// Through the Eviction API, so a disruption budget may refuse it, with 429.
     Evict { pod: Target },
+    /// Records on a pod that its whole gang is about to be evicted, for a later shim to find.
+    MarkVictim { pod: Target, mark: VictimMark },
     /// Deletes a placeholder, or a member of a failed gang.
     Delete { pod: Target },
     /// Patches the status of a pending pod. Requires the pod's version.
@@ -141,7 +147,9 @@ impl VictimMark {
         format!("{}{}", Self::OPENING, self.gang_size)
     }
 
-    pub(crate) fn read(message: &str, time: Time) -> Option<Self> {
-        Some(Self { gang_size: message.strip_prefix(Self::OPENING)?.parse().ok()?, time })
+    pub(crate) fn on(pod: &Pod) -> Option<Self> {
+        let condition = pod.condition(Self::CONDITION).filter(|it| it.status == "True")?;
+        let gang_size = condition.message.strip_prefix(Self::OPENING)?.parse().ok()?;
+        Some(Self { gang_size, time: unix_nanos(condition.last_transition_time?) })
     }
 }

@@ -5,8 +5,11 @@ use std::time::Duration;
 
 use berth_proto::berth::v1 as pb;
 
-use crate::admission::QueueCheck;
-use crate::backend::Time;
+use crate::objects::Pod;
+use crate::rate::Time;
+
+/// Gives a queue file's warnings, or its errors.
+pub type QueueCheck = fn(&str) -> Result<Vec<String>, String>;
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -97,6 +100,14 @@ impl Default for Limits {
 
 impl Options {
     pub const PLACEHOLDER_IMAGE: &str = "registry.k8s.io/pause:3.10";
+
+    /// Whether the pod is ours to place.
+    pub(crate) fn schedules(&self, pod: &Pod) -> bool {
+        match self.scheduler_names.as_slice() {
+            [] => !pod.is_static(),
+            names => names.iter().any(|name| *name == pod.spec.scheduler_name),
+        }
+    }
 
     /// For a cluster of manifests: every pod is ours, nothing is rate-limited, and no pod is made up.
     pub fn offline() -> Self {

@@ -1,8 +1,9 @@
-//! Rate limits and retry delays on the shim's clock.
+//! The shim's time, and rate limits and retry delays in it.
 
 use std::time::Duration;
 
-use crate::backend::Time;
+/// Unix nanoseconds, on a real or a virtual clock.
+pub type Time = i64;
 
 pub(crate) const MILLISECOND: Time = 1_000_000;
 pub(crate) const SECOND: Time = 1_000 * MILLISECOND;

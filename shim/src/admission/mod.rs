@@ -21,8 +21,7 @@ use review::{Review, Verdict};
 /// A review holds an object and its old state, of at most 3 MiB each.
 const MAX_REVIEW_BYTES: usize = 8 << 20;
 
-/// Gives a queue file's warnings, or its errors.
-pub type QueueCheck = fn(&str) -> Result<Vec<String>, String>;
+pub use crate::options::QueueCheck;
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]

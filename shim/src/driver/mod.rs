@@ -1,9 +1,9 @@
 //! The loops that connect the shim's logic to a backend, a core and a clock.
 
+mod leadership;
 mod link;
 mod offline;
 mod service;
-mod tenure;
 mod thread;
 
 pub use offline::{PodFate, Simulation, observe, simulate};

@@ -11,9 +11,9 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 use tonic::{Code, Status};
 
+use super::leadership::Leadership;
 use super::link::{Link, receive, traced};
-use super::tenure::Tenure;
-use crate::backend::{Backend, Outcome, Report, Time};
+use crate::backend::{Backend, Report, Time};
 use crate::lease::Role;
 use crate::live::LiveCluster;
 use crate::machine::{CatchUp, Mode, Shim};
@@ -80,12 +80,12 @@ impl Service {
                 options.queues_from_config_maps = false;
             }
         }
-        let tenure = match (&cluster, &duty) {
+        let leadership = match (&cluster, &duty) {
             (Cluster::Live(client), Duty::Schedule { lease }) => tokio::select! {
-                tenure = Tenure::claim(client.clone(), &options, *lease) => tenure,
+                leadership = Leadership::claim(client.clone(), &options, *lease) => leadership,
                 () = &mut stop => return Ok(()),
             },
-            _ => Tenure::Unconditional,
+            _ => Leadership::Unconditional,
         };
         let cluster = match cluster {
             Cluster::Live(client) => Box::new(LiveCluster::start(client, &options, &metrics)),
@@ -94,13 +94,12 @@ impl Service {
         let clock = Clock { start: Instant::now(), origin: unix_nanos(jiff::Timestamp::now()) };
         let may_be_fixed = options.queues_from_config_maps;
         let mut shim = Shim::new(options, mode, metrics.clone(), clock.now());
-        shim.lead(tenure.first_catch_up());
-        shim.write_victim_marks();
+        shim.lead(leadership.first_catch_up());
         let mut driver = Driver {
             shim,
             cluster,
             core,
-            tenure,
+            leadership,
             duty,
             queue_file,
             metrics,
@@ -177,7 +176,7 @@ struct Driver {
     shim: Shim,
     cluster: Box<dyn Backend>,
     core: CoreAddress,
-    tenure: Tenure,
+    leadership: Leadership,
     duty: Duty,
     queue_file: Option<watch::Receiver<String>>,
     metrics: Metrics,
@@ -217,14 +216,14 @@ impl Driver {
                 Err(status) => self.session_failed(&status)?,
             },
             Some(text) = next_text(&mut self.queue_file) => self.shim.set_queues(text),
-            () = self.tenure.changed() => {}
+            () = self.leadership.changed() => {}
             () = self.clock.sleep_until(wake) => {}
         }
         Ok(())
     }
 
     fn follow_role(&mut self) {
-        let (epoch, until) = match self.tenure.role() {
+        let (epoch, until) = match self.leadership.role() {
             None => (Some(0), Time::MAX),
             Some(Role::Standby) => (None, Time::MIN),
             Some(Role::Leader { epoch, until }) => (Some(epoch), self.clock.time(until)),
@@ -236,7 +235,7 @@ impl Driver {
             self.shim.lead(CatchUp::Refresh);
             self.session = Session::Closed { until: 0 };
         }
-        if let Tenure::Elected(election, _) = &self.tenure {
+        if let Leadership::Elected(election, _) = &self.leadership {
             election.defer(!self.shim.could_lead());
         }
         let is_ready = if epoch.is_some() { self.shim.is_live() } else { self.shim.could_lead() };
@@ -263,12 +262,6 @@ impl Driver {
         }
         while let Some((id, write)) = self.shim.poll_write() {
             self.cluster.submit(id, write, self.shim.now());
-        }
-        while let Some((id, pod, mark)) = self.shim.poll_mark() {
-            if !self.cluster.mark_victim(id, pod, mark) {
-                self.shim
-                    .report(Report::Written(id, Outcome::Done { version: Default::default() }));
-            }
         }
         if let Duty::Shadow(report) = &mut self.duty {
             std::iter::from_fn(|| self.shim.poll_disagreement()).for_each(report);
@@ -314,17 +307,17 @@ impl Driver {
         // An engine that failed on this state may fail on it again, and each try replays all of it.
         let is_crash = status.code() == Code::Internal && self.shim.is_live();
         self.close_session(if is_crash { SECOND } else { backoff(self.failures).min(SECOND) });
-        match (status.code(), &self.tenure) {
+        match (status.code(), &self.leadership) {
             (Code::InvalidArgument, _)
                 if !self.shim.queues_refused(&error) && !self.may_be_fixed =>
             {
                 return Err(Error::Refused(error));
             }
             // Reconnecting would fence off the newcomer in turn, and both would bind.
-            (Code::Aborted, Tenure::Alone(_) | Tenure::Unconditional) => {
+            (Code::Aborted, Leadership::Alone(_) | Leadership::Unconditional) => {
                 return Err(Error::Replaced);
             }
-            (Code::FailedPrecondition, Tenure::Elected(election, _)) => {
+            (Code::FailedPrecondition, Leadership::Elected(election, _)) => {
                 let epoch = status.metadata().get("berth-epoch");
                 if let Some(epoch) = epoch.and_then(|epoch| epoch.to_str().ok()?.parse().ok()) {
                     election.outrank(epoch);
@@ -355,10 +348,10 @@ impl Driver {
         self.drain(DRAIN_TICK, |_| false).await;
         self.shim.stand_by();
         self.session = Session::Closed { until: Time::MAX };
-        let tenure = std::mem::replace(&mut self.tenure, Tenure::Unconditional);
+        let leadership = std::mem::replace(&mut self.leadership, Leadership::Unconditional);
         self.epoch = Some(0);
         if is_clean {
-            tenure.hand_over().await;
+            leadership.hand_over().await;
         }
         self.drain(EVENT_DRAIN, Shim::reports_are_over).await;
     }

@@ -7,7 +7,7 @@ use berth_proto::berth::v1::placement_decision::State;
 use berth_proto::berth::v1::{self as pb};
 use berth_proto::client::{Connection, CoreAddress, describe};
 
-use super::roster::{Job, Key};
+use super::work_queue::{Job, Key};
 use crate::placement;
 
 const DEADLINE: Duration = Duration::from_secs(30);

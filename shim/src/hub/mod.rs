@@ -5,11 +5,11 @@
 
 mod api;
 mod ask;
+mod decisions;
 mod metrics;
-mod mirror;
 mod pages;
-mod roster;
 mod status;
+mod work_queue;
 mod write;
 
 use std::collections::BTreeSet;
@@ -30,9 +30,9 @@ use tokio::time::{Instant, sleep_until};
 
 use self::api::Api;
 use self::ask::Core;
+pub use self::decisions::Dialect;
 pub use self::metrics::HubMetrics;
-pub use self::mirror::Dialect;
-use self::roster::{Job, Key, Roster, key_of};
+use self::work_queue::{Job, Key, WorkQueue, key_of};
 use self::write::Writer;
 use crate::events::Reporter;
 use crate::lease::{Election, LeaseOptions};
@@ -63,7 +63,7 @@ pub struct Hub {
 type Decided = Vec<(Job, pb::PlacementDecision)>;
 
 struct Controller {
-    roster: Roster,
+    queue: WorkQueue,
     /// While listing: the placements that the list has not shown yet.
     unlisted: Option<BTreeSet<Key>>,
     core: Core,
@@ -96,7 +96,7 @@ impl Hub {
         let api = Api { client: self.client.clone(), role: election.as_ref().map(Election::role) };
         let reporter = Mutex::new(Reporter::new("berth.dev/hub", &self.instance));
         let controller = Controller {
-            roster: Roster::default(),
+            queue: WorkQueue::default(),
             unlisted: None,
             core: Core::new(self.core),
             writer: Arc::new(Writer { api, dialects: self.publish, reporter }),
@@ -129,7 +129,7 @@ impl Controller {
                 Some((job, outcome)) = self.writing.next() => self.finish(job, outcome),
                 () = sleep_until(self.next_round) => {
                     self.next_round = Instant::now() + ROUND_PAUSE;
-                    self.roster.start_round();
+                    self.queue.start_round();
                 }
             }
         }
@@ -142,10 +142,10 @@ impl Controller {
             return;
         }
         let now = Instant::now();
-        if self.roster.is_in_round() {
+        if self.queue.is_in_round() {
             self.next_round = now + ROUND_PAUSE;
         }
-        let jobs = self.roster.take(BATCH, now);
+        let jobs = self.queue.take(BATCH, now);
         if !jobs.is_empty() {
             self.deciding.push(self.core.clone().decide(jobs).boxed());
         }
@@ -157,11 +157,11 @@ impl Controller {
             Arc::new(json!(object))
         };
         match change {
-            Ok(watcher::Event::Init) => self.unlisted = Some(self.roster.keys()),
+            Ok(watcher::Event::Init) => self.unlisted = Some(self.queue.keys()),
             Ok(watcher::Event::InitApply(object)) => {
                 let object = plain(object);
                 self.unlisted.get_or_insert_default().remove(&key_of(&object));
-                self.roster.relist(object, Instant::now());
+                self.queue.relist(object, Instant::now());
             }
             Ok(watcher::Event::InitDone) => {
                 self.unlisted.take().into_iter().flatten().for_each(|key| self.forget(key));
@@ -169,7 +169,7 @@ impl Controller {
                     tracing::info!("watching Placements");
                 }
             }
-            Ok(watcher::Event::Apply(object)) => self.roster.observe(plain(object), Instant::now()),
+            Ok(watcher::Event::Apply(object)) => self.queue.observe(plain(object), Instant::now()),
             Ok(watcher::Event::Delete(object)) => self.forget(key_of(&plain(object))),
             Err(error) => {
                 let hint = "`berth crds` prints the definition that the cluster needs";
@@ -179,7 +179,7 @@ impl Controller {
     }
 
     fn forget(&mut self, key: Key) {
-        self.roster.remove(&key);
+        self.queue.remove(&key);
         if self.writer.api.leads() {
             tokio::spawn(self.core.clone().release(key));
         }
@@ -198,7 +198,7 @@ impl Controller {
 
     fn finish(&mut self, job: Job, outcome: Result<(), Failure>) {
         let key = key_of(&job.object);
-        let Some(failures) = self.roster.finish(job, outcome.is_ok(), Instant::now()) else {
+        let Some(failures) = self.queue.finish(job, outcome.is_ok(), Instant::now()) else {
             // Its decision may have claimed room after its deletion released that.
             return self.forget(key);
         };

@@ -37,7 +37,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn f24_a_cluster_that_stays_chosen_stays_on_its_page() {
+    fn a_cluster_that_stays_chosen_stays_on_its_page() {
         let names: Vec<String> = (0..400).map(|index| format!("c{index:03}")).collect();
         let mut random = fastrand::Rng::with_seed(24);
         let mut pages = Pages::new();

@@ -9,9 +9,9 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::api::{Api, text};
-use super::mirror::{self, Dialect};
-use super::roster::key_of;
+use super::decisions::{self, Dialect};
 use super::status::{self, Change};
+use super::work_queue::key_of;
 use crate::events::{Reference, Reporter};
 use crate::live::client::Failure;
 use crate::objects::unix_nanos;
@@ -63,7 +63,7 @@ impl Writer {
     async fn publish(&self, object: &mut Arc<Value>) -> Result<(), Failure> {
         let mut published = Ok(());
         for dialect in &self.dialects {
-            published = published.and(mirror::publish(&self.api, *dialect, object).await);
+            published = published.and(decisions::publish(&self.api, *dialect, object).await);
         }
         if published.as_ref().is_err_and(|failure| failure.code == 409) {
             return published;

@@ -17,7 +17,7 @@ use tokio::sync::{mpsc, watch as signal};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use crate::backend::{Backend, Outcome, Report, Target, Time, VictimMark, Write, WriteId};
+use crate::backend::{Backend, Outcome, Report, Time, Write, WriteId};
 use crate::objects::Kind;
 use crate::{Metrics, Options};
 pub use client::connect;
@@ -113,15 +113,6 @@ impl Backend for LiveCluster {
             let outcome = write::perform(&client, write, left).await;
             Some(Report::Written(id, outcome.unwrap_or_else(Outcome::from)))
         });
-    }
-
-    fn mark_victim(&mut self, id: WriteId, pod: Target, mark: VictimMark) -> bool {
-        let (client, deadline) = (self.client.clone(), self.deadline);
-        self.tasks.spawn(async move {
-            let outcome = write::mark_victim(&client, &pod, mark, deadline).await;
-            Some(Report::Written(id, outcome.unwrap_or_else(Outcome::from)))
-        });
-        true
     }
 
     fn poll_report(&mut self, context: &mut Context<'_>) -> Poll<Report> {

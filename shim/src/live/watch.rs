@@ -1,11 +1,14 @@
-//! Listing and watching one kind. Objects are decoded one by one, so a bad one stops nothing.
+//! Listing and watching one kind.
+//!
+//! This is not kube's watcher, which fails a whole page for one object that it cannot decode, and
+//! cannot be asked to list again and say when it has. A new leader needs that before it binds.
 
-use std::fmt::Write;
 use std::io::BufRead;
 use std::time::Duration;
 
 use http_body_util::BodyExt;
 use kube::Client;
+use kube::api::{ListParams, Request, WatchParams};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use smol_str::SmolStr;
@@ -18,15 +21,15 @@ use crate::backend::Report;
 use crate::objects::{Kind, Object};
 use crate::rate::backoff;
 
-const PAGE_SIZE: usize = 500;
+const PAGE_SIZE: u32 = 500;
 /// A little more than the API server allows itself for a list.
 const PAGE_DEADLINE: Duration = Duration::from_secs(70);
 /// The server ends a watch after this long, so a longer silence means a dead connection.
-const WATCH_SECONDS: u64 = 240;
-const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS + 15);
+const WATCH_SECONDS: u32 = 240;
+const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 15);
 /// Well above the largest object that etcd stores.
 const MAX_EVENT_BYTES: usize = 32 << 20;
-/// How often to look for a custom resource that is not installed.
+/// How often to look for an optional kind that is not served.
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(10);
 /// So that a server that ends every watch at once is not asked in a tight loop.
 const WATCH_PAUSE: Duration = Duration::from_millis(100);
@@ -94,14 +97,14 @@ impl Watcher {
         }
     }
 
-    /// The list's version, or `None` if the kind is optional and not served to us.
+    /// Lists the kind, and returns the list's version. `None` if the kind is optional and not served to us.
     async fn list_until_done(&self) -> Option<SmolStr> {
         let mut failures = 0;
         let version = loop {
             self.report(Report::Listing(self.kind)).await;
             match self.list().await {
                 Ok(version) => break Some(version),
-                Err(failure) if self.kind.is_custom() && matches!(failure.code, 403 | 404) => {
+                Err(failure) if self.kind.is_optional() && matches!(failure.code, 403 | 404) => {
                     tracing::debug!(path = self.path, %failure, "not watching an optional kind");
                     break None;
                 }
@@ -112,11 +115,13 @@ impl Watcher {
         version
     }
 
-    /// With no resourceVersion, the list is consistent: it shows every write that came before it.
+    /// Reports every object. With no resourceVersion, a list shows every write that came before it.
     async fn list(&self) -> Result<SmolStr, Failure> {
         let mut token = String::new();
         loop {
-            let path = format!("{}?limit={PAGE_SIZE}&continue={}", self.path, escaped(&token));
+            let page = ListParams::default().limit(PAGE_SIZE).continue_token(&token);
+            let request = Request::new(&self.path).list(&page).map_err(Failure::no_reply)?;
+            let path = request.uri().to_string();
             let body = client::call(&self.client, client::get(&path)?, PAGE_DEADLINE).await?;
             let page: Page = serde_json::from_slice(&body).map_err(Failure::no_reply)?;
             for item in page.items.unwrap_or_default() {
@@ -131,7 +136,7 @@ impl Watcher {
         }
     }
 
-    /// Returns when the watch cannot be resumed, and the kind must be listed again.
+    /// Watches until the watch cannot be resumed, and the kind must be listed again.
     async fn follow(&self, mut version: SmolStr) {
         let mut failures = 0;
         loop {
@@ -152,11 +157,9 @@ impl Watcher {
     }
 
     async fn watch(&self, version: &mut SmolStr) -> Result<(), Failure> {
-        let path = format!(
-            "{}?watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}&resourceVersion={}",
-            self.path,
-            escaped(version)
-        );
+        let limit = WatchParams::default().timeout(WATCH_SECONDS);
+        let request = Request::new(&self.path).watch(&limit, version).map_err(Failure::no_reply)?;
+        let path = request.uri().to_string();
         let opening = timeout(PAGE_DEADLINE, client::open(&self.client, client::get(&path)?));
         let mut body = opening.await.map_err(Failure::no_reply)??;
         let mut line = Vec::new();
@@ -180,11 +183,6 @@ impl Watcher {
         if line.trim_ascii().is_empty() {
             return Ok(());
         }
-        if let Some(object) = self.decode_usual(line) {
-            *version = object.metadata().resource_version.clone();
-            self.report(Report::Applied(object)).await;
-            return Ok(());
-        }
         let event: WatchEvent = serde_json::from_slice(line).map_err(unreadable)?;
         let json = event.object.get().as_bytes();
         match event.change {
@@ -202,15 +200,6 @@ impl Watcher {
             _ => *version = Header::of(json).resource_version,
         }
         if version.is_empty() { Err(unreadable("an object has no version")) } else { Ok(()) }
-    }
-
-    /// In one pass, for a change spelt as the API server spells nearly all of them.
-    fn decode_usual(&self, line: &[u8]) -> Option<Object> {
-        let openings = [r#"{"type":"MODIFIED","object":"#, r#"{"type":"ADDED","object":"#];
-        let line = str::from_utf8(line).ok()?.strip_suffix("}\n")?;
-        let json = openings.iter().find_map(|opening| line.strip_prefix(opening))?;
-        let object = Object::from_json(self.kind, json).ok()?;
-        (!object.metadata().resource_version.is_empty()).then_some(object)
     }
 
     fn decode(&self, json: &RawValue) -> Option<Object> {
@@ -242,23 +231,12 @@ impl Watcher {
     }
 }
 
-/// As with an expired version, events have been missed.
+/// Makes the failure that an expired version gives, since here too events have been missed.
 fn unreadable(cause: impl ToString) -> Failure {
     Failure::new(410, cause)
 }
 
-/// The version is too old, or newer than a restored etcd knows, or the kind was uninstalled.
+/// Whether the version is too old, or newer than a restored etcd knows, or the kind is gone.
 fn needs_list(failure: &Failure) -> bool {
     matches!(failure.code, 404 | 410) || failure.message.contains("Too large resource version")
-}
-
-fn escaped(text: &str) -> String {
-    text.bytes().fold(String::new(), |mut query, byte| {
-        if byte.is_ascii_alphanumeric() {
-            query.push(byte.into());
-        } else {
-            let _ = write!(query, "%{byte:02X}");
-        }
-        query
-    })
 }

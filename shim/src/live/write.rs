@@ -46,6 +46,15 @@ pub(super) async fn perform(
             });
             (Method::POST, path(Kind::Pod, &pod, "/eviction"), JSON, eviction)
         }
+        Write::MarkVictim { pod, mark } => {
+            let condition = json!({
+                "type": VictimMark::CONDITION, "status": "True", "reason": "PreemptionByScheduler",
+                "message": mark.message(), "lastTransitionTime": format!("{:.0}", timestamp(mark.time)),
+            });
+            let patch =
+                json!({"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}});
+            (Method::PATCH, path(Kind::Pod, &pod, "/status"), STRATEGIC, patch)
+        }
         Write::Delete { pod } => {
             let options = json!({"preconditions": {"uid": pod.uid}});
             (Method::DELETE, path(Kind::Pod, &pod, ""), JSON, options)
@@ -86,23 +95,6 @@ pub(super) async fn perform(
     } else {
         done()
     })
-}
-
-pub(super) async fn mark_victim(
-    client: &Client,
-    pod: &Target,
-    mark: VictimMark,
-    deadline: Duration,
-) -> Result<Outcome, Failure> {
-    let condition = json!({
-        "type": VictimMark::CONDITION, "status": "True", "reason": "PreemptionByScheduler",
-        "message": mark.message(), "lastTransitionTime": format!("{:.0}", timestamp(mark.time)),
-    });
-    let patch = json!({"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}});
-    let api = Api { client, deadline, trace: BTreeMap::new() };
-    api.send(Method::PATCH, &path(Kind::Pod, pod, "/status"), STRATEGIC, &patch)
-        .await
-        .map(|_| done())
 }
 
 /// Continues a decision's trace, and gives the context for the API server to continue in turn.

@@ -4,21 +4,23 @@ use std::collections::BTreeMap;
 
 use berth_proto::berth::v1::update::Update;
 use berth_proto::si::v1 as si;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use smol_str::{SmolStr, format_smolstr};
 
-use super::{Shim, Uid};
-use crate::objects::{Kind, Object, Pod};
+use super::cache::{Cache, Record, Uid};
+use super::context::Context;
+use crate::objects::{Kind, Pod};
 use crate::translate;
 
 /// A namespace, and the id by which its pods name an application.
-pub(super) type Name = (SmolStr, SmolStr);
+type Name = (SmolStr, SmolStr);
 
 #[derive(Default)]
 pub(super) struct Applications {
     /// By the id in the core.
     known: HashMap<SmolStr, Application>,
     ids: HashMap<Name, SmolStr>,
+    forced: HashSet<Name>,
 }
 
 struct Application {
@@ -28,12 +30,13 @@ struct Application {
     originator: Option<Uid>,
 }
 
-pub(super) fn name_of(pod: &Pod) -> Name {
+fn name_of(pod: &Pod) -> Name {
     (pod.metadata.namespace.clone(), translate::application_id(pod).into())
 }
 
 impl Applications {
-    /// No pod joins another namespace's application, whose queue and user would become its own.
+    /// Finds the id of the pod's application. It is never that of another namespace's application,
+    /// whose queue and user would become the pod's.
     pub fn id_for(&self, pod: &Pod) -> SmolStr {
         let name = name_of(pod);
         if let Some(id) = self.ids.get(&name) {
@@ -57,47 +60,48 @@ impl Applications {
     pub fn pods_of(&self, id: &str) -> impl Iterator<Item = &Uid> {
         self.known.get(id).into_iter().flat_map(|application| application.pods.values())
     }
-}
 
-impl Shim {
-    pub(super) fn first_pod_of(&self, application: &str) -> Option<&Pod> {
-        Some(&self.pods.records.get(self.applications.pods_of(application).next()?)?.pod)
+    /// Has the core admit the pod's application whatever its queue now allows, since the pod runs.
+    pub fn force(&mut self, pod: &Pod) {
+        self.forced.insert(name_of(pod));
     }
 
-    /// Adds the application before its first ask. Returns whether the pod is its originator.
-    pub(super) fn join_application(&mut self, uid: &Uid, id: &SmolStr, is_forced: bool) -> bool {
-        let Some(record) = self.pods.records.get(uid).filter(|_| !id.is_empty()) else {
+    pub fn force_no_more(&mut self) {
+        self.forced = HashSet::default();
+    }
+
+    /// Adds the pod, and its application if that is new. Returns whether the pod is its originator.
+    pub fn join(&mut self, record: &Record, id: &SmolStr, cache: &Cache, cx: &mut Context) -> bool {
+        if id.is_empty() {
             return false;
-        };
-        let application = self.applications.known.entry(id.clone()).or_insert_with(|| {
+        }
+        let application = self.known.entry(id.clone()).or_insert_with(|| {
             let name = name_of(&record.pod);
-            let namespace = match self.mirror.get(Kind::Namespace, "", &name.0) {
-                Some(Object::Namespace(namespace)) => Some(&**namespace),
-                _ => None,
-            };
+            let namespace = cache.get(Kind::Namespace, "", &name.0);
             let mut request = translate::application(&record.pod, namespace);
             request.application_id = id.to_string();
-            if is_forced {
+            if !record.node.is_empty() || self.forced.contains(&name) {
                 request.tags.insert("application.create.force".into(), "true".into());
             }
-            self.outbox.push(Update::AddApplication(request));
-            self.applications.ids.insert(name.clone(), id.clone());
+            cx.send(Update::AddApplication(request));
+            self.ids.insert(name.clone(), id.clone());
             // A namespace's unnamed pods share an application, but none of them leads it.
-            let originator = translate::names_application(&record.pod).then(|| uid.clone());
+            let originator =
+                translate::names_application(&record.pod).then(|| record.uid().clone());
             Application { name, pods: BTreeMap::new(), originator }
         });
-        application.pods.insert(record.arrival, uid.clone());
-        application.originator.as_ref() == Some(uid)
+        application.pods.insert(record.arrival, record.uid().clone());
+        application.originator.as_ref() == Some(record.uid())
     }
 
-    /// The application goes with its last pod.
-    pub(super) fn leave_application(&mut self, id: SmolStr, arrival: u64) {
-        let Some(application) = self.applications.known.get_mut(&id) else { return };
-        application.pods.remove(&arrival);
+    /// Removes the pod, and its application if it was the last.
+    pub fn leave(&mut self, record: &Record, id: SmolStr, cx: &mut Context) {
+        let Some(application) = self.known.get_mut(&id) else { return };
+        application.pods.remove(&record.arrival);
         if application.pods.is_empty() {
-            self.applications.ids.remove(&application.name);
-            self.applications.known.remove(&id);
-            self.send(Update::RemoveApplication(si::RemoveApplicationRequest {
+            self.ids.remove(&application.name);
+            self.known.remove(&id);
+            cx.send(Update::RemoveApplication(si::RemoveApplicationRequest {
                 application_id: id.into(),
                 ..Default::default()
             }));

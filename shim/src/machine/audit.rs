@@ -4,7 +4,10 @@ use berth_proto::berth::v1::{self as pb, update::Update};
 use foldhash::{HashMap, HashSet};
 use smol_str::SmolStr;
 
-use super::{Shim, Timer, Uid};
+use super::asks::Asks;
+use super::cache::{Cache, Uid};
+use super::context::Context;
+use super::task::Task;
 use crate::objects::Kind;
 use crate::rate::nanos;
 
@@ -17,60 +20,60 @@ pub(super) struct Audit {
     pods: HashMap<Uid, SmolStr>,
     nodes: HashSet<SmolStr>,
     drift: Vec<SmolStr>,
+    is_answered: bool,
     rejected_nodes: HashSet<SmolStr>,
     count: u32,
+}
+
+pub(super) fn schedule(cx: &mut Context) {
+    if let Some(interval) = cx.options.limits.audit_interval {
+        cx.after(nanos(interval).max(1), Task::Audit);
+    }
 }
 
 impl Audit {
     pub fn excuse_node(&mut self, name: SmolStr) {
         self.rejected_nodes.insert(name);
     }
-}
 
-impl Shim {
-    pub(super) fn schedule_audit(&mut self) {
-        if let Some(interval) = self.options.limits.audit_interval {
-            self.after(nanos(interval).max(1), Timer::Audit);
-        }
+    /// Whether the core's state must be rebuilt in a new session.
+    pub fn has_found_drift(&self) -> bool {
+        self.is_answered && !self.drift.is_empty()
     }
 
-    pub(super) fn start_audit(&mut self) {
-        let told = self.pods.records.iter().filter_map(|(uid, it)| Some((uid, it.told.as_ref()?)));
-        self.audit.pods = told.map(|(uid, told)| (uid.clone(), told.node.clone())).collect();
-        self.audit.nodes =
-            self.mirror.all(Kind::Node).map(|it| it.metadata().name.clone()).collect();
-        self.audit.rejected_nodes.retain(|name| self.audit.nodes.contains(name));
-        self.send(Update::Audit(pb::Audit {}));
+    pub fn start(&mut self, asks: &Asks, cache: &Cache, cx: &mut Context) {
+        self.pods = asks.sent().iter().map(|(uid, it)| (uid.clone(), it.node.clone())).collect();
+        self.nodes = cache.all(Kind::Node).map(|it| it.metadata().name.clone()).collect();
+        self.rejected_nodes.retain(|name| self.nodes.contains(name));
+        cx.send(Update::Audit(pb::Audit {}));
     }
 
-    /// Any difference is repaired by rebuilding the core's state in a new session.
-    pub(super) fn compare_books(&mut self, books: pb::Books) {
-        let Self { audit, pods, .. } = self;
+    /// Checks one part of the core's answer.
+    pub fn compare(&mut self, books: pb::Books, asks: &Asks, cx: &mut Context) {
         // A pod that has gone since may have been rejected too, and no longer matters.
-        let counts = |uid: &str| {
-            pods.records.get(uid).and_then(|it| it.told.as_ref()).is_some_and(|told| !told.rejected)
-        };
+        let counts = |uid: &str| asks.sent().get(uid).is_some_and(|sent| !sent.is_rejected);
         for (uid, node) in books.pods {
-            if audit.pods.remove(uid.as_str()).is_none_or(|told| told != node && counts(&uid)) {
-                audit.drift.push(uid.into());
+            if self.pods.remove(uid.as_str()).is_none_or(|sent| sent != node && counts(&uid)) {
+                self.drift.push(uid.into());
             }
         }
-        let unknown = books.nodes.into_iter().filter(|name| !audit.nodes.remove(name.as_str()));
-        audit.drift.extend(unknown.map(SmolStr::from));
+        let unknown = books.nodes.into_iter().filter(|name| !self.nodes.remove(name.as_str()));
+        self.drift.extend(unknown.map(SmolStr::from));
+        self.is_answered = !books.more;
         if books.more {
             return;
         }
-        audit.drift.extend(std::mem::take(&mut audit.pods).into_keys().filter(|uid| counts(uid)));
-        let missing = std::mem::take(&mut audit.nodes).into_iter();
-        audit.drift.extend(missing.filter(|name| !audit.rejected_nodes.contains(name)));
-        if let Some(example) = audit.drift.first() {
-            let count = audit.drift.len();
+        self.drift.extend(std::mem::take(&mut self.pods).into_keys().filter(|uid| counts(uid)));
+        let missing = std::mem::take(&mut self.nodes).into_iter();
+        self.drift.extend(missing.filter(|name| !self.rejected_nodes.contains(name)));
+        if let Some(example) = self.drift.first() {
+            let count = self.drift.len();
             tracing::error!(count, ?example, "the core's books have drifted; rebuilding them");
-            self.metrics.drift.inc_by(count as u64);
-            return self.break_session();
+            cx.metrics.drift.inc_by(count as u64);
+            return;
         }
-        audit.count += 1;
-        self.writes.refresh_wanted |= audit.count.is_multiple_of(AUDITS_PER_REFRESH);
-        self.schedule_audit();
+        self.count += 1;
+        cx.wants_refresh |= self.count.is_multiple_of(AUDITS_PER_REFRESH);
+        schedule(cx);
     }
 }

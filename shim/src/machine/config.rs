@@ -6,14 +6,17 @@ use std::io::Read;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_proto::berth::v1::{self as pb, update::Update};
 
-use super::Shim;
-use crate::objects::{ConfigMap, Kind, Object};
+use super::cache::Cache;
+use super::context::Context;
+use super::task::Task;
+use crate::objects::{ConfigMap, Kind};
 
 /// Highest precedence first.
 pub(crate) const CONFIG_MAPS: [&str; 3] =
     ["berth-configs", "yunikorn-configs", "yunikorn-defaults"];
 const MAX_UNZIPPED_BYTES: u64 = 32 << 20;
 
+#[derive(Default)]
 pub(super) struct QueueConfig {
     /// `None` while the source cannot be read.
     wanted: Option<String>,
@@ -32,15 +35,14 @@ pub(super) struct QueueConfig {
 
 impl QueueConfig {
     pub fn new(text: String) -> Self {
-        let (in_force, vetted, offered, unanswered, source, announced) = Default::default();
-        Self { wanted: Some(text), in_force, vetted, offered, unanswered, source, announced }
+        Self { wanted: Some(text), ..Self::default() }
     }
 
     pub fn has_good_file(&self) -> bool {
         self.vetted.is_some() || self.in_force.is_some()
     }
 
-    /// What a new session starts with. A bad edit must not keep a restarted core from scheduling.
+    /// Picks the file to start a session with. A bad edit must not keep a restarted core from scheduling.
     pub fn open(&mut self) -> Option<String> {
         self.unanswered.clear();
         self.offered =
@@ -51,65 +53,63 @@ impl QueueConfig {
     pub fn welcomed(&mut self) {
         (self.in_force, self.vetted) = (Some(self.offered.clone()), None);
     }
-}
 
-impl Shim {
-    pub fn set_queues(&mut self, text: String) {
-        self.config.wanted = Some(text);
-        self.config.announced.clear();
-        self.vet_queues();
-        self.offer_queues();
+    pub fn set(&mut self, text: String, cache: &Cache, cx: &mut Context) {
+        self.wanted = Some(text);
+        self.announced.clear();
+        self.vet(cache, cx);
+        self.offer(cx);
     }
 
-    /// Not before all is listed: a ConfigMap that is yet to come may outrank the file in hand.
-    pub(super) fn vet_queues(&mut self) {
-        if !self.is_live()
-            && self.mirror.is_complete()
-            && let Some((check, text)) = self.options.check_queues.zip(self.config.wanted.as_ref())
+    /// Checks the file while there is no core to ask. Not before all is listed: a ConfigMap that is
+    /// yet to come may outrank the file in hand.
+    pub fn vet(&mut self, cache: &Cache, cx: &Context) {
+        if !cx.is_live
+            && cache.is_complete()
+            && let Some((check, text)) = cx.options.check_queues.zip(self.wanted.as_ref())
         {
             match if text.is_empty() { Ok(Vec::new()) } else { check(text) } {
-                Ok(_) => self.config.vetted = Some(text.clone()),
+                Ok(_) => self.vetted = Some(text.clone()),
                 Err(error) => tracing::error!(error, "the queue file is not valid"),
             }
         }
     }
 
-    /// The core refused the file that a session was opened with. Returns whether it was taken for good.
-    pub fn queues_refused(&mut self, error: &str) -> bool {
-        self.announce_refusal(format!("Nothing is scheduled until this is put right: {error}"));
-        self.config.vetted.take().or_else(|| self.config.in_force.take()).is_some()
+    /// Forgets the file that the core refused a session for. Returns whether it was taken for good.
+    pub fn refused(&mut self, error: &str, cx: &mut Context) -> bool {
+        self.announce(format!("Nothing is scheduled until this is put right: {error}"), cx);
+        self.vetted.take().or_else(|| self.in_force.take()).is_some()
     }
 
-    /// For a file that no session carries, and so no event of the core's can regard.
-    fn announce_refusal(&mut self, note: String) {
-        if std::mem::replace(&mut self.config.announced, note.clone()) == note {
+    /// Warns of a file that no session carries, and so no event of the core's can regard.
+    fn announce(&mut self, note: String, cx: &mut Context) {
+        if std::mem::replace(&mut self.announced, note.clone()) == note {
             return;
         }
         let kind = pb::object_ref::Kind::Configuration.into();
-        self.publish(pb::Event {
+        cx.defer(Task::Publish(Box::new(pb::Event {
             regarding: Some(pb::ObjectRef { kind, ..Default::default() }),
             reason: "ConfigurationRefused".into(),
             action: "Configuring".into(),
             severity: pb::event::Severity::Warning.into(),
             note,
-            unix_nanos: self.now,
+            unix_nanos: cx.now,
             related: None,
-        });
+        })));
     }
 
-    pub(super) fn offer_queues(&mut self) {
-        if self.is_live()
-            && let Some(text) =
-                self.config.wanted.clone().filter(|text| *text != self.config.offered)
+    pub fn offer(&mut self, cx: &mut Context) {
+        if cx.is_live
+            && let Some(text) = self.wanted.clone().filter(|text| *text != self.offered)
         {
-            self.config.offered.clone_from(&text);
-            self.config.unanswered.push_back(text.clone());
-            self.send(Update::Configure(pb::Configure { queues: text }));
+            self.offered.clone_from(&text);
+            self.unanswered.push_back(text.clone());
+            cx.send(Update::Configure(pb::Configure { queues: text }));
         }
     }
 
-    pub(super) fn configured(&mut self, answer: pb::Configured) {
-        let text = self.config.unanswered.pop_front();
+    pub fn answered(&mut self, answer: pb::Configured) {
+        let text = self.unanswered.pop_front();
         for warning in answer.warnings {
             tracing::warn!(warning, "in the queue file");
         }
@@ -118,40 +118,34 @@ impl Shim {
             tracing::error!(error, "the queue file was refused; the last good one stays in force");
         } else if text.is_some() {
             tracing::info!("the queue file was reloaded");
-            (self.config.in_force, self.config.vetted) = (text, None);
+            (self.in_force, self.vetted) = (text, None);
         }
     }
 
-    pub(super) fn config_maps_changed(&mut self) {
-        if !self.options.queues_from_config_maps {
+    pub fn read_config_maps(&mut self, cache: &Cache, cx: &mut Context) {
+        if !cx.options.queues_from_config_maps {
             return;
         }
-        let maps = CONFIG_MAPS.map(|name| {
-            match self.mirror.get(Kind::ConfigMap, &self.options.namespace, name) {
-                Some(Object::ConfigMap(map)) => Some(&**map),
-                _ => None,
-            }
-        });
+        let map = |name| cache.get(Kind::ConfigMap, &cx.options.namespace, name);
         let lookup = |key: &str| {
-            let mut maps = CONFIG_MAPS.into_iter().zip(maps);
-            maps.find_map(|(name, map)| Some((name, entry(map?, key)?)))
+            CONFIG_MAPS.into_iter().find_map(|name| Some((name, entry(map(name)?, key)?)))
         };
         let group = lookup("service.policyGroup").and_then(|(_, group)| group.ok());
         let found = lookup(&format!("{}.yaml", group.as_deref().unwrap_or("queues")));
-        self.config.source = found.as_ref().map(|(name, _)| *name);
+        self.source = found.as_ref().map(|(name, _)| *name);
         match found {
-            None => self.set_queues(String::new()),
-            Some((_, Ok(text))) => self.set_queues(text),
+            None => self.set(String::new(), cache, cx),
+            Some((_, Ok(text))) => self.set(text, cache, cx),
             Some((config_map, Err(error))) => {
                 tracing::error!(config_map, error, "the queue file cannot be read");
-                self.config.wanted = None;
-                self.announce_refusal(format!("The queue file cannot be read: {error}"));
+                self.wanted = None;
+                self.announce(format!("The queue file cannot be read: {error}"), cx);
             }
         }
     }
 }
 
-/// A gzipped value outranks a plain one.
+/// Reads a key of a ConfigMap. A gzipped value outranks a plain one.
 pub(crate) fn entry(map: &ConfigMap, key: &str) -> Option<Result<String, String>> {
     match map.binary_data.get(&format!("{key}.gz")) {
         Some(zipped) => Some(unzip(zipped).map_err(|cause| format!("{key}.gz: {cause}"))),

@@ -6,11 +6,15 @@ use std::sync::Arc;
 use berth_proto::berth::v1::{self as pb, update::Update};
 use berth_proto::si::v1::{self as si, TerminationType};
 
-use super::pods::Record;
-use super::writes::Preparation;
-use super::{Shim, Timer, Uid};
-use crate::backend::{Outcome, Time, Why, Write};
-use crate::rate::{RateLimit, backoff};
+use super::binds::Binds;
+use super::cache::{Cache, Uid};
+use super::context::Context;
+use super::gangs::Gangs;
+use super::status::Statuses;
+use super::task::{Preparation, Removal, Task};
+use super::victims::Victims;
+use crate::backend::{Outcome, Why, Write};
+use crate::rate::{RateLimit, Time, backoff};
 use crate::translate;
 
 /// After this many, an eviction is reported as refused, so that the core can plan another way.
@@ -23,189 +27,166 @@ pub(super) struct Evictions {
     /// The nominations since the last eviction.
     nominated: Vec<Uid>,
     /// Those that the current run of evictions is for.
-    askers: Arc<[Uid]>,
-}
-
-pub(super) struct Removal {
-    uid: Uid,
-    /// The pods that an eviction makes room for. `None` for a plain deletion.
-    askers: Option<Arc<[Uid]>>,
-    failures: u32,
-    /// It goes with the whole of its gang, whose members have been marked.
-    is_marked: bool,
-}
-
-impl Removal {
-    fn new(uid: Uid, askers: Option<Arc<[Uid]>>) -> Self {
-        Self { uid, askers, failures: 0, is_marked: false }
-    }
+    preemptors: Arc<[Uid]>,
+    pub victims: Victims,
 }
 
 impl Evictions {
     pub fn new(per_second: u32) -> Self {
+        let (queue, nominated, preemptors, victims) = Default::default();
         let limit = RateLimit::new(per_second, per_second);
-        Self { queue: VecDeque::new(), limit, nominated: Vec::new(), askers: Arc::default() }
+        Self { queue, limit, nominated, preemptors, victims }
     }
 
-    pub fn clear(&mut self) {
-        self.queue.clear();
-        self.nominated.clear();
-        self.askers = Arc::default();
+    pub fn close_session(&mut self) {
+        (self.queue, self.nominated, self.preemptors) = Default::default();
+        self.victims.close_session();
     }
-}
 
-impl Shim {
-    pub(super) fn nominated(&mut self, nomination: pb::Nomination) {
-        let uid = Uid::from(nomination.key);
-        let (records, nominated) = (&self.pods.records, &mut self.evictions.nominated);
-        if nomination.node.is_empty() {
-            nominated.retain(|other| *other != uid);
-        } else {
-            // Nominations that need no victims would otherwise pile up here.
-            if nominated.len().is_power_of_two() {
-                nominated.retain(|other| records.get(other).is_some_and(is_asking));
-            }
-            nominated.push(uid.clone());
+    /// Notes that the evictions which follow are for this pod. An empty `node` takes that back.
+    pub fn nominated(&mut self, uid: &Uid, node: &str, binds: &Binds, cache: &Cache) {
+        if node.is_empty() {
+            return self.nominated.retain(|other| other != uid);
         }
-        self.mark_nominated(&uid, nomination.node.into());
+        // Nominations that need no victims would otherwise pile up here.
+        if self.nominated.len().is_power_of_two() {
+            self.nominated.retain(|other| binds.is_undecided(other, cache));
+        }
+        self.nominated.push(uid.clone());
     }
 
-    pub(super) fn evict(&mut self, release: si::AllocationRelease) {
+    /// Evicts, deletes or fails the pod, according to why the core wants it gone.
+    pub fn release(
+        &mut self,
+        release: si::AllocationRelease,
+        statuses: &mut Statuses,
+        binds: &Binds,
+        cache: &Cache,
+        cx: &mut Context,
+    ) {
         let uid = Uid::from(&release.allocation_key);
-        let Some(record) = self.pods.records.get(&uid) else { return };
+        let Some(record) = cache.pods.get(&uid) else { return };
         let is_placeholder = translate::is_placeholder(&record.pod);
+        let waits = |uid: &Uid| binds.is_undecided(uid, cache);
         match release.termination_type() {
-            TerminationType::Timeout if !is_placeholder && is_asking(record) => {
+            TerminationType::Timeout if !is_placeholder && waits(&uid) => {
                 let why = Why { reason: "ResourceReservationTimeout", message: release.message };
-                self.mark_failed(&uid, why);
+                statuses.mark_failed(&uid, why, cache, cx);
             }
-            TerminationType::Timeout if !is_placeholder && self.options.disable_eviction => {
-                self.refuse(&uid, EVICTION_IS_OFF.to_owned());
+            TerminationType::Timeout if !is_placeholder && cx.options.disable_eviction => {
+                self.refuse(&uid, EVICTION_IS_OFF.to_owned(), cx);
             }
-            TerminationType::Timeout | TerminationType::PlaceholderReplaced => self.delete(uid),
+            TerminationType::Timeout | TerminationType::PlaceholderReplaced => {
+                self.enqueue(Removal::deletion(uid), cx);
+            }
             _ => {
-                let Self { evictions, pods, .. } = self;
-                let asks = |uid: &Uid| pods.records.get(uid).is_some_and(is_asking);
-                if !evictions.nominated.is_empty() {
-                    evictions.askers = evictions.nominated.drain(..).filter(asks).collect();
-                } else if !evictions.askers.iter().any(asks) {
-                    evictions.askers = Arc::default();
+                if !self.nominated.is_empty() {
+                    self.preemptors = self.nominated.drain(..).filter(waits).collect();
+                } else if !self.preemptors.iter().any(waits) {
+                    self.preemptors = Arc::default();
                 }
-                let askers = Some(evictions.askers.clone());
-                self.queue_removal(Removal::new(uid, askers));
+                self.enqueue(Removal::eviction(uid, self.preemptors.clone()), cx);
             }
         }
     }
 
-    pub(super) fn delete(&mut self, uid: Uid) {
-        self.queue_removal(Removal::new(uid, None));
-    }
-
-    /// For a member of a gang that has been evicted in part.
-    pub(super) fn evict_stranded(&mut self, uid: Uid) {
-        self.queue_removal(Removal { is_marked: true, ..Removal::new(uid, Some(Arc::default())) });
-    }
-
-    pub(super) fn queue_removal(&mut self, removal: Removal) {
-        match removal.askers {
-            Some(_) => self.evictions.queue.push_back(removal),
-            None => self.writes.preparations.push_back(Preparation::Removal(removal)),
+    pub fn enqueue(&mut self, removal: Removal, cx: &mut Context) {
+        match removal.preemptors {
+            Some(_) => self.queue.push_back(removal),
+            None => cx.preparations.push_back(Preparation::Removal(removal)),
         }
     }
 
     /// When the next eviction may go, unless it waits for a nomination or a mark to be written.
-    pub(super) fn next_eviction_at(&self) -> Option<Time> {
-        let is_blocked =
-            self.askers(self.evictions.queue.front()?).any(|it| it.status.is_nominating())
-                || self.victims.are_being_marked();
-        (!is_blocked).then(|| self.evictions.limit.ready_at())
+    pub fn next_at(&self, statuses: &Statuses) -> Option<Time> {
+        let preemptors = self.queue.front()?.preemptors.as_deref().unwrap_or_default();
+        let is_blocked = preemptors.iter().any(|uid| statuses.is_nominating(uid))
+            || self.victims.are_being_marked();
+        (!is_blocked).then(|| self.limit.ready_at())
     }
 
-    pub(super) fn next_eviction(&mut self) -> Option<(Removal, Write)> {
-        while self.next_eviction_at()? <= self.now {
-            let removal = self.evictions.queue.pop_front()?;
-            let had_askers = removal.askers.as_ref().is_some_and(|askers| !askers.is_empty());
-            let obstacle = if self.options.disable_eviction {
+    /// Takes the next eviction to send, and refuses those before it that have lost their point.
+    pub fn next(
+        &mut self,
+        statuses: &Statuses,
+        gangs: &Gangs,
+        binds: &Binds,
+        cache: &Cache,
+        cx: &mut Context,
+    ) -> Option<(Removal, Write)> {
+        while self.next_at(statuses)? <= cx.now {
+            let removal = self.queue.pop_front()?;
+            let preemptors = removal.preemptors.as_deref().unwrap_or_default();
+            let waits = |uid| binds.is_undecided(uid, cache);
+            let cause = if cx.options.disable_eviction {
                 EVICTION_IS_OFF
-            } else if self.askers(&removal).any(|asker| asker.status.nomination_refused) {
+            } else if preemptors.iter().any(|uid| statuses.failed_to_nominate(uid)) {
                 "the preempting pod's nomination could not be written"
-            } else if had_askers && !self.askers(&removal).any(is_asking) {
+            } else if !preemptors.is_empty() && !preemptors.iter().any(waits) {
                 "the room is no longer needed"
-            } else if let Some(members) = self.whole_gang_queued_with(&removal) {
-                self.evictions.queue.push_front(removal);
-                let queued = self.evictions.queue.iter_mut();
-                queued.for_each(|it| it.is_marked |= members.contains(&it.uid));
-                self.mark_victims(members.into_iter().collect());
+            } else if let Some((members, strength)) = self.whole_gang(&removal, gangs, cache) {
+                self.queue.push_front(removal);
+                self.queue.iter_mut().for_each(|it| it.is_marked |= members.contains(&it.uid));
+                self.victims.mark(members, strength, cx);
                 continue;
             } else {
-                let Some(write) = self.removal_write(&removal) else { continue };
-                self.evictions.limit.spend(self.now);
-                self.note_eviction_sent(&removal.uid);
+                let Some(write) = write(&removal, cache) else { continue };
+                self.limit.spend(cx.now);
+                self.victims.note_eviction_sent(&removal.uid, gangs, cache);
                 return Some((removal, write));
             };
-            self.refuse(&removal.uid, obstacle.to_owned());
+            self.refuse(&removal.uid, cause.to_owned(), cx);
         }
         None
     }
 
-    /// The running members of the victim's gang, if all of them are to go and none is marked yet.
-    fn whole_gang_queued_with(&self, removal: &Removal) -> Option<BTreeSet<Uid>> {
-        let members = (!removal.is_marked).then(|| self.running_gang_of(&removal.uid))??;
-        let queued: BTreeSet<_> =
-            self.evictions.queue.iter().chain([removal]).map(|it| &it.uid).collect();
+    /// Finds the running members of the victim's gang and its strength, if there are several, all of
+    /// them are to go, and they are not marked yet.
+    fn whole_gang(
+        &self,
+        removal: &Removal,
+        gangs: &Gangs,
+        cache: &Cache,
+    ) -> Option<(BTreeSet<Uid>, u32)> {
+        let id = gangs.id_of(&removal.uid).filter(|_| !removal.is_marked)?;
+        let members = Some(gangs.running_members(id, cache)).filter(|it| it.len() > 1)?;
+        let queued: BTreeSet<_> = self.queue.iter().chain([removal]).map(|it| &it.uid).collect();
         let is_whole =
             members.contains(&removal.uid) && members.iter().all(|uid| queued.contains(uid));
-        is_whole.then(|| members.into_iter().collect())
+        is_whole.then(|| (members.into_iter().collect(), gangs.strength(id, cache)))
     }
 
-    fn askers<'a>(&'a self, removal: &'a Removal) -> impl Iterator<Item = &'a Record> {
-        removal
-            .askers
-            .iter()
-            .flat_map(|askers| &**askers)
-            .filter_map(|uid| self.pods.records.get(uid))
-    }
-
-    /// `None` if the pod is already on its way out.
-    pub(super) fn removal_write(&self, removal: &Removal) -> Option<Write> {
-        let record =
-            self.pods.records.get(&removal.uid).filter(|it| !it.pod.metadata.is_deleting())?;
-        let pod = record.target();
-        Some(if removal.askers.is_some() { Write::Evict { pod } } else { Write::Delete { pod } })
-    }
-
-    pub(super) fn removal_written(&mut self, mut removal: Removal, outcome: Outcome) {
+    pub fn written(&mut self, mut removal: Removal, outcome: Outcome, cx: &mut Context) {
         let may_pass = match &outcome {
             Outcome::Done { .. } => {
-                self.metrics.evictions_done.inc();
+                cx.metrics.evictions_done.inc();
                 return;
             }
             // The pod is gone, and the watch will say so.
             Outcome::Refused { code: 404, .. } => return,
             Outcome::Refused { code: 409, message } if message.contains("UID") => return,
             Outcome::Refused { code: 429, message } => !message.contains("disruption budget"),
-            Outcome::Refused { code: 409, .. } => true,
-            other => other.is_transient(),
+            other => other.may_pass(&[409]),
         };
         removal.failures = removal.failures.saturating_add(1);
-        if may_pass && (removal.askers.is_none() || removal.failures < MAX_FAILURES) {
-            self.after(backoff(removal.failures), Timer::RetryRemoval(removal));
-        } else {
-            if !may_pass {
-                self.victims.forget(&removal.uid);
-            }
-            self.refuse(&removal.uid, outcome.into_message());
+        if may_pass && (removal.preemptors.is_none() || removal.failures < MAX_FAILURES) {
+            return cx.after(backoff(removal.failures), Task::Remove(removal));
         }
+        if !may_pass {
+            self.victims.forget(&removal.uid);
+        }
+        self.refuse(&removal.uid, outcome.into_message(), cx);
     }
 
-    fn refuse(&mut self, uid: &Uid, message: String) {
-        self.metrics.evictions_refused.inc();
-        self.victims.stays(uid);
-        self.send(Update::EvictionRefused(pb::EvictionRefused { key: uid.to_string(), message }));
+    fn refuse(&mut self, uid: &Uid, message: String, cx: &mut Context) {
+        cx.metrics.evictions_refused.inc();
+        self.victims.note_staying(uid);
+        cx.send(Update::EvictionRefused(pb::EvictionRefused { key: uid.to_string(), message }));
     }
 }
 
-/// Whether the pod still waits for room.
-fn is_asking(record: &Record) -> bool {
-    record.is_pending() && record.flight.is_none()
+/// Makes the removal's write, unless the pod is already on its way out.
+pub(super) fn write(removal: &Removal, cache: &Cache) -> Option<Write> {
+    let pod = cache.pods.get(&removal.uid).filter(|it| !it.pod.metadata.is_deleting())?.target();
+    Some(if removal.preemptors.is_some() { Write::Evict { pod } } else { Write::Delete { pod } })
 }

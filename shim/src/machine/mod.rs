@@ -2,202 +2,137 @@
 //!
 //! A driver tells it the time, the backend's reports and the core's replies, and then asks it for
 //! batches, writes and its next deadline. The live shim and `simulate` differ only in their drivers.
+//!
+//! [`Shim`] only routes: `inputs` hands news to the parts, and `outputs` collects their writes. Each
+//! part owns its state and is passed the parts that it uses. To reach any other, it leaves a task.
 
 mod applications;
+mod asks;
 mod audit;
-mod binding;
+mod binds;
+mod cache;
 mod config;
+mod context;
+mod events;
 mod evictions;
 mod gangs;
-mod mirror;
+mod inputs;
+mod lanes;
 mod outbox;
-mod placeholders;
-mod pods;
+mod outputs;
+mod prebind;
 mod session;
 mod shadow;
 mod status;
+mod task;
 mod victims;
-mod volumes;
-mod writes;
-
-use std::collections::BTreeMap;
 
 use berth_proto::berth::v1 as pb;
-use smol_str::SmolStr;
 
-use crate::backend::{Report, Time};
-use crate::events::{EventQueue, Reporter};
-use crate::objects::{Kind, Object};
+use crate::rate::Time;
 use crate::{Metrics, Options};
 pub(crate) use config::{CONFIG_MAPS, entry as config_entry};
-pub(crate) use session::{CatchUp, Mode};
+pub(crate) use context::Mode;
+pub(crate) use session::CatchUp;
 pub use shadow::{Disagreement, DisagreementKind};
 
-/// A pod's UID, which is also its key in the core.
-type Uid = SmolStr;
-
 pub(crate) struct Shim {
-    options: Options,
-    mode: Mode,
-    metrics: Metrics,
-    now: Time,
-    /// By time, then by order of setting. None is cancelled: each checks that it still applies.
-    timers: BTreeMap<(Time, u64), Timer>,
-    serial: u64,
-
-    mirror: mirror::Mirror,
-    pods: pods::Pods,
-    applications: applications::Applications,
-    gangs: gangs::Gangs,
-    config: config::QueueConfig,
-
+    cx: context::Context,
+    cache: cache::Cache,
     session: session::Session,
-    outbox: outbox::Outbox,
+    config: config::QueueConfig,
+    asks: asks::Asks,
+    gangs: gangs::Gangs,
+    binds: binds::Binds,
+    evictions: evictions::Evictions,
+    statuses: status::Statuses,
+    events: events::Events,
     audit: audit::Audit,
     shadow: shadow::Shadow,
-
-    binding: binding::Binding,
-    volume_waiters: volumes::Waiters,
-    evictions: evictions::Evictions,
-    victims: victims::Victims,
-    writes: writes::Writes,
-    reporter: Reporter,
-    events: EventQueue,
-}
-
-enum Timer {
-    /// A predecessor's binds can no longer land.
-    Outwaited,
-    Audit,
-    Namespace(SmolStr),
-    RetryBind(Uid),
-    RetryVolumes(Uid),
-    VolumeTimeout(Uid, u64),
-    RetryStatus(Uid),
-    RetryRemoval(evictions::Removal),
-    RetryMark(Uid, u32),
-    Victims,
-    Placeholders(String),
-    Shadow(Uid),
+    lanes: lanes::Lanes,
 }
 
 impl Shim {
     pub fn new(options: Options, mode: Mode, metrics: Metrics, now: Time) -> Self {
         Self {
-            mode,
-            now,
-            timers: BTreeMap::new(),
-            serial: 0,
-            mirror: Default::default(),
-            pods: Default::default(),
-            applications: Default::default(),
-            gangs: Default::default(),
-            config: config::QueueConfig::new(options.queues.clone()),
+            cache: Default::default(),
             session: Default::default(),
-            outbox: Default::default(),
+            config: config::QueueConfig::new(options.queues.clone()),
+            asks: Default::default(),
+            gangs: Default::default(),
+            binds: Default::default(),
+            evictions: evictions::Evictions::new(options.limits.evictions_per_second),
+            statuses: status::Statuses::new(options.limits.statuses_per_second),
+            events: events::Events::new(&options, metrics.clone()),
             audit: Default::default(),
             shadow: Default::default(),
-            binding: Default::default(),
-            volume_waiters: Default::default(),
-            evictions: evictions::Evictions::new(options.limits.evictions_per_second),
-            victims: Default::default(),
-            writes: writes::Writes::new(&options.limits),
-            reporter: Reporter::new("berth", &options.instance),
-            events: EventQueue::new(options.limits.events_per_second, metrics.clone()),
-            metrics,
-            options,
+            lanes: lanes::Lanes::new(),
+            cx: context::Context::new(options, mode, metrics, now),
         }
     }
 
-    /// For a run that ends, and whose result is its events.
+    /// Lifts the bound on unwritten events, for a run that ends and whose result is its events.
     pub fn keep_every_event(&mut self) {
-        self.events.lift_bound();
+        self.events.queue.lift_bound();
     }
 
     pub fn now(&self) -> Time {
-        self.now
+        self.cx.now
     }
 
-    /// Moves the clock forward, and does what has come due.
-    pub fn advance_to(&mut self, now: Time) {
-        self.now = self.now.max(now);
-        while let Some(entry) = self.timers.first_entry()
-            && entry.key().0 <= self.now
-        {
-            match entry.remove() {
-                Timer::Outwaited => self.outwaited(),
-                Timer::Audit => self.start_audit(),
-                Timer::Namespace(name) => self.admit_early_pods(&name),
-                Timer::RetryBind(uid) => self.advance_flight(&uid),
-                Timer::RetryVolumes(uid) => self.check_volumes(&uid),
-                Timer::VolumeTimeout(uid, decision) => self.volumes_timed_out(&uid, decision),
-                Timer::RetryStatus(uid) => self.queue_status(&uid),
-                Timer::RetryRemoval(removal) => self.queue_removal(removal),
-                Timer::RetryMark(uid, failures) => self.victims.retry(uid, failures),
-                Timer::Victims => self.review_victims(),
-                Timer::Placeholders(gang) => self.tend_placeholders(&gang),
-                Timer::Shadow(uid) => self.queue_check(uid),
-            }
-        }
+    pub fn lead(&mut self, catch_up: CatchUp) {
+        self.session.lead(catch_up);
     }
 
-    /// When there is next something to do, if nothing is reported before then.
-    pub fn next_deadline(&self) -> Option<Time> {
-        let timer = self.timers.first_key_value().map(|(&(time, _), _)| time);
-        timer.into_iter().chain(self.next_write_at()).min()
+    pub fn allow_writes_until(&mut self, time: Time) {
+        self.cx.may_write_until = time;
     }
 
-    pub fn report(&mut self, report: Report) {
-        match report {
-            Report::Listing(kind) => self.mirror.begin_list(kind),
-            Report::Listed(kind) => {
-                if kind == Kind::Pod {
-                    self.forget_unlisted_pods();
-                }
-                for object in self.mirror.end_list(kind) {
-                    self.object_deleted(&object);
-                }
-                self.vet_queues();
-                self.send_state_when_ready();
-            }
-            Report::Applied(Object::Pod(pod)) => self.pod_applied(pod),
-            Report::Deleted(Object::Pod(pod)) => self.pod_deleted(&pod.metadata.uid),
-            Report::Applied(object) => self.object_applied(object),
-            Report::Deleted(object) => self.object_deleted(&object),
-            Report::Written(id, outcome) => self.written(id, outcome),
-        }
+    /// Gives up every decision not yet bound, since another leader may use its room.
+    pub fn stand_by(&mut self) {
+        self.close_session();
+        self.binds.withdraw_all(&self.cache, &mut self.cx);
+        self.run_tasks();
     }
 
-    pub fn poll_batch(&mut self) -> Option<pb::Batch> {
-        self.outbox.pop()
+    /// Whether a standby could take over: it has listed every kind, and has a queue file to start with.
+    pub fn could_lead(&self) -> bool {
+        self.cache.was_complete
+            && (self.cx.options.check_queues.is_none() || self.config.has_good_file())
     }
 
-    /// How many batches wait for the core.
-    pub fn backlog(&self) -> usize {
-        self.outbox.len()
+    /// Sends no more binds, except to finish a gang.
+    pub fn stop_binding(&mut self) {
+        self.cx.is_stopping = true;
     }
 
-    fn after(&mut self, delay: Time, timer: Timer) {
-        let serial = self.next_serial();
-        self.timers.insert((self.now.saturating_add(delay), serial), timer);
+    /// Opens a session, if enough is known to do so.
+    pub fn hello(&mut self, epoch: u64) -> Option<pb::Hello> {
+        let is_ready = self.cache.is_complete() && !self.cx.is_stopping;
+        let queues = is_ready.then(|| self.config.open())??;
+        self.evictions.victims.note_epoch(epoch);
+        Some(self.session.hello(epoch, queues, &self.cache, &self.cx))
     }
 
-    fn next_serial(&mut self) -> u64 {
-        self.serial += 1;
-        self.serial
+    pub fn is_live(&self) -> bool {
+        self.cx.is_live
     }
 
-    /// Without a live session there is nobody to tell: the next one starts from the whole state.
-    fn send(&mut self, update: pb::update::Update) {
-        if self.is_live() {
-            self.outbox.push(update);
-        }
+    /// Whether the session must be closed and another opened.
+    pub fn is_broken(&self) -> bool {
+        self.audit.has_found_drift()
     }
-}
 
-/// Whether resourceVersion `a` is later than `b`. They are decimal numbers of any length.
-fn is_newer(a: &str, b: &str) -> bool {
-    (a.len(), a) > (b.len(), b)
+    /// Drops all that was owed to the core or asked by it, except binds that may have left.
+    pub fn close_session(&mut self) {
+        self.cx.close_session();
+        self.session.close();
+        self.binds.close_session();
+        self.evictions.close_session();
+        self.statuses.close_session();
+        self.lanes.close_session();
+        (self.asks, self.gangs, self.audit, self.shadow) = Default::default();
+    }
 }
 
 #[cfg(test)]

@@ -10,11 +10,11 @@ use foldhash::HashMap;
 use serde::Serialize;
 use smol_str::SmolStr;
 
-use super::pods::is_static;
-use super::{Mode, Shim, Timer, Uid, status};
-use crate::backend::Time;
+use super::cache::{Cache, Uid};
+use super::context::{Context, Mode};
+use super::task::Task;
 use crate::objects::{Kind, Pod};
-use crate::rate::SECOND;
+use crate::rate::{SECOND, Time};
 
 /// How long what the other scheduler knew may take to reach us.
 const SETTLE: Time = 3 * SECOND;
@@ -50,15 +50,12 @@ pub(super) struct Shadow {
     /// One check at a time, so that each sees the binds accepted before it.
     asked: Option<(Uid, SmolStr)>,
     due: VecDeque<Uid>,
-    node_changes: Changes,
+    /// When each node last changed, if that was lately.
+    nodes_changed: HashMap<SmolStr, Time>,
     /// When a pod last came to a node or left one. Affinity can look into any namespace.
     pods_changed: Option<Time>,
-    found: VecDeque<Disagreement>,
+    pub found: VecDeque<Disagreement>,
 }
-
-/// When each node last changed.
-#[derive(Default)]
-struct Changes(HashMap<SmolStr, Time>);
 
 #[derive(Default)]
 struct Case {
@@ -77,155 +74,130 @@ struct Bind {
     pods_raced: bool,
 }
 
-impl Changes {
-    fn note(&mut self, name: &SmolStr, now: Time) {
-        if self.0.len() == self.0.capacity() {
-            self.0.retain(|_, time| now.saturating_sub(*time) <= RACE);
+impl Shadow {
+    pub fn node_changed(&mut self, name: &SmolStr, cx: &Context) {
+        if cx.mode != Mode::Shadow {
+            return;
         }
-        self.0.insert(name.clone(), now);
+        if self.nodes_changed.len() == self.nodes_changed.capacity() {
+            self.nodes_changed.retain(|_, time| cx.now.saturating_sub(*time) <= RACE);
+        }
+        self.nodes_changed.insert(name.clone(), cx.now);
     }
 
-    fn since(&self, name: &str, time: Time) -> bool {
-        self.0.get(name).is_some_and(|changed| *changed >= time)
-    }
-}
-
-impl Shim {
-    pub fn poll_disagreement(&mut self) -> Option<Disagreement> {
-        self.shadow.found.pop_front()
-    }
-
-    pub(super) fn shadow_node_changed(&mut self, name: &SmolStr) {
-        if self.mode == Mode::Shadow {
-            self.shadow.node_changes.note(name, self.now);
+    pub fn pod_left(&mut self, pod: &Pod, now: Time) {
+        self.cases.remove(&pod.metadata.uid);
+        if pod.node().is_some() {
+            self.pods_changed = Some(now);
         }
     }
 
-    pub(super) fn shadow_pod_left(&mut self, uid: &Uid) {
-        self.shadow.cases.remove(uid);
-        if self.mode == Mode::Shadow
-            && self.pods.records.get(uid).is_some_and(|it| it.pod.node().is_some())
-        {
-            self.shadow.pods_changed = Some(self.now);
-        }
-    }
-
-    pub(super) fn shadow_pod_changed(&mut self, uid: &Uid) {
-        let (shadow, now) = (&mut self.shadow, self.now);
-        let Some(record) = self.pods.records.get_mut(uid) else { return };
+    pub fn pod_changed(&mut self, uid: &Uid, cache: &mut Cache, cx: &mut Context) {
+        let (now, is_listing) = (cx.now, cache.is_listing(Kind::Pod));
+        let Some(record) = cache.pods.get_mut(uid) else { return };
         let pod = &record.pod;
         // After a list, the state in which the bind was made is lost.
-        let is_late = pod.node().is_some() && self.mirror.is_listing(Kind::Pod);
-        if !record.is_pending() || is_static(pod) || is_late {
+        if !record.is_pending() || pod.is_static() || (pod.node().is_some() && is_listing) {
             record.node = pod.spec.node_name.clone();
-            if shadow.cases.remove(uid).is_some() || pod.is_finished() || pod.metadata.is_deleting()
-            {
-                shadow.pods_changed = Some(now);
+            if self.cases.remove(uid).is_some() || pod.is_finished() || pod.metadata.is_deleting() {
+                self.pods_changed = Some(now);
             }
             return;
         }
-        let was_pending = shadow.cases.contains_key(uid);
+        let was_pending = self.cases.contains_key(uid);
         let case =
-            shadow.cases.entry(uid.clone()).or_insert(Case { first_seen: now, ..Case::default() });
+            self.cases.entry(uid.clone()).or_insert(Case { first_seen: now, ..Case::default() });
         if let Some(node) = pod.node().filter(|_| case.bind.is_none()) {
             let decided = case.first_seen.max(now.saturating_sub(RACE));
             case.bind = Some(Bind {
                 seen: now,
-                node_raced: was_pending && shadow.node_changes.since(node, decided),
-                pods_raced: was_pending && shadow.pods_changed >= Some(decided),
+                node_raced: was_pending && self.nodes_changed.get(node) >= Some(&decided),
+                pods_raced: was_pending && self.pods_changed >= Some(decided),
             });
-            shadow.pods_changed = Some(now);
-            self.sync_pod(uid);
-            self.queue_check(uid.clone());
+            self.pods_changed = Some(now);
+            cx.defer(Task::ShadowCheck(uid.clone()));
         } else if is_unschedulable(pod) && !std::mem::replace(&mut case.is_watched, true) {
-            self.after(FITTING_RECHECK, Timer::Shadow(uid.clone()));
+            cx.after(FITTING_RECHECK, Task::ShadowCheck(uid.clone()));
         }
     }
 
-    pub(super) fn queue_check(&mut self, uid: Uid) {
-        let Some(case) = self.shadow.cases.get_mut(&uid) else { return };
+    pub fn enqueue(&mut self, uid: Uid, cache: &Cache, cx: &mut Context) {
+        let Some(case) = self.cases.get_mut(&uid) else { return };
         if !std::mem::replace(&mut case.is_due, true) {
-            self.shadow.due.push_back(uid);
+            self.due.push_back(uid);
         }
-        self.ask_next_check();
+        self.ask_next(cache, cx);
     }
 
-    fn ask_next_check(&mut self) {
-        while self.shadow.asked.is_none()
-            && let Some(uid) = self.shadow.due.pop_front()
+    pub fn ask_next(&mut self, cache: &Cache, cx: &mut Context) {
+        while self.asked.is_none()
+            && let Some(uid) = self.due.pop_front()
         {
-            let Some(case) = self.shadow.cases.get_mut(&uid) else { continue };
-            let Some(record) = self.pods.records.get(&uid) else { continue };
+            let Some((case, record)) = self.cases.get_mut(&uid).zip(cache.pods.get(&uid)) else {
+                continue;
+            };
             case.is_due = false;
             let node = record.pod.spec.node_name.clone();
-            self.send(Update::Check(pb::Check { key: uid.to_string(), node: node.to_string() }));
-            self.shadow.asked = Some((uid, node));
+            cx.send(Update::Check(pb::Check { key: uid.to_string(), node: node.to_string() }));
+            self.asked = Some((uid, node));
         }
     }
 
-    pub(super) fn judged(&mut self, verdict: pb::Verdict) {
-        match self.shadow.asked.take() {
-            Some((uid, node)) if node.is_empty() => self.judge_waiting(uid, verdict),
-            Some((uid, node)) => self.judge_bind(uid, node, verdict),
-            None => {}
+    /// Weighs the core's answer to the last check. Returns the pod, if its bind is now to be sent on.
+    pub fn take_verdict(
+        &mut self,
+        verdict: pb::Verdict,
+        cache: &mut Cache,
+        cx: &mut Context,
+    ) -> Option<Uid> {
+        let (uid, node) = self.asked.take()?;
+        let record = cache.pods.get_mut(&uid)?;
+        if node.is_empty() {
+            self.weigh_waiting(&record.pod, verdict, cx);
+            return None;
         }
-        self.ask_next_check();
+        let bind = self.cases.get(&uid)?.bind.as_ref()?;
+        if !verdict.fits && cx.now < bind.seen.saturating_add(SETTLE) {
+            cx.after(BIND_RECHECK, Task::ShadowCheck(uid));
+            return None;
+        }
+        let is_excused = bind.node_raced || (bind.pods_raced && verdict.depends_on_order);
+        if !verdict.fits && !is_excused {
+            let verdict = pb::Verdict { node: node.to_string(), ..verdict };
+            self.disagree(&record.pod, DisagreementKind::WouldRefuse, verdict, cx);
+        }
+        self.cases.remove(&uid);
+        record.node = node;
+        Some(uid)
     }
 
-    fn judge_bind(&mut self, uid: Uid, node: SmolStr, verdict: pb::Verdict) {
-        let Some(bind) = self.shadow.cases.get(&uid).and_then(|case| case.bind.as_ref()) else {
-            return;
-        };
-        if !verdict.fits {
-            if self.now < bind.seen.saturating_add(SETTLE) {
-                return self.after(BIND_RECHECK, Timer::Shadow(uid));
-            }
-            let is_excused = bind.node_raced || (bind.pods_raced && verdict.depends_on_order);
-            if !is_excused {
-                let verdict = pb::Verdict { node: node.to_string(), ..verdict };
-                self.disagree(&uid, DisagreementKind::WouldRefuse, verdict);
-            }
-        }
-        self.shadow.cases.remove(&uid);
-        if let Some(record) = self.pods.records.get_mut(&uid) {
-            record.node = node;
-        }
-        self.sync_pod(&uid);
-    }
-
-    fn judge_waiting(&mut self, uid: Uid, verdict: pb::Verdict) {
-        let Some(case) = self.shadow.cases.get_mut(&uid).filter(|case| case.bind.is_none()) else {
-            return;
-        };
-        case.is_watched = self.pods.records.get(&uid).is_some_and(|it| is_unschedulable(&it.pod));
+    fn weigh_waiting(&mut self, pod: &Pod, verdict: pb::Verdict, cx: &mut Context) {
+        let uid = &pod.metadata.uid;
+        let Some(case) = self.cases.get_mut(uid).filter(|case| case.bind.is_none()) else { return };
+        case.is_watched = is_unschedulable(pod);
         if !verdict.fits || !case.is_watched {
             case.fits_since = None;
-        } else if self.now.saturating_sub(*case.fits_since.get_or_insert(self.now)) >= PATIENCE {
+        } else if cx.now.saturating_sub(*case.fits_since.get_or_insert(cx.now)) >= PATIENCE {
             // It stays marked as watched, so it is reported once.
-            return self.disagree(&uid, DisagreementKind::CouldPlace, verdict);
+            return self.disagree(pod, DisagreementKind::CouldPlace, verdict, cx);
         }
         if case.is_watched {
             let delay = if verdict.fits { FITTING_RECHECK } else { WAITING_RECHECK };
-            self.after(delay, Timer::Shadow(uid));
+            cx.after(delay, Task::ShadowCheck(uid.clone()));
         }
     }
 
-    fn disagree(&mut self, uid: &Uid, kind: DisagreementKind, verdict: pb::Verdict) {
-        let Some(record) = self.pods.records.get(uid) else { return };
-        self.metrics.disagreements.inc();
-        self.shadow.found.push_back(Disagreement {
-            kind,
-            namespace: record.pod.metadata.namespace.to_string(),
-            name: record.pod.metadata.name.to_string(),
-            node: verdict.node,
-            reasons: verdict.reasons,
-        });
+    fn disagree(&mut self, pod: &Pod, kind: DisagreementKind, verdict: pb::Verdict, cx: &Context) {
+        cx.metrics.disagreements.inc();
+        let (namespace, name) = (pod.metadata.namespace.to_string(), pod.metadata.name.to_string());
+        let pb::Verdict { node, reasons, .. } = verdict;
+        self.found.push_back(Disagreement { kind, namespace, name, node, reasons });
     }
 }
 
-/// The other scheduler has given up on it for now, and is not making room for it.
+/// Whether the other scheduler has given up on the pod for now, and is not making room for it.
 fn is_unschedulable(pod: &Pod) -> bool {
     pod.node().is_none()
         && pod.status.nominated_node_name.is_empty()
-        && status::waiting(pod).is_some_and(|condition| condition.reason == "Unschedulable")
+        && pod.waiting_condition().is_some_and(|condition| condition.reason == "Unschedulable")
 }

@@ -1,26 +1,30 @@
 //! Writing what a pending pod's status should say, when it does not say it already.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashSet};
 use smol_str::SmolStr;
 
-use super::writes::Preparation;
-use super::{Shim, Timer, Uid, is_newer};
-use crate::backend::{Outcome, StatusPatch, Time, Why, Write};
+use super::cache::{Cache, Uid, is_newer};
+use super::context::Context;
+use super::task::{Preparation, Task};
+use crate::backend::{Outcome, StatusPatch, Why, Write};
 use crate::objects::{Condition, Pod};
-use crate::rate::backoff;
+use crate::rate::{RateLimit, Time, backoff};
 
 /// Refusals of one patch before it is dropped.
 const MAX_REFUSALS: u32 = 3;
 
-#[derive(Default)]
-pub(super) struct StatusWrites {
-    wanted: Option<Box<Wanted>>,
-    pub in_flight: bool,
-    /// The core has said why the pod waits, in this session.
-    has_heard: bool,
-    /// The API server would not take the last nomination.
-    pub nomination_refused: bool,
+pub(super) struct Statuses {
+    wanted: HashMap<Uid, Box<Wanted>>,
+    /// Pods that the core has said why they wait, in this session.
+    explained: HashSet<Uid>,
+    /// Pods whose last nomination the API server would not take.
+    unnominated: HashSet<Uid>,
+    /// Those that are not urgent.
+    queue: VecDeque<Uid>,
+    limit: RateLimit,
 }
 
 #[derive(Default)]
@@ -35,151 +39,180 @@ struct Wanted {
     not_before: Time,
 }
 
-impl StatusWrites {
-    pub fn forget_session(&mut self) {
-        *self = Self { in_flight: self.in_flight, ..Self::default() };
+impl Statuses {
+    pub fn new(per_second: u32) -> Self {
+        let (wanted, explained, unnominated, queue) = Default::default();
+        let limit = RateLimit::new(per_second, per_second.saturating_mul(5));
+        Self { wanted, explained, unnominated, queue, limit }
     }
 
-    /// The bind will say all that there is to say.
-    pub fn decided(&mut self) {
-        self.wanted = None;
+    pub fn close_session(&mut self) {
+        (self.wanted, self.explained, self.unnominated, self.queue) = Default::default();
     }
 
-    pub fn is_nominating(&self) -> bool {
-        self.wanted.as_ref().is_some_and(|wanted| wanted.patch.nominated_node.is_some())
+    /// Drops the pod's unwritten patch, since its bind will say all that there is to say.
+    pub fn cancel(&mut self, uid: &Uid) {
+        self.wanted.remove(uid);
     }
-}
 
-impl Shim {
-    pub(super) fn mark_waiting(&mut self, uid: &Uid, why: Why) {
-        let Some(record) = self.pods.records.get_mut(uid).filter(|it| it.flight.is_none()) else {
-            return;
-        };
+    pub fn forget(&mut self, uid: &Uid) {
+        self.wanted.remove(uid);
+        self.explained.remove(uid);
+        self.unnominated.remove(uid);
+    }
+
+    pub fn backlog(&self) -> usize {
+        self.queue.len()
+    }
+
+    pub fn is_nominating(&self, uid: &Uid) -> bool {
+        self.wanted.get(uid).is_some_and(|wanted| wanted.patch.nominated_node.is_some())
+    }
+
+    pub fn failed_to_nominate(&self, uid: &Uid) -> bool {
+        self.unnominated.contains(uid)
+    }
+
+    pub fn mark_waiting(&mut self, uid: &Uid, why: Why, cache: &Cache, cx: &mut Context) {
+        let Some(record) = cache.pods.get(uid) else { return };
         // A new core repeats every pod's status, with counts that may have moved since it was written.
-        let is_first = !std::mem::replace(&mut record.status.has_heard, true);
         let words = |text: &str| text.replace(|character: char| character.is_ascii_digit(), "");
-        let is_old_news = is_first
-            && waiting(&record.pod).is_some_and(|it| {
+        let is_old_news = self.explained.insert(uid.clone())
+            && record.pod.waiting_condition().is_some_and(|it| {
                 it.reason == why.reason && words(&it.message) == words(&why.message)
             });
         if !is_old_news {
-            self.want(uid, false, |patch| patch.waiting = Some(why));
+            self.want(uid, false).waiting = Some(why);
+            self.enqueue(uid, cache, cx);
         }
     }
 
-    pub(super) fn mark_nominated(&mut self, uid: &Uid, node: SmolStr) {
-        if let Some(record) = self.pods.records.get_mut(uid) {
-            record.status.nomination_refused = false;
-        }
-        self.want(uid, true, |patch| patch.nominated_node = Some(node));
+    pub fn nominate(&mut self, uid: &Uid, node: SmolStr, cache: &Cache, cx: &mut Context) {
+        self.unnominated.remove(uid);
+        self.want(uid, true).nominated_node = Some(node);
+        self.enqueue(uid, cache, cx);
     }
 
-    pub(super) fn mark_failed(&mut self, uid: &Uid, why: Why) {
-        self.want(uid, true, |patch| patch.failed = Some(why));
+    pub fn mark_failed(&mut self, uid: &Uid, why: Why, cache: &Cache, cx: &mut Context) {
+        self.want(uid, true).failed = Some(why);
+        self.enqueue(uid, cache, cx);
     }
 
     /// Gives the pod a new version, which no bind that is still on its way can match.
-    pub(super) fn fence(&mut self, uid: &Uid, node: &str) {
-        let Some(record) = self.pods.records.get(uid).filter(|_| self.is_live()) else { return };
-        let node = if self.options.hide_node_details { "a node" } else { node };
+    pub fn fence(&mut self, uid: &Uid, node: &str, cache: &Cache, cx: &mut Context) {
+        let Some(record) = cache.pods.get(uid).filter(|_| cx.is_live) else { return };
+        let node = if cx.options.hide_node_details { "a node" } else { node };
         let message = format!("A bind to {node} was abandoned at version {}", record.version);
-        self.want(uid, true, |patch| {
-            patch.waiting = Some(Why { reason: "SchedulerError", message })
-        });
+        self.want(uid, true).waiting = Some(Why { reason: "SchedulerError", message });
+        self.enqueue(uid, cache, cx);
     }
 
-    fn want(&mut self, uid: &Uid, is_urgent: bool, change: impl FnOnce(&mut StatusPatch)) {
-        let Some(record) = self.pods.records.get_mut(uid) else { return };
-        let wanted = record.status.wanted.get_or_insert_default();
-        change(&mut wanted.patch);
+    fn want(&mut self, uid: &Uid, is_urgent: bool) -> &mut StatusPatch {
+        let wanted = self.wanted.entry(uid.clone()).or_default();
         wanted.is_urgent |= is_urgent;
-        self.queue_status(uid);
+        &mut wanted.patch
     }
 
-    pub(super) fn queue_status(&mut self, uid: &Uid) {
-        let Some(record) = self.pods.records.get_mut(uid) else { return };
-        if !record.is_pending() {
-            record.status.wanted = None;
-        }
-        let Some(wanted) = record.status.wanted.as_mut() else { return };
-        if record.status.in_flight || self.now < wanted.not_before {
+    /// Queues the pod's patch if it may go now, or drops it if the pod is no longer pending.
+    pub fn enqueue(&mut self, uid: &Uid, cache: &Cache, cx: &mut Context) {
+        let Some(wanted) = self.wanted.get_mut(uid) else { return };
+        let Some(record) = cache.pods.get(uid).filter(|record| record.is_pending()) else {
+            return self.cancel(uid);
+        };
+        if record.patch_in_flight.is_some() || cx.now < wanted.not_before {
             return;
         }
         match (wanted.queued.replace(wanted.is_urgent), wanted.is_urgent) {
-            (None, false) => self.writes.statuses.push_back(uid.clone()),
+            (None, false) => self.queue.push_back(uid.clone()),
             (None | Some(false), true) => {
-                self.writes.preparations.push_back(Preparation::Status(uid.clone()));
+                cx.preparations.push_back(Preparation::Status(uid.clone()));
             }
             _ => {}
         }
     }
 
-    pub(super) fn status_write(&mut self, uid: &Uid) -> Option<(StatusPatch, Write)> {
-        let record = self.pods.records.get_mut(uid)?;
-        let wanted = record.status.wanted.as_mut()?;
+    /// When the next patch that is not urgent may go.
+    pub fn next_at(&self, cx: &Context) -> Option<Time> {
+        let is_due = !self.queue.is_empty() && cx.now < cx.may_write_until && !cx.is_stopping;
+        is_due.then(|| self.limit.ready_at())
+    }
+
+    pub fn next_write(&mut self, cache: &mut Cache, cx: &Context) -> Option<(Uid, Write)> {
+        while self.next_at(cx)? <= cx.now {
+            let uid = self.queue.pop_front()?;
+            if let Some(write) = self.write(&uid, cache, cx.now) {
+                self.limit.spend(cx.now);
+                return Some((uid, write));
+            }
+        }
+        None
+    }
+
+    /// Makes the pod's patch, less what its status says already.
+    pub fn write(&mut self, uid: &Uid, cache: &mut Cache, now: Time) -> Option<Write> {
+        let (wanted, record) = self.wanted.get_mut(uid).zip(cache.pods.get_mut(uid))?;
         wanted.queued.take()?;
-        let (patch, condition) = (&mut wanted.patch, waiting(&record.pod));
+        let (patch, condition) = (&mut wanted.patch, record.pod.waiting_condition());
         patch.waiting.take_if(|why| {
             condition.is_some_and(|it| it.reason == why.reason && it.message == why.message)
         });
         patch.nominated_node.take_if(|node| *node == record.pod.status.nominated_node_name);
         if *patch == StatusPatch::default() {
-            record.status.wanted = None;
+            self.cancel(uid);
             return None;
         }
-        let waiting_since = (patch.waiting.is_some() && condition.is_none()).then_some(self.now);
+        let waiting_since = (patch.waiting.is_some() && condition.is_none()).then_some(now);
         let patch = StatusPatch { waiting_since, ..patch.clone() };
-        record.status.in_flight = true;
-        Some((patch.clone(), Write::Status { pod: record.target(), patch }))
+        record.patch_in_flight = Some(Box::new(patch.clone()));
+        Some(Write::Status { pod: record.target(), patch })
     }
 
-    pub(super) fn status_written(&mut self, uid: &Uid, patch: StatusPatch, outcome: Outcome) {
-        let Some(record) = self.pods.records.get_mut(uid) else { return };
-        record.status.in_flight = false;
+    /// Takes a patch's outcome. A fence is tried for as long as its pod `is_binding`.
+    pub fn written(
+        &mut self,
+        uid: &Uid,
+        outcome: Outcome,
+        is_binding: bool,
+        cache: &mut Cache,
+        cx: &mut Context,
+    ) {
+        let Some(record) = cache.pods.get_mut(uid) else { return };
+        let Some(sent) = record.patch_in_flight.take() else { return };
         if let Outcome::Done { version } = outcome {
-            self.metrics.status_writes.inc();
+            cx.metrics.status_writes.inc();
             if is_newer(&version, &record.version) {
                 record.version = version;
-                show(Arc::make_mut(&mut record.pod), &patch);
+                show(Arc::make_mut(&mut record.pod), &sent);
             }
-            record.status.wanted.take_if(|wanted| {
-                wanted.patch.waiting.take_if(|why| Some(&*why) == patch.waiting.as_ref());
-                wanted.patch.failed.take_if(|_| patch.failed.is_some());
-                wanted
-                    .patch
-                    .nominated_node
-                    .take_if(|node| Some(&*node) == patch.nominated_node.as_ref());
-                wanted.patch == StatusPatch::default()
-            });
-        } else if let Some(wanted) = &mut record.status.wanted {
-            let may_pass = outcome.is_transient()
-                || matches!(outcome, Outcome::Refused { code: 404 | 409, .. });
+            if let Some(Wanted { patch, .. }) = self.wanted.get_mut(uid).map(Box::as_mut) {
+                patch.waiting.take_if(|why| Some(&*why) == sent.waiting.as_ref());
+                patch.failed.take_if(|_| sent.failed.is_some());
+                patch.nominated_node.take_if(|node| Some(&*node) == sent.nominated_node.as_ref());
+                if *patch == StatusPatch::default() {
+                    self.cancel(uid);
+                }
+            }
+        } else if let Some(wanted) = self.wanted.get_mut(uid) {
             wanted.failures = wanted.failures.saturating_add(1);
-            wanted.refusals += u32::from(!may_pass);
+            wanted.refusals += u32::from(!outcome.may_pass(&[404, 409]));
             let delay = backoff(wanted.failures);
-            wanted.not_before = self.now.saturating_add(delay);
+            wanted.not_before = cx.now.saturating_add(delay);
             // Evictions queue behind a nomination, so that cannot be tried for ever.
-            if wanted.failures > 2 * MAX_REFUSALS || wanted.refusals >= MAX_REFUSALS {
-                record.status.nomination_refused |= wanted.patch.nominated_node.take().is_some();
+            let is_hopeless = wanted.failures > 2 * MAX_REFUSALS || wanted.refusals >= MAX_REFUSALS;
+            if wanted.patch.nominated_node.take_if(|_| is_hopeless).is_some() {
+                self.unnominated.insert(uid.clone());
             }
             if wanted.refusals == MAX_REFUSALS {
                 let (pod, error) = (&record.pod.metadata, outcome.into_message());
                 tracing::warn!(namespace = ?pod.namespace, name = ?pod.name, error, "cannot write a status");
             }
-            // A fence is tried for as long as its bind is in doubt.
-            if wanted.refusals >= MAX_REFUSALS && record.flight.is_none() {
-                record.status.wanted = None;
-            } else {
-                self.after(delay, Timer::RetryStatus(uid.clone()));
+            if wanted.refusals >= MAX_REFUSALS && !is_binding {
+                return self.cancel(uid);
             }
+            cx.after(delay, Task::QueueStatus(uid.clone()));
         }
-        self.advance_flight(uid);
-        self.queue_status(uid);
+        self.enqueue(uid, cache, cx);
     }
-}
-
-pub(super) fn waiting(pod: &Pod) -> Option<&Condition> {
-    pod.scheduled_condition().filter(|condition| condition.status == "False")
 }
 
 /// Applies our patch to our copy, so that the next is compared with the truth.

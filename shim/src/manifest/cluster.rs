@@ -195,7 +195,8 @@ impl ManifestCluster {
                 }
                 Ok(SmolStr::default())
             }
-            Write::Refresh => Ok(SmolStr::default()),
+            // No later shim will look for a mark.
+            Write::MarkVictim { .. } | Write::Refresh => Ok(SmolStr::default()),
         }
     }
 

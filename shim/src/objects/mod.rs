@@ -11,6 +11,7 @@ mod pod;
 mod quantity;
 mod storage;
 
+use std::any::Any;
 use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer};
@@ -74,7 +75,12 @@ macro_rules! kinds {
                 match self { $(Self::$kind(object) => &object.metadata,)+ }
             }
 
-            /// Copies the object if it is shared.
+            /// The object, if `T` is the type of its kind.
+            pub fn downcast<T: Any>(&self) -> Option<&T> {
+                match self { $(Self::$kind(object) => <dyn Any>::downcast_ref(&**object),)+ }
+            }
+
+            /// Gives the metadata to change, and copies the object if it is shared.
             pub fn metadata_mut(&mut self) -> &mut ObjectMeta {
                 match self { $(Self::$kind(object) => &mut Arc::make_mut(object).metadata,)+ }
             }
@@ -102,8 +108,9 @@ kinds! {
 }
 
 impl Kind {
-    /// Served only where its CRD is installed.
-    pub fn is_custom(self) -> bool {
+    /// Whether a cluster may lack it, or gain it later: its CRD is not installed, or its API is
+    /// turned off. It is then taken to have no objects, and is looked for again now and then.
+    pub fn is_optional(self) -> bool {
         matches!(self, Self::CoschedulingPodGroup | Self::VolcanoPodGroup)
     }
 }
@@ -130,7 +137,7 @@ mod tests {
     }
 
     #[test]
-    fn c2_the_latest_writer_of_taints_is_kept() {
+    fn the_latest_writer_of_taints_is_kept() {
         let json = r#"{"metadata": {"managedFields": [
             {"manager": "admin", "time": "2026-01-02T00:00:00Z", "fieldsV1": {"f:spec": {"f:taints": {}}}},
             {"manager": "older", "time": "2026-01-01T00:00:00Z", "fieldsV1": {"f:spec": {"f:taints": {}}}},

@@ -187,6 +187,16 @@ impl Pod {
     pub fn scheduled_condition(&self) -> Option<&Condition> {
         self.condition("PodScheduled")
     }
+
+    /// The condition that says why it is not scheduled.
+    pub fn waiting_condition(&self) -> Option<&Condition> {
+        self.scheduled_condition().filter(|condition| condition.status == "False")
+    }
+
+    /// Whether a kubelet runs it from a file, so that no scheduler had a say.
+    pub fn is_static(&self) -> bool {
+        self.node().is_some() && self.metadata.owner_references.iter().any(|it| it.kind == "Node")
+    }
 }
 
 impl Container {

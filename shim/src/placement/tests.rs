@@ -58,7 +58,7 @@ fn an_invalid_placement_names_its_field_and_keeps_its_list() {
 }
 
 #[test]
-fn c3_cluster_tolerations_that_share_a_key_all_survive() {
+fn cluster_tolerations_that_share_a_key_all_survive() {
     let rules = "[{key: team, value: ml}, {key: team, value: etl}, {key: team, operator: Exists}]";
     let asked = request(&placement(&format!("spec: {{tolerations: {rules}}}"))).unwrap();
     let values: Vec<_> =

@@ -6,7 +6,7 @@ use berth_proto::{berth::v1 as pb, si::v1 as si};
 use serde_json::json;
 use smol_str::SmolStr;
 
-use super::{gang_member, is_placeholder, size};
+use super::size;
 use crate::objects::{
     Map, Namespace, Pod, PriorityClass, Quantity, ResourceList, objects, unix_nanos,
 };
@@ -36,7 +36,7 @@ fn named_application(pod: &Pod) -> Option<&str> {
     setting(pod, APP_ID, &["applicationId", "spark-app-selector"])
 }
 
-/// Cut to a label's length, but never into the namespace: two would then share an application.
+/// Makes an id of a label's length. It is never cut into the namespace, or two would share it.
 fn generated_id(namespace: &str) -> String {
     let mut id = format!("yunikorn-{namespace}");
     id.extend("-autogen".chars().take(63usize.saturating_sub(id.len())));
@@ -121,15 +121,14 @@ fn resource_tag(resources: ResourceList) -> Option<String> {
     (!amounts.is_empty()).then(|| json!({"resources": amounts}).to_string())
 }
 
-/// Everything but the profile's position and whether the pod is its application's first.
+/// Describes the pod, less its profile, its gang, and what follows from a bind or a nomination.
 /// An empty `application_id` makes it another scheduler's pod.
 pub fn ask(pod: &Pod, application_id: &str, class: Option<&PriorityClass>) -> pb::Ask {
-    let Pod { metadata, spec, status } = pod;
+    let Pod { metadata, spec, .. } = pod;
     let allows_preemption = |annotations: &Map| annotations.text(ALLOW_PREEMPTION)?.parse().ok();
-    let mut allocation = si::Allocation {
+    let allocation = si::Allocation {
         allocation_key: metadata.uid.as_str().into(),
         application_id: application_id.into(),
-        node_id: spec.node_name.as_str().into(),
         priority: spec.priority.unwrap_or(0),
         preemption_policy: Some(si::PreemptionPolicy {
             allow_preempt_self: allows_preemption(&metadata.annotations)
@@ -139,39 +138,26 @@ pub fn ask(pod: &Pod, application_id: &str, class: Option<&PriorityClass>) -> pb
         }),
         ..Default::default()
     };
-    let mut ask = pb::Ask {
+    pb::Ask {
+        allocation: Some(allocation),
         name: metadata.name.as_str().into(),
         created_unix_nanos: metadata.creation_timestamp.map_or(0, unix_nanos),
-        started_unix_nanos: started(pod).map_or(0, unix_nanos),
         terminating: metadata.is_deleting(),
-        nominated_node: status.nominated_node_name.as_str().into(),
         required_node: required_node(pod).map(|node| node.as_str().into()).unwrap_or_default(),
         gated: pod.is_gated(),
+        warnings: user_info(pod).err().filter(|_| !application_id.is_empty()).into_iter().collect(),
         ..Default::default()
-    };
-    if !application_id.is_empty() {
-        ask.warnings.extend(user_info(pod).err());
-        match gang_member(pod) {
-            Ok(None) => {}
-            Ok(Some(member)) => {
-                ask.gang = member.id;
-                allocation.task_group_name = member.group.into();
-                allocation.placeholder = is_placeholder(pod);
-            }
-            Err(cause) => ask.warnings.push(cause),
-        }
     }
-    pb::Ask { allocation: Some(allocation), ..ask }
 }
 
-fn started(pod: &Pod) -> Option<jiff::Timestamp> {
-    pod.node()?;
+/// When the pod began to run, in Unix nanoseconds. 0 if it is not bound, or that is not known.
+pub fn started(pod: &Pod) -> i64 {
     let bound = || pod.scheduled_condition().filter(|it| it.status == "True")?.last_transition_time;
-    pod.status.start_time.or_else(bound)
+    pod.node().and_then(|_| pod.status.start_time.or_else(bound)).map_or(0, unix_nanos)
 }
 
-/// The DaemonSet controller pins each pod by a required affinity on the node's name. A static pod
-/// is as much a part of its node.
+/// Finds the node that the pod is a part of: a static pod's, or the one to which the DaemonSet
+/// controller has pinned it by a required affinity.
 fn required_node(pod: &Pod) -> Option<&SmolStr> {
     let owned_by = |kind| pod.metadata.owner_references.iter().any(|owner| owner.kind == kind);
     if pod.node().is_some() && (owned_by("Node") || owned_by("DaemonSet")) {

@@ -25,7 +25,7 @@ pub(super) const TOPOLOGY_ANNOTATIONS: [(&str, bool); 4] = [
 /// As many pods as Kubernetes supports in a cluster.
 const MAX_MEMBERS: u32 = 150_000;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct GangMember {
     /// `NAMESPACE/KIND/NAME`.
     pub id: String,
@@ -35,7 +35,7 @@ pub struct GangMember {
 }
 
 /// Where a gang's declaration is to be found.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum GangSource {
     /// On some pod of the application.
     TaskGroups,
@@ -69,7 +69,7 @@ pub struct GangTopology {
 }
 
 impl GangDeclaration {
-    /// With no member counted as finished.
+    /// Puts the declaration as the core takes it, with no member counted as finished.
     pub fn message(&self, profiles: &mut Profiles) -> pb::Gang {
         let groups = self.groups.iter().map(|group| pb::TaskGroup {
             name: group.name.as_str().into(),
@@ -225,7 +225,7 @@ fn malformed(annotation: &str, cause: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::translate::{ask, from_yaml};
+    use crate::translate::from_yaml;
 
     fn pod(metadata: &str) -> Pod {
         from_yaml(&format!("metadata: {{namespace: ns, {metadata}}}"))
@@ -264,9 +264,8 @@ mod tests {
             let pod = pod(&format!(
                 "labels: {{{KUEUE_NAME}: g}}, annotations: {{{KUEUE_COUNT}: {count}}}"
             ));
-            let ask = ask(&pod, "app", None);
-            assert_eq!(ask.gang, "");
-            assert!(ask.warnings[0].contains(cause), "{:?}", ask.warnings);
+            let warning = gang_member(&pod).unwrap_err();
+            assert!(warning.contains(cause), "{warning}");
         }
     }
 }

@@ -11,7 +11,7 @@ pub(crate) mod storage;
 mod task_groups;
 
 pub(crate) use application::{USER_INFO, UserInfo};
-pub use application::{application, application_id, ask, names_application};
+pub use application::{application, application_id, ask, names_application, started};
 pub use gang::{
     GangDeclaration, GangMember, GangSource, GangTopology, GroupDeclaration, gang_member,
     gang_of_pod, gang_of_pod_group, gang_topology,

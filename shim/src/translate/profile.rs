@@ -44,7 +44,7 @@ impl Profiles {
     }
 }
 
-/// What cannot be translated is named in `required_features`, so that the pod waits.
+/// Translates the pod's rules. What cannot be is named in `required_features`, so that the pod waits.
 pub fn profile(pod: &Pod) -> pb::Profile {
     let Pod { metadata, spec, .. } = pod;
     let mut unsupported = Vec::new();
@@ -176,7 +176,7 @@ fn merge(requirements: &mut Vec<pb::Requirement>, more: impl Iterator<Item = pb:
     }
 }
 
-/// Plain init containers have ended before the pod runs, so their ports are not held.
+/// Lists the ports held while the pod runs, by when its plain init containers have ended.
 fn host_ports(spec: &PodSpec) -> Vec<pb::HostPort> {
     let sidecars = spec.init_containers.iter().filter(|container| container.is_sidecar());
     let ports = sidecars.chain(&spec.containers).flat_map(|container| &container.ports);
@@ -204,7 +204,7 @@ mod tests {
     }
 
     #[test]
-    fn c3_tolerations_that_share_a_key_all_survive() {
+    fn tolerations_that_share_a_key_all_survive() {
         let profile = profile_of(
             "tolerations: [{key: dedicated, value: ml}, {key: dedicated, value: etl},
                            {key: dedicated, operator: Exists, effect: NoExecute}]",

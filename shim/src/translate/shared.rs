@@ -44,7 +44,7 @@ pub(super) fn taint_effect(effect: &str) -> Option<pb::TaintEffect> {
     }
 }
 
-/// `None` for the kinds that do not travel as shared objects.
+/// Translates the object, if its kind travels as a shared object.
 pub fn shared_object(object: &Object, deleted: bool) -> Option<pb::SharedObject> {
     let metadata = object.metadata();
     let body = match object {

@@ -103,7 +103,7 @@ mod tests {
     }
 
     #[test]
-    fn f3_a_pod_is_bigger_than_its_containers() {
+    fn a_pod_is_bigger_than_its_containers() {
         for (spec, expected) in [
             ("containers: [{cpu(1)}, {cpu(500m)}]", 1500),
             ("containers: [{cpu(1)}], initContainers: [{cpu(3)}, {cpu(2)}]", 3000),

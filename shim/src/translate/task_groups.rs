@@ -1,4 +1,4 @@
-//! YuniKorn's task groups, and the placeholder pods that stand in for their members.
+//! YuniKorn's task groups, and the placeholder pods for their absent members.
 
 use berth_proto::berth::v1 as pb;
 use serde_json::{Value, json};
@@ -67,7 +67,7 @@ fn group(written: &Value, declarer: &Pod) -> Result<GroupDeclaration, String> {
     Ok(GroupDeclaration { name: name.into(), min_members, template })
 }
 
-/// Keys match whatever their case, as they do in Go.
+/// Finds a key whatever its case, as Go does.
 fn field<'a>(group: &'a Value, name: &str) -> &'a Value {
     let mut fields = group.as_object().into_iter().flatten();
     fields.find(|(key, _)| key.eq_ignore_ascii_case(name)).map_or(&Value::Null, |(_, value)| value)
@@ -88,13 +88,13 @@ fn check_resources(written: &Value) -> Result<(), String> {
     Ok(())
 }
 
-/// The position is in text that the user never saw.
+/// Drops the error's position, which is in text that the user never saw.
 fn without_position(error: serde_json::Error) -> String {
     let message = error.to_string();
     message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause).into()
 }
 
-/// It repeats the declaration, so that a restart finds the gang from its placeholders alone.
+/// Makes a placeholder's manifest. It repeats the declaration, so that a restart finds the gang from its placeholders alone.
 fn placeholder(name: &str, group: &Value, declarer: &Pod) -> Value {
     let mut annotations = field(group, "annotations").as_object().cloned().unwrap_or_default();
     let topology = TOPOLOGY_ANNOTATIONS.map(|(key, _)| key);
@@ -153,7 +153,7 @@ mod tests {
     }
 
     #[test]
-    fn c3_a_placeholder_keeps_its_groups_rules_and_declares_the_same_gang() {
+    fn a_placeholder_keeps_its_groups_rules_and_declares_the_same_gang() {
         let pod = driver(
             r#"[{"Name": "a", "minmember": 4, "minResource": {"cpu": 2, "memory": "4G"},
                  "tolerations": [{"key": "k", "value": "ml"}, {"key": "k", "value": "etl"}]}]"#,

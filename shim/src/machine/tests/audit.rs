@@ -44,7 +44,7 @@ fn each_kind_of_drift_is_counted_and_ends_the_session() {
         let mut bench = audited();
         bench.reply(wrong);
         assert!(bench.shim.is_broken());
-        assert_eq!(bench.shim.metrics.drift.get(), 1);
+        assert_eq!(bench.shim.cx.metrics.drift.get(), 1);
     }
 }
 

@@ -23,7 +23,7 @@ fn a_bind_is_answered_once_whether_the_reply_or_the_watch_comes_first() {
     bench.show_bound("a", "n1");
     bench.accept();
     assert_eq!(bench.told(), ["a Bound"]);
-    assert_eq!(bench.shim.metrics.binds_bound.get(), 1);
+    assert_eq!(bench.shim.cx.metrics.binds_bound.get(), 1);
 }
 
 #[test]
@@ -35,7 +35,7 @@ fn a_trailing_watch_does_not_unbind_a_pod() {
 }
 
 #[test]
-fn f5_a_bind_that_timed_out_holds_its_room_until_the_watch_shows_it() {
+fn a_bind_that_timed_out_holds_its_room_until_the_watch_shows_it() {
     let mut bench = binding();
     bench.answer(unknown());
     assert_eq!(bench.told(), ["a Unknown: timed out"]);
@@ -50,7 +50,7 @@ fn f5_a_bind_that_timed_out_holds_its_room_until_the_watch_shows_it() {
 }
 
 #[test]
-fn f5_a_bind_in_doubt_is_given_up_only_once_it_cannot_land() {
+fn a_bind_with_an_unknown_outcome_is_given_up_only_once_it_cannot_land() {
     let mut bench = binding();
     bench.answer(unknown());
     bench.told();
@@ -69,7 +69,7 @@ fn f5_a_bind_in_doubt_is_given_up_only_once_it_cannot_land() {
 }
 
 #[test]
-fn f6_a_refused_bind_is_reported_at_once_with_the_servers_reason() {
+fn a_refused_bind_is_reported_at_once_with_the_servers_reason() {
     let mut bench = binding();
     bench.answer(refused(422, "a may not run here"));
     assert_eq!(bench.told(), ["a Refused: a may not run here"]);
@@ -156,7 +156,7 @@ fn a_decision_is_withdrawn_if_its_pod_changes_before_the_bind() {
 }
 
 #[test]
-fn f20_a_node_that_flaps_during_a_bind_holds_nothing_for_it() {
+fn a_node_that_flaps_during_a_bind_holds_nothing_for_it() {
     let mut bench = binding();
     bench.delete("n1");
     bench.answer(refused(0, "connection refused"));

@@ -32,7 +32,7 @@ fn written(bench: &mut Bench, time: Time) -> Vec<KubeEvent> {
 }
 
 #[test]
-fn f8_a_long_note_is_cut_on_a_character_boundary() {
+fn a_long_note_is_cut_on_a_character_boundary() {
     let mut bench = Bench::with(|options| options.instance = "é".repeat(100));
     raise(&mut bench, "a", "FailedScheduling", &"界".repeat(400));
     let event = written(&mut bench, 0).remove(0);
@@ -41,7 +41,7 @@ fn f8_a_long_note_is_cut_on_a_character_boundary() {
 }
 
 #[test]
-fn f8_a_series_starts_at_two_and_ends_with_a_new_note_or_a_long_silence() {
+fn a_series_starts_at_two_and_ends_with_a_new_note_or_a_long_silence() {
     let mut bench = Bench::new();
     let mut events = Vec::new();
     for (note, minutes) in [("x", 1), ("x", 1), ("x", 1), ("y", 31), ("y", 1)] {
@@ -68,7 +68,7 @@ fn a_newer_condition_replaces_an_unwritten_one_but_every_occurrence_is_kept() {
 }
 
 #[test]
-fn f9_warnings_are_rate_limited_and_do_not_hold_up_scheduled_events() {
+fn warnings_are_rate_limited_and_do_not_hold_up_scheduled_events() {
     let mut bench = Bench::new();
     for index in 0..2_000 {
         raise(&mut bench, &format!("w{index}"), "FailedScheduling", "full");
@@ -95,7 +95,7 @@ fn without_a_rate_limit_the_backlog_of_events_is_still_bounded() {
     for _ in 0..150_002 {
         raise(&mut bench, "a", "Scheduled", "bound");
     }
-    assert_eq!(bench.shim.metrics.events_dropped.get(), 2);
+    assert_eq!(bench.shim.cx.metrics.events_dropped.get(), 2);
 }
 
 #[test]
@@ -111,7 +111,7 @@ fn a_lost_event_is_sent_again_under_its_name_and_a_refused_one_is_counted() {
     bench.writes();
     bench.answer(refused(403, "the namespace is terminating"));
     assert!(written(&mut bench, 60 * SECOND).is_empty());
-    let metrics = &bench.shim.metrics;
+    let metrics = &bench.shim.cx.metrics;
     assert_eq!((metrics.events_written.get(), metrics.events_dropped.get()), (1, 1));
 }
 

@@ -89,12 +89,12 @@ fn with_eviction_off_no_pod_but_a_placeholder_is_removed() {
     assert!(bench.connect().disable_eviction);
     let mark = json!({"internal.yunikorn.apache.org/placeholder": "true"});
     bench.given(
-        [pod("victim"), pod("member"), annotated(pod("stand-in"), mark)].map(|it| on("n1", it)),
+        [pod("victim"), pod("member"), annotated(pod("placeholder"), mark)].map(|it| on("n1", it)),
     );
     release(&mut bench, "victim", TerminationType::PreemptedByScheduler);
     release(&mut bench, "member", TerminationType::Timeout);
-    release(&mut bench, "stand-in", TerminationType::PlaceholderReplaced);
-    assert_eq!(bench.writes(), ["delete stand-in"]);
+    release(&mut bench, "placeholder", TerminationType::PlaceholderReplaced);
+    assert_eq!(bench.writes(), ["delete placeholder"]);
     let refusals = ["member", "victim"].map(|pod| format!("{pod} stays: eviction is turned off"));
     assert_eq!(bench.told(), refusals);
 }
@@ -134,7 +134,6 @@ fn evicted_within(bench: &mut Bench, time: Time) -> Vec<String> {
 /// The gang of `a` and `b` is about to be preempted.
 fn all_marked() -> Bench {
     let mut bench = Bench::with(|options| options.limits.evictions_per_second = 1);
-    bench.shim.write_victim_marks();
     bench.given([pod("asker"), member("a"), member("b")]);
     bench.reply(Reply::Nomination(pb::Nomination { key: "asker".into(), node: "n1".into() }));
     for pod in ["a", "b"] {
@@ -142,15 +141,10 @@ fn all_marked() -> Bench {
     }
     bench.writes();
     bench.accept();
-    assert_eq!(bench.writes(), NOTHING);
-    let marks: Vec<_> = std::iter::from_fn(|| bench.shim.poll_mark()).collect();
-    assert_eq!(
-        Vec::from_iter(marks.iter().map(|it| (&*it.1.uid, it.2.gang_size))),
-        [("a", 2), ("b", 2)]
-    );
-    for (id, ..) in marks {
+    assert_eq!(bench.writes(), ["mark a of 2", "mark b of 2"]);
+    for _ in 0..2 {
         assert_eq!(bench.writes(), NOTHING, "no member goes until all are marked");
-        bench.shim.report(Report::Written(id, Outcome::Done { version: "".into() }));
+        bench.answer(Outcome::Done { version: "".into() });
     }
     bench
 }
@@ -164,7 +158,7 @@ fn half_evicted() -> Bench {
 }
 
 #[test]
-fn f18_a_gangs_eviction_that_never_began_is_not_finished() {
+fn a_gangs_eviction_that_never_began_is_not_finished() {
     let mut bench = all_marked();
     bench.delete("asker");
     assert_eq!(evicted_within(&mut bench, 5 * SECOND), NOTHING);

@@ -1,4 +1,4 @@
-//! Gang declarations, cohorts of binds, and placeholders.
+//! Gang declarations, binds at a barrier, and placeholders.
 
 use super::bench::*;
 

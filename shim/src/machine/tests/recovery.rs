@@ -4,7 +4,7 @@ use super::bench::*;
 use crate::machine::CatchUp;
 
 #[test]
-fn f1_a_short_lived_pod_leaves_nothing_behind_and_its_messages_keep_their_order() {
+fn a_short_lived_pod_leaves_nothing_behind_and_its_messages_keep_their_order() {
     let mut bench = Bench::new();
     let mut expected = Vec::new();
     for index in 0..500 {
@@ -14,13 +14,13 @@ fn f1_a_short_lived_pod_leaves_nothing_behind_and_its_messages_keep_their_order(
         expected.extend(["add", "ask", "release", "remove"].map(|verb| format!("{verb} {name}")));
     }
     assert_eq!(bench.told(), expected);
-    assert!(bench.shim.pods.records.is_empty());
+    assert!(bench.shim.cache.pods.is_empty());
     bench.decide("p0", "n1");
     assert_eq!(bench.told(), ["p0 Withdrawn"]);
 }
 
 #[test]
-fn f2_keys_survive_a_restart_and_a_repeated_deletion_releases_nothing() {
+fn keys_survive_a_restart_and_a_repeated_deletion_releases_nothing() {
     let mut bench = Bench::new();
     bench.given(["a", "b", "c"].map(|name| on("n1", pod(name))));
     bench.connect();
@@ -34,7 +34,7 @@ fn f2_keys_survive_a_restart_and_a_repeated_deletion_releases_nothing() {
 }
 
 #[test]
-fn f3_a_sidecar_counts_whoever_placed_the_pod() {
+fn a_sidecar_counts_whoever_placed_the_pod() {
     let sidecar =
         json!({"name": "s", "restartPolicy": "Always", "resources": {"requests": {"cpu": "250m"}}});
     for scheduler in ["berth", "other"] {
@@ -47,7 +47,7 @@ fn f3_a_sidecar_counts_whoever_placed_the_pod() {
 }
 
 #[test]
-fn f7_a_list_that_shows_a_new_uid_replaces_the_pod() {
+fn a_list_that_shows_a_new_uid_replaces_the_pod() {
     let mut bench = Bench::new();
     bench.given([on("n1", pod("worker"))]);
     bench.shim.report(Report::Listing(Kind::Pod));
@@ -69,7 +69,7 @@ fn a_list_removes_what_it_does_not_show_and_repeats_nothing() {
 }
 
 #[test]
-fn f19_the_core_gets_the_same_whole_state_whichever_list_ends_first() {
+fn the_core_gets_the_same_whole_state_whichever_list_ends_first() {
     for order in [[Kind::Pod, Kind::Node], [Kind::Node, Kind::Pod]] {
         let mut bench = Bench::unlisted(Mode::Schedule, |_| {});
         for kind in order {
@@ -85,7 +85,7 @@ fn f19_the_core_gets_the_same_whole_state_whichever_list_ends_first() {
 }
 
 #[test]
-fn f19_a_standby_lists_again_before_it_tells_the_core_anything() {
+fn a_standby_lists_again_before_it_tells_the_core_anything() {
     let mut bench = Bench::new();
     bench.given([pod("a")]);
     bench.shim.lead(CatchUp::Refresh);

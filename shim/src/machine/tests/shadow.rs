@@ -33,7 +33,7 @@ fn a_bind_is_reported_once_and_only_if_it_stays_wrong() {
     let mut bench = shadow();
     bench.show_bound("a", "n1");
     assert_eq!(judge(&mut bench, false, 60 * SECOND), [WouldRefuse]);
-    assert_eq!(bench.shim.pods.records["a"].told.as_ref().unwrap().node, "n1");
+    assert_eq!(bench.shim.asks.sent()["a"].node, "n1");
 
     let mut bench = shadow();
     bench.show_bound("a", "n1");

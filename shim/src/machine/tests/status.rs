@@ -33,7 +33,7 @@ fn only_the_latest_cause_is_written_and_only_once() {
 }
 
 #[test]
-fn f9_a_new_core_rewrites_a_pod_for_a_new_cause_but_not_for_new_counts() {
+fn a_new_core_rewrites_a_pod_for_a_new_cause_but_not_for_new_counts() {
     let mut bench = Bench::new();
     let condition = json!({
         "type": "PodScheduled", "status": "False", "reason": "Unschedulable",
@@ -49,7 +49,7 @@ fn f9_a_new_core_rewrites_a_pod_for_a_new_cause_but_not_for_new_counts() {
 }
 
 #[test]
-fn f9_a_burst_of_statuses_is_rate_limited_and_none_is_lost() {
+fn a_burst_of_statuses_is_rate_limited_and_none_is_lost() {
     let mut bench = Bench::new();
     many_waiting(&mut bench, 8_000);
     assert_eq!(bench.run_for(0).len(), 500);
@@ -58,10 +58,10 @@ fn f9_a_burst_of_statuses_is_rate_limited_and_none_is_lost() {
 }
 
 #[test]
-fn f9_statuses_that_hang_delay_no_bind() {
+fn statuses_that_hang_delay_no_bind() {
     let mut bench = Bench::new();
     many_waiting(&mut bench, 100);
-    assert_eq!(bench.writes().len(), bench.shim.options.limits.reports_in_flight);
+    assert_eq!(bench.writes().len(), bench.shim.cx.options.limits.reports_in_flight);
     bench.given([pod("a")]);
     bench.decide("a", "n1");
     assert_eq!(bench.writes(), ["bind a@1 to n1"]);

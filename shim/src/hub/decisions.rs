@@ -77,7 +77,7 @@ impl Dialect {
 }
 
 /// One placement's pages in one dialect.
-struct Mirror<'a> {
+struct Publisher<'a> {
     api: &'a Api,
     dialect: Dialect,
     placement: &'a Value,
@@ -90,14 +90,15 @@ pub(super) async fn publish(api: &Api, dialect: Dialect, placement: &Value) -> R
     let metadata = &placement["metadata"];
     let (version, namespace) = (dialect.api_version(), text(&metadata["namespace"]));
     let collection = format!("/apis/{version}/namespaces/{namespace}/placementdecisions");
-    let mirror = Mirror { api, dialect, placement, name: text(&metadata["name"]), collection };
+    let publisher =
+        Publisher { api, dialect, placement, name: text(&metadata["name"]), collection };
     let in_context = |failure: Failure| {
         Failure::new(failure.code, format!("PlacementDecision of {version}: {failure}"))
     };
-    mirror.publish().await.map_err(in_context)
+    publisher.publish().await.map_err(in_context)
 }
 
-impl Mirror<'_> {
+impl Publisher<'_> {
     async fn publish(&self) -> Result<(), Failure> {
         let mut stored = self.stored().await?;
         let listed = |(number, page): (&u32, &Value)| {

@@ -1,12 +1,9 @@
 //! The core's events as `events.k8s.io/v1` objects.
 
-mod queue;
-
 use serde::{Serialize, Serializer};
 use smol_str::SmolStr;
 
-use crate::backend::Time;
-pub(crate) use queue::{EventQueue, Posting};
+use crate::rate::Time;
 
 /// The API server's limits.
 const MAX_NAME_BYTES: usize = 253;
@@ -71,7 +68,7 @@ pub struct Reporter {
 
 impl Reporter {
     pub fn new(controller: &str, instance: &str) -> Self {
-        let instance = cut(instance, MAX_INSTANCE_BYTES).into();
+        let instance = instance[..instance.floor_char_boundary(MAX_INSTANCE_BYTES)].into();
         Self { controller: controller.into(), instance, last_serial: 0 }
     }
 
@@ -127,15 +124,11 @@ pub(crate) fn dns_name(text: &str, limit: usize) -> String {
     if name.is_empty() { "x".to_owned() } else { name }
 }
 
-fn cut(text: &str, limit: usize) -> &str {
-    &text[..text.floor_char_boundary(limit)]
-}
-
 pub(crate) fn timestamp(time: Time) -> jiff::Timestamp {
     jiff::Timestamp::from_nanosecond(time.into()).unwrap_or_default()
 }
 
-/// The API server insists on exactly six digits.
+/// Writes a time with the six digits that the API server insists on.
 fn micro_time<S: Serializer>(time: &Time, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(&format_args!("{:.6}", timestamp(*time)))
 }
@@ -145,7 +138,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn c1_any_object_name_gives_a_valid_event_name() {
+    fn any_object_name_gives_a_valid_event_name() {
         assert_eq!(event_name("web-0", 0xabc), "web-0.abc");
         assert_eq!(event_name("System:Node..ü-", 1), "system-node.1");
         assert_eq!(event_name("日本", 1), "x.1");

@@ -10,15 +10,15 @@ use crate::events::dns_name;
 use crate::lease::{Election, LeaseOptions, Marker, Role};
 use crate::machine::CatchUp;
 
-pub(super) enum Tenure {
+pub(super) enum Leadership {
     /// Nothing that it does can clash with another shim.
     Unconditional,
     Alone(Marker),
     Elected(Election, watch::Receiver<Role>),
 }
 
-impl Tenure {
-    /// To be called before the cluster is first listed, which then needs no repeating.
+impl Leadership {
+    /// Claims the cluster. Call it before the first list, which then needs no repeating.
     pub async fn claim(client: Client, options: &Options, lease: Option<Duration>) -> Self {
         let name = format!("berth-{}", dns_name(&options.cluster_id, 200));
         let options = LeaseOptions {
@@ -43,7 +43,7 @@ impl Tenure {
         }
     }
 
-    /// `None` without an election.
+    /// Its role in the election, if there is one.
     pub fn role(&self) -> Option<Role> {
         let Self::Elected(_, role) = self else { return None };
         Some(*role.borrow())

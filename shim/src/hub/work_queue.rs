@@ -28,7 +28,7 @@ pub(super) struct Job {
 }
 
 #[derive(Default)]
-pub(super) struct Roster {
+pub(super) struct WorkQueue {
     entries: BTreeMap<Key, Entry>,
     /// New or edited, so ahead of the round.
     edited: BTreeSet<Key>,
@@ -44,7 +44,7 @@ struct Entry {
     rests_until: Instant,
 }
 
-impl Roster {
+impl WorkQueue {
     pub(super) fn keys(&self) -> BTreeSet<Key> {
         self.entries.keys().cloned().collect()
     }
@@ -154,32 +154,32 @@ mod tests {
     }
 
     #[test]
-    fn c5_a_placement_whose_write_hangs_or_fails_holds_up_no_other() {
-        let (mut roster, now) = (Roster::default(), Instant::now());
+    fn a_placement_whose_write_hangs_or_fails_holds_up_no_other() {
+        let (mut queue, now) = (WorkQueue::default(), Instant::now());
         for name in ["fails", "hangs", "sound", "then-edited"] {
-            roster.observe(object(name, 1, 1), now);
+            queue.observe(object(name, 1, 1), now);
         }
-        for job in roster.take(9, now) {
+        for job in queue.take(9, now) {
             let name = key_of(&job.object).1;
             if name != "hangs" {
-                roster.finish(job, name != "fails", now);
+                queue.finish(job, name != "fails", now);
             }
         }
-        roster.start_round();
-        roster.observe(object("then-edited", 2, 2), now);
-        assert_eq!(names(&roster.take(9, now)), ["then-edited", "sound"]);
-        roster.start_round();
-        assert_eq!(names(&roster.take(9, now + THOROUGH_INTERVAL)), ["fails"]);
+        queue.start_round();
+        queue.observe(object("then-edited", 2, 2), now);
+        assert_eq!(names(&queue.take(9, now)), ["then-edited", "sound"]);
+        queue.start_round();
+        assert_eq!(names(&queue.take(9, now + THOROUGH_INTERVAL)), ["fails"]);
     }
 
     #[test]
     fn a_late_watch_does_not_undo_the_hubs_own_write() {
-        let (mut roster, now) = (Roster::default(), Instant::now());
-        roster.observe(object("p", 1, 8), now);
-        roster.take(1, now);
-        roster.finish(Job { object: object("p", 1, 10), thorough: true }, true, now);
-        roster.observe(object("p", 1, 9), now);
-        roster.start_round();
-        assert_eq!(roster.take(1, now)[0].object, object("p", 1, 10));
+        let (mut queue, now) = (WorkQueue::default(), Instant::now());
+        queue.observe(object("p", 1, 8), now);
+        queue.take(1, now);
+        queue.finish(Job { object: object("p", 1, 10), thorough: true }, true, now);
+        queue.observe(object("p", 1, 9), now);
+        queue.start_round();
+        assert_eq!(queue.take(1, now)[0].object, object("p", 1, 10));
     }
 }

@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 use foldhash::HashMap;
 use smol_str::SmolStr;
 
-use super::{KubeEvent, Reference, Series};
 use crate::Metrics;
 use crate::backend::{Outcome, Time};
+use crate::events::{KubeEvent, Reference, Series};
 use crate::rate::{RateLimit, SECOND};
 
 /// Of each lane. It is the most pods that Kubernetes supports, so a whole cluster's burst fits.
@@ -51,7 +51,7 @@ pub(crate) struct EventQueue {
 }
 
 impl EventQueue {
-    /// A rate of 0 lifts the limits.
+    /// Makes an empty queue. A rate of 0 lifts the limits.
     pub fn new(per_second: u32, metrics: Metrics) -> Self {
         let direct_rate = if per_second == 0 { 0 } else { SCHEDULED_PER_SECOND };
         Self {
@@ -149,7 +149,7 @@ impl EventQueue {
             Outcome::Done { .. } | Outcome::Refused { code: 409, .. } => {
                 self.metrics.events_written.inc();
             }
-            _ if outcome.is_transient() && posting.attempts + 1 < MAX_ATTEMPTS => {
+            _ if outcome.may_pass(&[]) && posting.attempts + 1 < MAX_ATTEMPTS => {
                 posting.attempts += 1;
                 self.paused_until = now.saturating_add(SECOND / 4);
                 self.push_direct(posting);

@@ -1,0 +1,171 @@
+//! The cluster as last seen, and which lists are under way.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use berth_proto::berth::v1::update::Update;
+use foldhash::HashMap;
+use smol_str::SmolStr;
+
+use crate::backend::{StatusPatch, Target};
+use crate::objects::{Kind, Node, Object, Pod};
+use crate::translate;
+
+/// A pod's UID, which is also its key in the core.
+pub(super) type Uid = SmolStr;
+
+/// A kind, a namespace and a name.
+pub(super) type Key = (Kind, SmolStr, SmolStr);
+
+#[derive(Default)]
+pub(super) struct Cache {
+    pub pods: HashMap<Uid, Record>,
+    arrivals: u64,
+    /// All but pods, each with the number of the list under which it was last seen.
+    objects: BTreeMap<Key, (Object, u64)>,
+    /// How many lists of each kind have begun.
+    lists: BTreeMap<Kind, u64>,
+    listing: BTreeSet<Kind>,
+    pub was_complete: bool,
+}
+
+/// A pod, and what our own writes have taught us of it ahead of the watch.
+pub(super) struct Record {
+    pub pod: Arc<Pod>,
+    pub version: SmolStr,
+    pub node: SmolStr,
+    pub patch_in_flight: Option<Box<StatusPatch>>,
+    pub arrival: u64,
+    list: u64,
+}
+
+impl Record {
+    pub fn uid(&self) -> &Uid {
+        &self.pod.metadata.uid
+    }
+
+    pub fn target(&self) -> Target {
+        Target { version: self.version.clone(), ..Target::of(&self.pod.metadata) }
+    }
+
+    /// Whether it could be bound.
+    pub fn is_pending(&self) -> bool {
+        self.node.is_empty() && !self.pod.is_finished() && !self.pod.metadata.is_deleting()
+    }
+
+    pub fn is_running(&self) -> bool {
+        !self.node.is_empty() && !self.pod.is_finished() && !self.pod.metadata.is_deleting()
+    }
+}
+
+impl Cache {
+    pub fn begin_list(&mut self, kind: Kind) {
+        *self.lists.entry(kind).or_default() += 1;
+        self.listing.insert(kind);
+    }
+
+    /// Ends a list, and returns the objects that it did not show.
+    pub fn end_list(&mut self, kind: Kind) -> Vec<Object> {
+        self.listing.remove(&kind);
+        self.was_complete |= self.listing.is_empty();
+        let list = self.list_number(kind);
+        if kind == Kind::Pod {
+            let missing = self.select(|record| record.list != list).into_iter();
+            return missing.map(|record| Object::Pod(record.pod.clone())).collect();
+        }
+        let missing = self.entries(kind).filter(|(_, seen)| *seen != list);
+        missing.map(|(object, _)| object.clone()).collect()
+    }
+
+    fn list_number(&self, kind: Kind) -> u64 {
+        self.lists.get(&kind).copied().unwrap_or(0)
+    }
+
+    pub fn is_listing(&self, kind: Kind) -> bool {
+        self.listing.contains(&kind)
+    }
+
+    pub fn is_complete(&self) -> bool {
+        !self.lists.is_empty() && self.listing.is_empty()
+    }
+
+    /// Stores the pod, and returns false if it is old news. With `hides_bind`, its node stays as it was.
+    pub fn apply_pod(&mut self, pod: Arc<Pod>, hides_bind: bool) -> bool {
+        let (list, is_listing) = (self.list_number(Kind::Pod), self.is_listing(Kind::Pod));
+        let record = self.pods.entry(pod.metadata.uid.clone()).or_insert_with(|| {
+            self.arrivals += 1;
+            let (version, node) = Default::default();
+            let (pod, arrival) = (pod.clone(), self.arrivals);
+            Record { pod, version, node, patch_in_flight: None, arrival, list }
+        });
+        record.list = list;
+        // The watch trails our own patches. A list is believed even so, since etcd may have been restored.
+        if is_newer(&record.version, &pod.metadata.resource_version) && !is_listing {
+            return false;
+        }
+        if !hides_bind && (pod.node().is_some() || record.pod.node().is_some()) {
+            record.node = pod.spec.node_name.clone();
+        }
+        record.version = pod.metadata.resource_version.clone();
+        record.pod = pod;
+        true
+    }
+
+    /// The pods that pass the filter, in order of arrival.
+    pub fn select(&self, wanted: impl Fn(&Record) -> bool) -> Vec<&Record> {
+        let mut found: Vec<_> = self.pods.values().filter(|record| wanted(record)).collect();
+        found.sort_unstable_by_key(|record| record.arrival);
+        found
+    }
+
+    /// Stores an object other than a pod, and returns the one that it replaces.
+    pub fn insert(&mut self, object: Object) -> Option<Object> {
+        let list = self.list_number(object.kind());
+        self.objects.insert(key(&object), (object, list)).map(|(old, _)| old)
+    }
+
+    pub fn remove(&mut self, object: &Object) -> bool {
+        self.objects.remove(&key(object)).is_some()
+    }
+
+    /// Finds an object, as the type `T` of its kind.
+    pub fn get<T: 'static>(&self, kind: Kind, namespace: &str, name: &str) -> Option<&T> {
+        self.objects.get(&(kind, namespace.into(), name.into()))?.0.downcast()
+    }
+
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.get(Kind::Node, "", name)
+    }
+
+    pub fn all(&self, kind: Kind) -> impl Iterator<Item = &Object> {
+        self.entries(kind).map(|(object, _)| object)
+    }
+
+    /// The updates that tell a new core of everything but pods.
+    pub fn announcements(&self) -> impl Iterator<Item = Update> {
+        self.objects.values().filter_map(|(object, _)| announcement(object))
+    }
+
+    fn entries(&self, kind: Kind) -> impl Iterator<Item = &(Object, u64)> {
+        let from = self.objects.range((kind, SmolStr::default(), SmolStr::default())..);
+        from.take_while(move |(key, _)| key.0 == kind).map(|(_, entry)| entry)
+    }
+}
+
+pub(super) fn announcement(object: &Object) -> Option<Update> {
+    match object {
+        Object::Node(node) => Some(Update::Node(translate::node(node))),
+        other => translate::shared_object(other, false).map(Box::new).map(Update::Object),
+    }
+}
+
+pub(super) fn key(object: &Object) -> Key {
+    let (kind, metadata) = (object.kind(), object.metadata());
+    let namespace = if kind.is_namespaced() { metadata.namespace.clone() } else { "".into() };
+    (kind, namespace, metadata.name.clone())
+}
+
+/// Whether resourceVersion `a` is later than `b`. They are decimal numbers of any length.
+pub(super) fn is_newer(a: &str, b: &str) -> bool {
+    (a.len(), a) > (b.len(), b)
+}

@@ -1,0 +1,236 @@
+//! Hands the time, the cluster's reports and the core's replies to the parts that they concern.
+
+use std::sync::Arc;
+
+use berth_proto::berth::v1::{self as pb, reply::Reply, update::Update};
+
+use super::cache::{self, Uid};
+use super::task::Task;
+use super::{Mode, Shim};
+use crate::backend::{Report, Time, Why};
+use crate::objects::{Kind, Object, Pod};
+
+impl Shim {
+    /// Moves the clock forward, and does what has come due.
+    pub fn advance_to(&mut self, now: Time) {
+        self.cx.now = self.cx.now.max(now);
+        self.run_tasks();
+    }
+
+    pub(super) fn run_tasks(&mut self) {
+        while let Some(task) = self.cx.pop_due_task() {
+            let Self { cx, cache, asks, gangs, binds, evictions, statuses, .. } = self;
+            match task {
+                Task::Outwaited => self.session.outwaited(cx),
+                Task::Audit => self.audit.start(asks, cache, cx),
+                Task::SyncPod(uid) => asks.sync(&uid, gangs, binds, cache, cx),
+                Task::AdmitEarlyPods(namespace) => asks.admit_early_pods(&namespace, cx),
+                Task::AdvanceBind(uid) => binds.advance(&uid, cache, cx),
+                Task::CheckPrebind(uid) => binds.check_prebind(&uid, cache, cx),
+                Task::Fence(uid, node) => statuses.fence(&uid, &node, cache, cx),
+                Task::QueueStatus(uid) => statuses.enqueue(&uid, cache, cx),
+                Task::Remove(removal) => evictions.enqueue(removal, cx),
+                Task::Prepare(preparation) => cx.preparations.push_back(preparation),
+                Task::ReviewVictims => evictions.victims.review(gangs, cache, cx),
+                Task::TendPlaceholders(gang) => gangs.tend_placeholders(&gang, cx),
+                Task::ShadowCheck(uid) => self.shadow.enqueue(uid, cache, cx),
+                Task::Publish(event) => self.events.publish(*event, asks, &self.config, cache, cx),
+            }
+        }
+    }
+
+    pub fn set_queues(&mut self, text: String) {
+        self.config.set(text, &self.cache, &mut self.cx);
+    }
+
+    /// Notes that the core refused the queue file that a session was opened with. Returns whether
+    /// that file had been taken for good.
+    pub fn queues_refused(&mut self, error: &str) -> bool {
+        let was_good = self.config.refused(error, &mut self.cx);
+        self.run_tasks();
+        was_good
+    }
+
+    pub fn report(&mut self, report: Report) {
+        match report {
+            Report::Listing(kind) => self.cache.begin_list(kind),
+            Report::Listed(kind) => {
+                self.cache.end_list(kind).iter().for_each(|object| self.deleted(object));
+                self.config.vet(&self.cache, &self.cx);
+            }
+            Report::Applied(Object::Pod(pod)) => self.pod_applied(pod),
+            Report::Applied(object) => self.object_applied(&object),
+            Report::Deleted(object) => self.deleted(&object),
+            Report::Written(id, outcome) => self.written(id, outcome),
+        }
+        self.run_tasks();
+        self.send_state_when_ready();
+    }
+
+    fn pod_applied(&mut self, pod: Arc<Pod>) {
+        let Self { cx, cache, asks, gangs, binds, .. } = self;
+        let (uid, is_shadow) = (pod.metadata.uid.clone(), cx.mode == Mode::Shadow && cx.is_live);
+        if !cache.apply_pod(pod, is_shadow) {
+            return;
+        }
+        if is_shadow {
+            self.shadow.pod_changed(&uid, cache, cx);
+        }
+        if !asks.hold_if_early(&uid, cache, cx) {
+            asks.sync(&uid, gangs, binds, cache, cx);
+        }
+        binds.advance(&uid, cache, cx);
+        self.statuses.enqueue(&uid, cache, cx);
+    }
+
+    fn deleted(&mut self, object: &Object) {
+        match object {
+            Object::Pod(pod) => self.pod_deleted(&pod.metadata.uid),
+            other => self.object_deleted(other),
+        }
+        self.run_tasks();
+    }
+
+    fn pod_deleted(&mut self, uid: &Uid) {
+        let Some(record) = self.cache.pods.remove(uid) else { return };
+        self.asks.release(&record, &mut self.cx);
+        self.binds.end(uid, &self.cache, &mut self.cx);
+        self.gangs.set_membership(&record, None, &mut self.cx);
+        self.statuses.forget(uid);
+        self.shadow.pod_left(&record.pod, self.cx.now);
+    }
+
+    fn object_applied(&mut self, object: &Object) {
+        let old = self.cache.insert(object.clone());
+        if self.cx.is_live {
+            if let Some(update) = cache::announcement(object)
+                && old.as_ref().and_then(cache::announcement).as_ref() != Some(&update)
+            {
+                self.cx.send(update);
+                if let (Object::Node(node), Some(_)) = (object, &old) {
+                    self.shadow.node_changed(&node.metadata.name, &self.cx);
+                }
+            }
+            if let Some(group) = object.downcast() {
+                let (kind, old) = (object.kind(), old.as_ref().and_then(Object::downcast));
+                super::gangs::resync_members(kind, group, old, &self.cache, &mut self.cx);
+                self.run_tasks();
+                self.gangs.redeclare(kind, group, &self.cache, &mut self.cx);
+            }
+        }
+        self.object_changed(object);
+    }
+
+    fn object_deleted(&mut self, object: &Object) {
+        if !self.cache.remove(object) {
+            return;
+        }
+        if let Object::Node(node) = object {
+            self.cx.send(Update::RemoveNode(node.metadata.name.to_string()));
+            self.shadow.node_changed(&node.metadata.name, &self.cx);
+        } else if let Some(removal) = crate::translate::shared_object(object, true) {
+            self.cx.send(Update::Object(Box::new(removal)));
+        }
+        self.object_changed(object);
+    }
+
+    fn object_changed(&mut self, object: &Object) {
+        match object.kind() {
+            Kind::ConfigMap => self.config.read_config_maps(&self.cache, &mut self.cx),
+            Kind::Namespace => self.asks.admit_early_pods(&object.metadata().name, &mut self.cx),
+            _ => self.binds.prebinds.wake(&cache::key(object), &mut self.cx),
+        }
+    }
+
+    pub fn replies(&mut self, replies: pb::Replies) {
+        if replies.welcome.is_some() && self.session.welcome(&mut self.cx) {
+            self.config.welcomed();
+            self.send_state_when_ready();
+        }
+        let trace = Arc::new(replies.trace);
+        for reply in replies.replies.into_iter().filter_map(|reply| reply.reply) {
+            let Self { cx, cache, asks, gangs, binds, evictions, statuses, .. } = self;
+            match reply {
+                Reply::Configured(answer) => self.config.answered(answer),
+                Reply::Rejection(rejection) => self.rejected(rejection),
+                Reply::Books(books) => self.audit.compare(books, asks, cx),
+                Reply::Verdict(verdict) => {
+                    if let Some(uid) = self.shadow.take_verdict(verdict, cache, cx) {
+                        asks.sync(&uid, gangs, binds, cache, cx);
+                    }
+                    self.shadow.ask_next(cache, cx);
+                }
+                _ if cx.mode != Mode::Schedule => {}
+                Reply::Decision(decision) => {
+                    if let Some(uid) = binds.start(decision, &trace, cache, cx) {
+                        statuses.cancel(&uid);
+                    }
+                }
+                Reply::Withdrawal(withdrawal) => binds.withdrawn(&withdrawal, cache, cx),
+                Reply::Waiting(waiting) => {
+                    let reason = waiting.reason();
+                    self.mark_waiting(&waiting.key.into(), reason, waiting.message);
+                }
+                Reply::Nomination(pb::Nomination { key, node }) => {
+                    let uid = Uid::from(key);
+                    evictions.nominated(&uid, &node, binds, cache);
+                    statuses.nominate(&uid, node.into(), cache, cx);
+                }
+                Reply::Evict(release) => evictions.release(release, statuses, binds, cache, cx),
+                Reply::AbsentMembers(absent) => gangs.members_absent(absent, cx),
+                Reply::Event(event) => self.events.publish(event, asks, &self.config, cache, cx),
+                Reply::Application(_) | Reply::Synced(_) => {}
+            }
+            self.run_tasks();
+        }
+    }
+
+    fn rejected(&mut self, rejection: pb::Rejection) {
+        let (kind, pb::Rejection { id, reason, .. }) = (rejection.kind(), rejection);
+        if kind == pb::rejection::Kind::Application {
+            // Its pods are told, and it is tried again when the queues change.
+            return tracing::debug!(id, reason, "no queue admits an application");
+        }
+        self.cx.metrics.bad_objects.inc();
+        tracing::warn!(kind = kind.as_str_name(), id, reason, "the core rejected an object");
+        let id = Uid::from(id);
+        if kind == pb::rejection::Kind::Node {
+            self.audit.excuse_node(id);
+        } else if kind == pb::rejection::Kind::Ask
+            && self.asks.note_rejected(&id)
+            && self.cx.mode == Mode::Schedule
+        {
+            self.mark_waiting(&id, pb::waiting::Reason::Unsupported, reason);
+        }
+    }
+
+    fn mark_waiting(&mut self, uid: &Uid, reason: pb::waiting::Reason, message: String) {
+        if !self.binds.has_attempt(uid) {
+            let why = Why { reason: reason.condition_reason(), message };
+            self.statuses.mark_waiting(uid, why, &self.cache, &mut self.cx);
+        }
+    }
+
+    /// Sends the whole cluster, once a new session has caught up and every kind is listed.
+    fn send_state_when_ready(&mut self) {
+        if !self.session.go_live(&self.cache, &mut self.cx) {
+            return;
+        }
+        self.config.offer(&mut self.cx);
+        self.cache.announcements().for_each(|update| self.cx.send(update));
+        for uid in self.asks.begin_replay(&self.binds, &mut self.cache, &self.cx) {
+            self.asks.sync(&uid, &mut self.gangs, &mut self.binds, &self.cache, &mut self.cx);
+            if self.cx.mode == Mode::Shadow {
+                self.shadow.pod_changed(&uid, &mut self.cache, &mut self.cx);
+            }
+            self.run_tasks();
+        }
+        self.asks.end_replay();
+        self.binds.advance_all(&self.cache, &mut self.cx);
+        self.run_tasks();
+        self.cx.send(Update::StateComplete(pb::StateComplete {}));
+        self.evictions.victims.adopt(&self.gangs, &self.cache, &mut self.cx);
+        super::audit::schedule(&mut self.cx);
+        tracing::info!(pods = self.cache.pods.len(), "sending the cluster to the core");
+    }
+}

@@ -1,0 +1,104 @@
+//! The writes under way. Each lane has its own share of requests, so none can hold up a bind.
+
+use foldhash::HashMap;
+
+use super::cache::{Cache, Uid};
+use super::context::{Context, Mode};
+use super::events::Posting;
+use super::task::Preparation;
+use crate::backend::{Time, WriteId};
+use crate::objects::Kind;
+use crate::rate::RateLimit;
+
+/// While binds are queueing, statuses and events get only this, so that they cannot starve.
+const TRICKLE_PER_SECOND: u32 = 10;
+
+pub(super) struct Lanes {
+    pub trickle: RateLimit,
+    is_status_turn: bool,
+    pending: HashMap<WriteId, (Lane, Purpose)>,
+    /// By lane.
+    in_flight: [usize; 4],
+    next_id: WriteId,
+    first_id_of_session: WriteId,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Lane {
+    Bind,
+    Preparation,
+    Report,
+    Refresh,
+}
+
+pub(super) enum Purpose {
+    Bind(Uid),
+    Prepare(Preparation),
+    Event(Posting),
+    Refresh { began: Time },
+}
+
+impl Lanes {
+    pub fn new() -> Self {
+        Self {
+            trickle: RateLimit::new(TRICKLE_PER_SECOND, 1),
+            is_status_turn: true,
+            pending: HashMap::default(),
+            in_flight: [0; 4],
+            next_id: WriteId(0),
+            first_id_of_session: WriteId(0),
+        }
+    }
+
+    pub fn is_open(&self, lane: Lane, cache: &Cache, cx: &Context) -> bool {
+        let (limits, in_flight) = (&cx.options.limits, self.in_flight[lane as usize]);
+        // A list means that changes were missed, and the core may withdraw decisions when it hears them.
+        let is_listing = || cache.is_listing(Kind::Pod) || cache.is_listing(Kind::Node);
+        let may_act = || cx.is_live && cx.now < cx.may_write_until && !is_listing();
+        cx.mode == Mode::Schedule
+            && match lane {
+                Lane::Bind => in_flight < limits.binds_in_flight && may_act(),
+                Lane::Preparation => {
+                    in_flight < limits.preparations_in_flight && may_act() && !cx.is_stopping
+                }
+                Lane::Report => in_flight < limits.reports_in_flight,
+                Lane::Refresh => true,
+            }
+    }
+
+    pub fn is_idle(&self, lane: Lane) -> bool {
+        self.in_flight[lane as usize] == 0
+    }
+
+    /// Lets statuses and events take turns. Returns whether this one is a status's.
+    pub fn take_status_turn(&mut self) -> bool {
+        self.is_status_turn ^= true;
+        self.is_status_turn
+    }
+
+    pub fn next_id(&self) -> WriteId {
+        self.next_id
+    }
+
+    pub fn start(&mut self, lane: Lane, purpose: Purpose) -> WriteId {
+        let id = self.next_id;
+        self.next_id.0 += 1;
+        self.in_flight[lane as usize] += 1;
+        self.pending.insert(id, (lane, purpose));
+        id
+    }
+
+    pub fn finish(&mut self, id: WriteId) -> Option<Purpose> {
+        let (lane, purpose) = self.pending.remove(&id)?;
+        self.in_flight[lane as usize] -= 1;
+        Some(purpose)
+    }
+
+    pub fn is_of_earlier_session(&self, id: WriteId) -> bool {
+        id < self.first_id_of_session
+    }
+
+    pub fn close_session(&mut self) {
+        self.first_id_of_session = self.next_id;
+    }
+}

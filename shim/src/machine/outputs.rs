@@ -1,0 +1,157 @@
+//! Collects the parts' batches and writes, and brings each write's outcome back to its part.
+
+use berth_proto::berth::v1 as pb;
+
+use super::lanes::{Lane, Purpose};
+use super::task::Preparation;
+use super::{Disagreement, Shim, evictions};
+use crate::backend::{Outcome, Time, Write, WriteId};
+
+impl Shim {
+    /// When there is next something to do, if nothing is reported before then.
+    pub fn next_deadline(&self) -> Option<Time> {
+        let eviction = self.evictions.next_at(&self.statuses);
+        let eviction = eviction.filter(|_| self.is_open(Lane::Preparation));
+        [self.cx.next_task_at(), eviction, self.next_report_at()].into_iter().flatten().min()
+    }
+
+    pub fn poll_batch(&mut self) -> Option<pb::Batch> {
+        self.cx.outbox.pop()
+    }
+
+    /// How many batches wait for the core.
+    pub fn backlog(&self) -> usize {
+        self.cx.outbox.len()
+    }
+
+    pub fn poll_disagreement(&mut self) -> Option<Disagreement> {
+        self.shadow.found.pop_front()
+    }
+
+    /// Whether every bind that was sent has landed or never will.
+    pub fn binds_are_over(&self) -> bool {
+        self.lanes.is_idle(Lane::Bind) && !self.binds.may_yet_land(self.cx.now)
+    }
+
+    /// Whether no event is left to write.
+    pub fn reports_are_over(&self) -> bool {
+        self.events.queue.len() == 0 && self.lanes.is_idle(Lane::Report)
+    }
+
+    pub fn poll_write(&mut self) -> Option<(WriteId, Write)> {
+        let next = self.next_write();
+        self.run_tasks();
+        let Some((lane, purpose, write)) = next else {
+            let gauge = |length: usize| i64::try_from(length).unwrap_or(i64::MAX);
+            self.cx.metrics.bind_backlog.set(gauge(self.binds.backlog()));
+            self.cx.metrics.status_backlog.set(gauge(self.statuses.backlog()));
+            self.cx.metrics.event_backlog.set(gauge(self.events.queue.len()));
+            return None;
+        };
+        Some((self.lanes.start(lane, purpose), write))
+    }
+
+    fn next_write(&mut self) -> Option<(Lane, Purpose, Write)> {
+        if std::mem::take(&mut self.cx.wants_refresh) {
+            return Some((Lane::Refresh, Purpose::Refresh { began: self.cx.now }, Write::Refresh));
+        }
+        if self.is_open(Lane::Bind)
+            && let Some((uid, write)) =
+                self.binds.next_write(self.lanes.next_id(), &self.cache, &mut self.cx)
+        {
+            return Some((Lane::Bind, Purpose::Bind(uid), write));
+        }
+        if self.is_open(Lane::Preparation)
+            && let Some((preparation, write)) = self.next_preparation()
+        {
+            return Some((Lane::Preparation, Purpose::Prepare(preparation), write));
+        }
+        if self.next_report_at()? > self.cx.now {
+            return None;
+        }
+        let (purpose, write) = match self.lanes.take_status_turn() {
+            true => self.next_status().or_else(|| self.next_event()),
+            false => self.next_event().or_else(|| self.next_status()),
+        }?;
+        if self.binds_are_queueing() {
+            self.lanes.trickle.spend(self.cx.now);
+        }
+        Some((Lane::Report, purpose, write))
+    }
+
+    fn is_open(&self, lane: Lane) -> bool {
+        self.lanes.is_open(lane, &self.cache, &self.cx)
+    }
+
+    fn binds_are_queueing(&self) -> bool {
+        self.binds.backlog() > 0 && self.cx.is_live
+    }
+
+    fn next_preparation(&mut self) -> Option<(Preparation, Write)> {
+        let Self { cx, cache, gangs, binds, evictions, statuses, .. } = self;
+        loop {
+            // An eviction that is due may first queue its gang's marks.
+            if cx.preparations.is_empty()
+                && let Some((removal, write)) = evictions.next(statuses, gangs, binds, cache, cx)
+            {
+                return Some((Preparation::Removal(removal), write));
+            }
+            let preparation = cx.preparations.pop_front()?;
+            let write = match &preparation {
+                Preparation::Prebind(step) => binds.prebinds.write(step, cache),
+                Preparation::Status(uid) => statuses.write(uid, cache, cx.now),
+                Preparation::Removal(removal) => evictions::write(removal, cache),
+                Preparation::MarkVictim { uid, .. } => evictions.victims.write(uid, cache),
+                Preparation::Placeholder(new) => gangs.placeholder_write(new, cache, cx),
+            };
+            if let Some(write) = write {
+                return Some((preparation, write));
+            }
+        }
+    }
+
+    fn next_status(&mut self) -> Option<(Purpose, Write)> {
+        let (uid, write) = self.statuses.next_write(&mut self.cache, &self.cx)?;
+        Some((Purpose::Prepare(Preparation::Status(uid)), write))
+    }
+
+    fn next_event(&mut self) -> Option<(Purpose, Write)> {
+        let posting = self.events.queue.pop(self.cx.now)?;
+        let write = Write::Event(posting.event.clone());
+        Some((Purpose::Event(posting), write))
+    }
+
+    fn next_report_at(&self) -> Option<Time> {
+        let status = self.statuses.next_at(&self.cx);
+        let ready = status.into_iter().chain(self.events.queue.ready_at()).min()?;
+        let turn = if self.binds_are_queueing() { self.lanes.trickle.ready_at() } else { ready };
+        self.is_open(Lane::Report).then_some(ready.max(turn))
+    }
+
+    pub(super) fn written(&mut self, id: WriteId, outcome: Outcome) {
+        let Self { cx, cache, gangs, binds, evictions, statuses, lanes, .. } = self;
+        let Some(purpose) = lanes.finish(id) else { return };
+        match purpose {
+            Purpose::Bind(uid) => binds.written(&uid, id, outcome, cache, cx),
+            Purpose::Prepare(Preparation::Status(uid)) => {
+                statuses.written(&uid, outcome, binds.has_attempt(&uid), cache, cx);
+                binds.advance(&uid, cache, cx);
+            }
+            Purpose::Event(posting) => self.events.queue.written(posting, outcome, cx.now),
+            _ if lanes.is_of_earlier_session(id) => {}
+            Purpose::Prepare(Preparation::Prebind(step)) => {
+                binds.prebinds.written(step, outcome, cx)
+            }
+            Purpose::Prepare(Preparation::Removal(removal)) => {
+                evictions.written(removal, outcome, cx)
+            }
+            Purpose::Prepare(Preparation::MarkVictim { uid, failures }) => {
+                evictions.victims.written(uid, failures, outcome, cx)
+            }
+            Purpose::Prepare(Preparation::Placeholder(new)) => {
+                gangs.placeholder_written(new, outcome, cx)
+            }
+            Purpose::Refresh { began } => self.session.refreshed(began, cache, cx),
+        }
+    }
+}

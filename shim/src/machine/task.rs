@@ -1,0 +1,69 @@
+//! Work that a part of the shim leaves for later, or for another part.
+
+use std::sync::Arc;
+
+use berth_proto::berth::v1 as pb;
+use smol_str::SmolStr;
+
+use super::cache::Uid;
+
+/// None is cancelled: each checks that it still applies.
+pub(super) enum Task {
+    /// A predecessor's binds can no longer land.
+    Outwaited,
+    Audit,
+    SyncPod(Uid),
+    AdmitEarlyPods(SmolStr),
+    AdvanceBind(Uid),
+    CheckPrebind(Uid),
+    /// Gives the pod a new version, which no bind to this node that is still on its way can match.
+    Fence(Uid, String),
+    QueueStatus(Uid),
+    Remove(Removal),
+    Prepare(Preparation),
+    ReviewVictims,
+    TendPlaceholders(String),
+    ShadowCheck(Uid),
+    Publish(Box<pb::Event>),
+}
+
+/// A write that some bind is waiting for. Its request is made up when its turn comes.
+pub(super) enum Preparation {
+    Prebind(StepId),
+    Status(Uid),
+    Removal(Removal),
+    MarkVictim { uid: Uid, failures: u32 },
+    Placeholder(NewPlaceholder),
+}
+
+/// One of the steps before a decision's bind.
+pub(super) struct StepId {
+    pub uid: Uid,
+    pub decision: u64,
+    pub index: usize,
+}
+
+pub(super) struct Removal {
+    pub uid: Uid,
+    /// The pods that an eviction makes room for. `None` for a plain deletion.
+    pub preemptors: Option<Arc<[Uid]>>,
+    pub failures: u32,
+    /// It goes with the whole of its gang, whose members have been marked.
+    pub is_marked: bool,
+}
+
+impl Removal {
+    pub fn deletion(uid: Uid) -> Self {
+        Self { uid, preemptors: None, failures: 0, is_marked: false }
+    }
+
+    pub fn eviction(uid: Uid, preemptors: Arc<[Uid]>) -> Self {
+        Self { preemptors: Some(preemptors), ..Self::deletion(uid) }
+    }
+}
+
+pub(super) struct NewPlaceholder {
+    pub gang: String,
+    pub group: SmolStr,
+    pub name: SmolStr,
+}
