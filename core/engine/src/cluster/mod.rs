@@ -1,67 +1,118 @@
 //! Nodes, what runs on them, and the one evaluator of where a pod may go.
 //!
-//! [`ClusterState`] holds the facts, and is what a snapshot shares. Everything else in [`Cluster`]
-//! is derived from them on first use and then kept up to date, so an overlay starts out empty.
+//! Each folder uses only those above it, and the files beside this one drive them all.
 //!
-//! | Module | Decides |
+//! | Folder | Holds |
 //! |---|---|
-//! | `nodes` | The rules that depend on the node alone: cordon, taints, selectors |
-//! | `pods` | Which pods are alike, and the books of placements, holds and trials |
-//! | `peers` | Pod affinity and topology spread |
-//! | `storage` | Volumes |
-//! | `judge` | Whether one node takes one shape, by all of the above |
-//! | `rank` | Which of the nodes that do is best |
-//! | `sleep` | When a shape that fitted nowhere is worth another try |
-//! | `room` | How many more pods of a shape the nodes hold, and how many they have |
-//! | `explain` | Why it fitted nowhere, and what would change that |
+//! | `state` | The facts: nodes, pods, shapes and holds |
+//! | `index` | Nodes by label, by taint, and by their order and free resources |
+//! | `sleepers` | The shapes that fit nowhere, and the changes that could help them |
+//! | `capacity` | Bulk counts of free room and of replicas |
+//! | `framework` | The contract of a filter |
+//! | `explain` | The tally, diagnosis and remedies that any filter's reasons add up to |
+//! | `filter` | The rules about where a pod may run |
+//! | `score` | The preferences among those nodes |
 
-mod anchored;
+mod capacity;
+mod choose;
+mod copies;
 mod explain;
-mod holds;
-mod judge;
+mod feasible_sets;
+mod filter;
+mod framework;
+mod index;
 mod nodes;
-mod obstacle;
-mod peers;
 mod pods;
-mod rank;
-mod room;
-mod scan;
-mod sleep;
+mod report;
+mod resource_names;
+mod score;
+mod shapes;
+mod sleepers;
 mod state;
-mod storage;
+mod taint_audit;
 #[cfg(test)]
 mod tests;
+mod trial;
 pub(crate) mod view;
+mod wake;
 
-use crate::ids::{NodeId, PodId, slot};
-use crate::model::Name;
+pub(crate) use capacity::{FreeRoom, ReplicaIndex};
+use filter::Filters;
+pub(crate) use framework::words;
+use framework::{ClusterEvent, Coupling};
+pub(crate) use state::{ClusterState, NodeSet, Rank, members};
+
+use crate::ids::{NodeId, PodId};
+use crate::model::{ObjectBody, SharedObject};
 use crate::resource::ResourceTable;
-pub(crate) use holds::Rank;
-pub(crate) use room::{FreeRoom, Roll};
-pub(crate) use state::ClusterState;
 
-/// A bit per `NodeId`.
-pub(crate) type NodeSet = fixedbitset::FixedBitSet;
-
-pub(crate) fn members(set: &NodeSet) -> impl Iterator<Item = NodeId> + '_ {
-    set.ones().map(|index| NodeId(index as u32))
-}
-
-/// Owned by the engine's thread. Derefs to the state that a snapshot shares.
+/// Owned by the engine's thread. Besides the state and the filters, all is derived on first use.
 #[derive(Default)]
 pub(crate) struct Cluster {
     state: ClusterState,
-    index: nodes::NodeIndex,
-    classes: nodes::Classes,
-    audit: nodes::TaintAudit,
+    filters: Filters,
+    index: index::NodeIndex,
+    order: index::NodeOrderIndex,
+    admitted: feasible_sets::StaticFeasibleSets,
+    shapes: shapes::ShapeIndex,
+    sleepers: sleepers::Sleepers,
+    journal: trial::Journal,
+    audit: taint_audit::TaintAudit,
     /// Absent nodes that may have nothing left on them.
     vacated: Vec<NodeId>,
-    shapes: pods::ShapeIndex,
-    journal: pods::Journal,
-    peers: peers::Peers,
-    volume_plan: storage::LastPlan,
-    ranking: rank::Ranking,
-    sleepers: sleep::Sleepers,
+}
+
+/// What a snapshot shares. Making one costs what changes afterwards, not the cluster's size.
+pub(crate) struct FrozenCluster {
+    state: ClusterState,
+    filters: Filters,
+}
+
+impl Cluster {
+    pub(crate) fn freeze(&mut self) -> FrozenCluster {
+        FrozenCluster { state: self.state.clone(), filters: self.filters.fork() }
+    }
+
+    pub(crate) fn resources_mut(&mut self) -> &mut ResourceTable {
+        &mut self.state.resources
+    }
+
+    pub(crate) fn coupling(&self, pod: PodId) -> Coupling<'_> {
+        Filters::coupling(&self.profile_of(pod).rules)
+    }
+
+    /// Takes in a namespace, or an object that some filter reads.
+    pub(crate) fn update_object(&mut self, object: SharedObject) {
+        let is_changed = if let ObjectBody::Namespace(labels) = object.body {
+            let labels = (!object.deleted).then_some(labels);
+            let is_changed = self.state.namespaces.get(&object.name) != labels.as_ref();
+            if is_changed {
+                self.notify(ClusterEvent::NamespaceChanging);
+                self.state.namespaces = self.state.namespaces.alter(|_| labels, object.name);
+            }
+            is_changed
+        } else {
+            self.filters.store(self.index.over(&self.state), &object, &mut self.sleepers)
+        };
+        self.state.layout_version += u64::from(is_changed);
+    }
+
+    fn notify(&mut self, event: ClusterEvent) {
+        self.filters.observe(self.index.over(&self.state), event, &mut self.sleepers);
+    }
+}
+
+impl FrozenCluster {
+    /// Makes a private copy to try things on.
+    pub(crate) fn overlay(&self) -> Cluster {
+        Cluster { state: self.state.clone(), filters: self.filters.fork(), ..Cluster::default() }
+    }
+}
+
+impl Clone for FrozenCluster {
+    fn clone(&self) -> Self {
+        Self { state: self.state.clone(), filters: self.filters.fork() }
+    }
 }
 
 impl std::ops::Deref for Cluster {
@@ -72,45 +123,10 @@ impl std::ops::Deref for Cluster {
     }
 }
 
-impl Cluster {
-    pub(crate) fn freeze(&mut self) -> FrozenCluster {
-        FrozenCluster(self.state.clone())
-    }
-
-    pub(crate) fn coupling(&self, pod: PodId) -> Coupling<'_> {
-        let rules = &self.profile_of(pod).rules;
-        let needs_near = rules.affinity.first().map(|term| &term.topology_key);
-        Coupling { needs_near, bars_other_nodes: !rules.anti_affinity.is_empty() }
-    }
-
-    pub(crate) fn resources_mut(&mut self) -> &mut ResourceTable {
-        &mut self.state.resources
-    }
-}
-
-/// How a pod's fit is tied to pods on other nodes.
-pub(crate) struct Coupling<'a> {
-    /// It fits only beside certain pods, in the same domain of this node label.
-    pub(crate) needs_near: Option<&'a Name>,
-    /// It and pods on other nodes can rule each other out.
-    pub(crate) bars_other_nodes: bool,
-}
-
-/// What a snapshot shares.
-#[derive(Clone)]
-pub(crate) struct FrozenCluster(ClusterState);
-
 impl std::ops::Deref for FrozenCluster {
     type Target = ClusterState;
 
     fn deref(&self) -> &ClusterState {
-        &self.0
-    }
-}
-
-impl FrozenCluster {
-    /// A private copy to try things on.
-    pub(crate) fn overlay(&self) -> Cluster {
-        Cluster { state: self.0.clone(), peers: peers::Peers::inheriting(), ..Cluster::default() }
+        &self.state
     }
 }

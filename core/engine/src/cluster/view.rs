@@ -1,6 +1,8 @@
 //! What readers see of nodes, and of a pod against them.
 
-use crate::model::{Labels, Name, Resources, Taint, Toleration};
+use super::ClusterState;
+use crate::ids::NodeId;
+use crate::model::{Labels, Name, Resources, Taint};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
@@ -17,7 +19,24 @@ pub struct NodeView {
     pub held: bool,
 }
 
-/// One pod judged against the nodes, ignoring quota, gangs, holds and other pending pods.
+impl ClusterState {
+    pub(crate) fn node_view(&self, id: NodeId) -> NodeView {
+        let (node, load) = (self.node(id), self.node_info(id));
+        NodeView {
+            name: node.name.clone(),
+            uid: node.uid.clone(),
+            labels: node.labels.clone(),
+            taints: node.taints.clone(),
+            cordoned: node.cordoned,
+            allocatable: self.resources.named(node.allocatable.iter()),
+            used: self.resources.named(load.used.iter()),
+            pods: load.pods.len() as u32,
+            held: !load.holds.is_empty(),
+        }
+    }
+}
+
+/// One pod checked against the nodes, ignoring quota, gangs, holds and other pending pods.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct NodeReport {
@@ -34,53 +53,10 @@ pub struct NodeReport {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Remedy {
-    /// All of `steps`, in words.
+    /// Its steps, in words.
     pub change: String,
     /// The nodes that take the pod once every step is made. Sorted.
     pub nodes: Vec<Name>,
-    pub steps: Vec<Change>,
-}
-
-/// One edit to the pod, or to some nodes.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub enum Change {
-    Tolerate(Toleration),
-    /// Selects this value wherever the node selector or the node affinity lists values for the key.
-    Select {
-        key: Name,
-        value: Name,
-    },
-    /// Removes the key from the node selector and from every term of the required node affinity.
-    Unselect {
-        key: Name,
-    },
-    /// Lowers a request. Zero removes it.
-    Request {
-        resource: Name,
-        amount: i64,
-    },
-    DropHostPorts,
-    DropDisks,
-    DropClaim(Name),
-    DropAffinity,
-    DropAntiAffinity,
-    DropLabel(Name),
-    /// Makes the spread constraints on this topology key `ScheduleAnyway`.
-    RelaxSpread(Name),
-    /// Gives the node this much more of a resource to hand out.
-    FreeRoom {
-        node: Name,
-        resource: Name,
-        amount: i64,
-    },
-    /// Clears the cordon, and the taint that Kubernetes adds with it.
-    Uncordon(Vec<Name>),
-    /// The nodes lose the taints with these keys, which mark a node as starting, broken or leaving.
-    Heal {
-        nodes: Vec<Name>,
-        taints: Vec<Name>,
-    },
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -23,6 +23,10 @@ impl Labels {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
+
+    pub(crate) fn remove(&mut self, key: &str) {
+        self.0.retain(|(candidate, _)| candidate != key);
+    }
 }
 
 /// Of repeated keys, the first is kept.
@@ -127,6 +131,16 @@ pub struct NodeTerm {
     pub fields: Vec<Requirement>,
 }
 
+/// The one field of a node that a term can select on.
+pub(crate) const NAME_FIELD: &str = "metadata.name";
+
+impl NodeTerm {
+    /// Whether it requires nothing. No node matches such a term.
+    pub(crate) fn is_blank(&self) -> bool {
+        self.labels.is_empty() && self.fields.is_empty()
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum TaintEffect {
     NoSchedule,
@@ -198,6 +212,12 @@ pub struct ClaimUse {
     pub name: Name,
     pub owner_uid: Name,
     pub owner_name: Name,
+}
+
+impl ClaimUse {
+    pub(crate) fn is_ephemeral(&self) -> bool {
+        !self.owner_uid.is_empty() || !self.owner_name.is_empty()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::Snapshot;
-use crate::cluster::{Cluster, FreeRoom, Roll};
+use crate::cluster::{Cluster, FreeRoom, ReplicaIndex, words};
 use crate::ids::PodId;
-use crate::model::{Application, Name, Profile, Resources, Rules, kubernetes_name};
+use crate::model::{Application, Name, Profile, Resources, kubernetes_name};
 use crate::queue::Books;
 use crate::queue::headroom::{Destination, Promise};
 use crate::resource::{Size, Totals};
@@ -54,7 +54,7 @@ pub struct CapacityEstimator {
     promises: Vec<Promise>,
     next_pod: u32,
     free: FreeRoom,
-    roll: Roll,
+    replicas: ReplicaIndex,
 }
 
 impl Snapshot {
@@ -70,7 +70,7 @@ impl CapacityEstimator {
         self.books = snapshot.books.clone();
         self.promises.clear();
         self.next_pod = snapshot.cluster.first_unused_pod().0;
-        self.roll.follow(&snapshot.cluster);
+        self.replicas.follow(&snapshot.cluster);
     }
 
     /// Among the snapshot's pods. A replica carries all the template's labels and asks for no less
@@ -78,7 +78,7 @@ impl CapacityEstimator {
     pub fn replicas(&mut self, template: &Template) -> Replicas {
         let Profile { request: wanted, namespace, labels, .. } = &*template.profile;
         let mut replicas = Replicas::default();
-        let Some(requests) = self.roll.carrying(labels) else { return replicas };
+        let Some(requests) = self.replicas.carrying(labels) else { return replicas };
         let is_larger = |request: &Resources| {
             request != wanted
                 && wanted.iter().all(|(name, amount)| request.get(name).unwrap_or(0) >= amount)
@@ -127,11 +127,10 @@ impl CapacityEstimator {
         self.cluster.add_pod(probe, &template.profile, 0);
         let size = self.cluster.size_of(probe).clone();
         let nodes = self.cluster.admitted(probe).clone();
-        let plain =
-            !binds_its_copies(&template.profile.rules) && self.cluster.only_resources_decide(probe);
+        let other_rules = self.cluster.other_rules(probe);
         let (allowed, limit) = self.quota(template, &size);
         let by_resources = narrow(self.free.copies(&self.cluster, &size, &nodes));
-        let on_nodes = if plain || by_resources == 0 {
+        let on_nodes = if other_rules.is_empty() || by_resources == 0 {
             by_resources
         } else if let Some(copies) = self.cluster.copies_unplaced(probe, &nodes, &self.free, enough)
         {
@@ -160,9 +159,9 @@ impl CapacityEstimator {
                 if eligible == 1 { "" } else { "s" }
             )
         } else if on_nodes == MAX_TRIED {
-            "no more are counted of a pod with affinity, spread or volumes".into()
+            format!("no more are counted of a pod with rules on {}", words::list(other_rules))
         } else {
-            "pod affinity, spread, ports or volumes bar the nodes that have room".into()
+            format!("the rules on {} bar the nodes that have room", words::list(other_rules))
         };
         Fit { copies, shortage }
     }
@@ -219,16 +218,6 @@ impl CapacityEstimator {
             Err(why) => (0, why),
         }
     }
-}
-
-/// Whether one copy can decide where the next may go, other than by the resources that it takes.
-fn binds_its_copies(rules: &Rules) -> bool {
-    !(rules.affinity.is_empty()
-        && rules.anti_affinity.is_empty()
-        && rules.spread.iter().all(|spread| spread.preferred)
-        && rules.ports.is_empty()
-        && rules.claims.is_empty()
-        && rules.disks.is_empty())
 }
 
 fn narrow(copies: u64) -> u32 {

@@ -2,7 +2,7 @@
 
 use berth_engine::config::PartitionConfig;
 use berth_engine::model::*;
-use berth_engine::{Change, MAX_NOTE_BYTES, NodeReport, Options};
+use berth_engine::{MAX_NOTE_BYTES, NodeReport, Options};
 
 use crate::scene::*;
 use crate::support::*;
@@ -57,8 +57,7 @@ fn c4_the_diagnosis_finds_the_four_nodes_that_matter_and_the_pod_runs_once_one_h
     }
     assert!(world.message("zk-0").ends_with(&report.summary));
     assert_eq!(report.remedies[0].nodes, ["sick-0", "sick-1", "sick-2", "sick-3"]);
-    let mut steps = report.remedies.iter().flat_map(|remedy| &remedy.steps);
-    assert!(!steps.any(|step| matches!(step, Change::Tolerate(_))));
+    assert!(report.remedies.iter().all(|remedy| !remedy.change.contains("tolerate")));
     let funnel: Vec<u32> = report.funnel.iter().map(|step| step.nodes_left).collect();
     assert_eq!(funnel, [22, 4, 0]);
 

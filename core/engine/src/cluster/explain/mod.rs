@@ -1,86 +1,144 @@
-//! Why a pod fits nowhere, and what would change that.
+//! Puts the filters' reasons together: kube-scheduler's tally, a diagnosis, a funnel and remedies.
 
-mod case;
-mod change;
-mod clause;
 mod diagnosis;
 mod remedy;
-mod survey;
-mod words;
+mod tally;
 
-use super::judge::Holds;
-use super::view::NodeReport;
-use super::{Cluster, NodeSet, members};
-use crate::ids::{NodeId, PodId};
-use crate::model::Name;
+use std::hash::BuildHasher;
 
-/// Why no node takes a shape, for the pod's status.
-pub(crate) struct Blockage {
-    /// Equal for two blockages that differ only in counts and amounts.
-    pub(crate) cause: u64,
-    /// Whole sentences, leading with what the user can act on.
-    pub(crate) diagnosis: String,
-    /// kube-scheduler's tally.
-    pub(crate) summary: String,
+use crate::cluster::framework::words::sentence;
+use crate::cluster::framework::{Case, Explain, Failing, Fix, Nature, Stage, Wording};
+use crate::cluster::state::NodeSet;
+use crate::ids::NodeId;
+
+/// One filter's reasons on every node, with its own type of reason hidden.
+pub(crate) trait Survey {
+    fn findings(&self, filter: usize) -> Vec<Finding<'_>>;
+    fn stages(&self) -> Vec<Stage<'_>>;
+    fn fixes(&self) -> Vec<Fix<'_>>;
 }
 
-impl Cluster {
-    /// Counts holds: a pod kept off a held node is told so.
-    pub(crate) fn blockage(&mut self, pod: PodId, hide_node_details: bool) -> Blockage {
-        let shape = self.shape_of(pod);
-        let with_holds =
-            (self.state.hold_count > 0).then(|| self.survey(shape, Holds::Except(pod)));
-        let case = self.case(shape, hide_node_details);
-        let survey = with_holds.as_ref().unwrap_or(&case.survey);
-        let diagnosis = match survey.feasible.is_clear() && !case.survey.feasible.is_clear() {
-            true => case.diagnose_held(),
-            false => case.diagnose(),
-        };
-        Blockage { cause: diagnosis.cause, diagnosis: diagnosis.text, summary: case.tally(survey) }
+struct Surveyed<'a, E: Explain> {
+    check: &'a E,
+    case: Case<'a>,
+    failing: Failing<E::Reason>,
+}
+
+pub(crate) fn survey<'a>(check: &'a impl Explain, case: Case<'a>) -> Box<dyn Survey + 'a> {
+    let mut failing = check.survey(case);
+    failing.retain(|_, nodes| !nodes.is_clear());
+    Box::new(Surveyed { check, case, failing })
+}
+
+impl<E: Explain> Survey for Surveyed<'_, E> {
+    fn findings(&self, filter: usize) -> Vec<Finding<'_>> {
+        let Self { check, case, failing } = self;
+        let kind = std::any::type_name::<E::Reason>();
+        let findings = failing.iter().map(|(reason, nodes)| Finding {
+            filter,
+            id: rustc_hash::FxBuildHasher.hash_one((kind, reason)),
+            nodes,
+            wording: check.wording(*case, *reason),
+            clauses: Box::new(|nodes| check.clauses(*case, *reason, nodes)),
+        });
+        findings.collect()
     }
 
-    pub(crate) fn report(&mut self, pod: PodId) -> NodeReport {
-        let case = self.case(self.state.shape_of(pod), false);
-        let mut report = NodeReport {
-            total_nodes: case.state.present.count_ones(..) as u32,
-            feasible_nodes: sorted_names(case.state, &case.survey.feasible),
-            diagnosis: case.diagnose().text,
-            funnel: case.funnel(),
-            ..NodeReport::default()
-        };
-        if report.feasible_nodes.is_empty() {
-            report.summary = case.tally(&case.survey);
-            let proposals = case.proposals();
-            drop(case);
-            report.remedies = self.verified(pod, proposals);
+    fn stages(&self) -> Vec<Stage<'_>> {
+        self.check.stages(self.case, &self.failing)
+    }
+
+    fn fixes(&self) -> Vec<Fix<'_>> {
+        self.check.fixes(self.case, &self.failing)
+    }
+}
+
+/// One reason, and the nodes that fail for it.
+pub(crate) struct Finding<'a> {
+    /// Equal for the reasons of one filter.
+    filter: usize,
+    /// Equal for the same reason in any survey.
+    id: u64,
+    nodes: &'a NodeSet,
+    wording: Wording,
+    clauses: Clauses<'a>,
+}
+
+type Clauses<'a> = Box<dyn Fn(&NodeSet) -> Vec<String> + 'a>;
+
+impl Finding<'_> {
+    fn is_fault(&self) -> bool {
+        matches!(self.wording.nature, Nature::Fault { .. })
+    }
+}
+
+/// Every filter on every node.
+pub(crate) struct FilterResults<'a> {
+    case: Case<'a>,
+    surveys: Vec<&'a dyn Survey>,
+    /// In the order of the filters.
+    findings: Vec<Finding<'a>>,
+    pub(crate) feasible: NodeSet,
+}
+
+impl<'a> FilterResults<'a> {
+    pub(crate) fn new(case: Case<'a>, all: &'a [Box<dyn Survey + 'a>]) -> Self {
+        let (mut surveys, mut findings) = (Vec::new(), Vec::new());
+        for (filter, survey) in all.iter().enumerate() {
+            let found = survey.findings(filter);
+            surveys.extend((!found.is_empty()).then_some(&**survey as &dyn Survey));
+            findings.extend(found);
         }
-        report
+        let mut feasible = case.state.all_nodes();
+        findings.iter().for_each(|finding| feasible.difference_with(finding.nodes));
+        Self { case, surveys, findings, feasible }
     }
 
-    /// Every rule that the node fails, ignoring holds. Empty if it fits.
-    pub(crate) fn node_reasons(&mut self, pod: PodId, node: NodeId) -> Vec<String> {
-        self.case(self.state.shape_of(pod), false).reasons_on(node)
+    /// Lists the stages that some node fails, in the order of the funnel.
+    fn stages(&self) -> Vec<Stage<'a>> {
+        let stages = self.surveys.iter().flat_map(|survey| survey.stages());
+        let mut stages: Vec<_> = stages.filter(|stage| !stage.failing.is_clear()).collect();
+        stages.sort_by_key(|stage| stage.kind);
+        stages
+    }
+
+    /// Counts the nodes left after each rule that excludes some.
+    pub(crate) fn funnel(&self) -> Vec<(String, usize)> {
+        let (mut faults, mut passing, stages) = (Vec::new(), Vec::new(), self.stages());
+        for Finding { wording, nodes, .. } in &self.findings {
+            match &wording.nature {
+                Nature::Fault { funnel } => faults.push((*funnel, *nodes)),
+                Nature::Passing { funnel, .. } => passing.push((funnel.as_str(), *nodes)),
+                Nature::Lasting => {}
+            }
+        }
+        let lasting = stages.iter().filter_map(|stage| Some((stage.funnel?, &stage.failing)));
+        let mut left = self.case.state.all_nodes();
+        let step = |(rule, failing): (&str, &NodeSet)| {
+            left.difference_with(failing);
+            (rule.to_owned(), left.count_ones(..))
+        };
+        faults.into_iter().chain(lasting).chain(passing).map(step).collect()
+    }
+
+    fn on(&self, node: NodeId) -> impl Iterator<Item = &Finding<'a>> {
+        self.findings.iter().filter(move |finding| finding.nodes.contains(node.index()))
+    }
+
+    /// Gives a sentence for each thing that is wrong with the node.
+    pub(crate) fn reasons_on(&self, node: NodeId) -> Vec<String> {
+        let mut findings: Vec<_> = self.on(node).collect();
+        findings.sort_by_key(|finding| !finding.is_fault());
+        let only = NodeSet::from_iter([node.index()]);
+        let clauses = findings.iter().flat_map(|finding| (finding.clauses)(&only));
+        let mut reasons: Vec<String> = clauses.map(|clause| sentence(&clause)).collect();
+        reasons.dedup();
+        reasons
     }
 
     /// Whether the node fails only rules that the same pods, placed in another order, could meet.
-    pub(crate) fn fails_only_by_order(&mut self, pod: PodId, node: NodeId) -> bool {
-        use super::obstacle::Obstacle::{Affinity, Spread};
-        let case = self.case(self.state.shape_of(pod), false);
-        let failing = case.survey.failing.iter().filter(|(_, nodes)| nodes.contains(node.index()));
-        let mut obstacles = failing.map(|(obstacle, _)| obstacle);
-        case.survey.fault.is_none()
-            && obstacles.all(|it| matches!(it, Affinity | Spread { unlabelled: false, .. }))
+    pub(crate) fn fails_only_by_order(&self, node: NodeId) -> bool {
+        let mut natures = self.on(node).map(|finding| &finding.wording.nature);
+        natures.all(|nature| matches!(nature, Nature::Passing { depends_on_order: true, .. }))
     }
-}
-
-fn sorted_names(state: &super::ClusterState, nodes: &NodeSet) -> Vec<Name> {
-    let mut names: Vec<Name> = members(nodes).map(|node| state.node_name(node).clone()).collect();
-    names.sort();
-    names
-}
-
-fn both(a: &NodeSet, b: &NodeSet) -> NodeSet {
-    let mut nodes = a.clone();
-    nodes.intersect_with(b);
-    nodes
 }

@@ -1,0 +1,111 @@
+//! What one node can have attached: CSI limits, and disks that two pods cannot share.
+
+use super::migration::Plugin;
+use super::storage::{Key, Storage, group};
+use crate::cluster::state::{ClusterState, Shape};
+use crate::ids::{NodeId, PodId};
+use crate::model::{Disk, DiskKind, Name};
+
+/// One volume, as its CSI driver counts it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Handle {
+    /// An in-tree plugin stands for its driver until the node is known.
+    driver: Name,
+    identity: Identity,
+}
+
+impl Handle {
+    /// Names the driver that counts it. `None` if a node with these limits does not count it.
+    fn counted(self, limits: &[(Name, u32)]) -> Option<Self> {
+        match Plugin::named(&self.driver) {
+            Some(plugin) => Some(Self { driver: plugin.counts_against(limits)?, ..self }),
+            None => Some(self),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Identity {
+    Volume(Name),
+    /// For a volume that does not exist yet.
+    Claim(Key),
+}
+
+fn handle(driver: &Name, volume: &Name) -> Option<Handle> {
+    (!driver.is_empty() && !volume.is_empty())
+        .then(|| Handle { driver: driver.clone(), identity: Identity::Volume(volume.clone()) })
+}
+
+/// Lists the shape's volumes, perhaps with repeats.
+pub(super) fn handles<'a>(
+    storage: &'a Storage,
+    shape: &'a Shape,
+) -> impl Iterator<Item = Handle> + 'a {
+    let claimed = shape.rules.claims.iter().filter_map(|used| {
+        let key = (shape.namespace.clone(), used.name.clone());
+        let claim = storage.claims.get(&key)?;
+        if let Some(volume) = storage.volume(&claim.volume) {
+            return handle(&volume.driver, &volume.handle);
+        }
+        let class = storage.classes.get(&claim.storage_class)?;
+        let is_in_tree = Plugin::named(&class.provisioner).is_some();
+        let driver = if is_in_tree { &class.provisioner } else { &class.driver }.clone();
+        (!driver.is_empty()).then_some(Handle { driver, identity: Identity::Claim(key) })
+    });
+    claimed.chain(shape.rules.disks.iter().filter_map(|disk| handle(&disk.driver, &disk.id)))
+}
+
+/// Whether the wanted volumes would pass a limit, with the `held` pods on the node too.
+pub(super) fn exceeds_limit(
+    state: &ClusterState,
+    storage: &Storage,
+    id: NodeId,
+    wanted: &[Handle],
+    held: &[PodId],
+) -> bool {
+    let node = state.node_name(id);
+    let Some(limits) = storage.attach_limits.get(node).filter(|_| !wanted.is_empty()) else {
+        return false;
+    };
+    // Most nodes are so far from their limits that no volume needs looking up.
+    let at_most = wanted.len() + storage.count_on(id) + storage.attachments.group_len(&group(node));
+    if held.is_empty() && limits.iter().all(|(_, limit)| at_most <= *limit as usize) {
+        return false;
+    }
+    let neighbours = storage.users.on(id).iter().chain(held).map(|pod| state.pod_shape(*pod));
+    let counted = |handle: Handle| handle.counted(limits);
+    let mut attached: Vec<Handle> =
+        neighbours.flat_map(|shape| handles(storage, shape)).filter_map(counted).collect();
+    let mut new: Vec<Handle> = wanted.iter().cloned().filter_map(counted).collect();
+    new.retain(|handle| !attached.contains(handle));
+    new.sort_unstable();
+    new.dedup();
+    // As in kube-scheduler, a wanted volume that only an attachment shows here counts twice, and
+    // the attachment of an in-tree volume does not count.
+    attached.extend(storage.attachments.group(&group(node)).filter_map(|(_, attachment)| {
+        let volume = storage.volume(&attachment.volume)?;
+        handle(&attachment.driver, &volume.handle)
+            .filter(|_| Plugin::named(&volume.driver).is_none())
+    }));
+    attached.sort_unstable();
+    attached.dedup();
+    limits.iter().any(|(driver, limit)| {
+        let new = new.iter().filter(|handle| handle.driver == *driver).count();
+        new > 0
+            && new + attached.iter().filter(|handle| handle.driver == *driver).count()
+                > *limit as usize
+    })
+}
+
+pub(crate) fn conflict(ours: &Disk, theirs: &Disk) -> bool {
+    let written = !(ours.read_only && theirs.read_only);
+    (ours.kind, &ours.id) == (theirs.kind, &theirs.id)
+        && match ours.kind {
+            DiskKind::Other => false,
+            DiskKind::AwsEbs => true,
+            DiskKind::GcePd | DiskKind::Iscsi => written,
+            DiskKind::Rbd => {
+                written && ours.monitors.iter().any(|monitor| theirs.monitors.contains(monitor))
+            }
+        }
+}

@@ -1,0 +1,127 @@
+//! Claims, the volumes behind them, and disks named in the pod.
+
+mod attach;
+mod binding;
+mod explain;
+mod migration;
+mod plan;
+mod reason;
+mod storage;
+
+use std::sync::Arc;
+
+use plan::{VolumeCheck, VolumePlan};
+use storage::Storage;
+
+use crate::cluster::framework::{ClusterEvent, Coupling, Filter, NodeRule};
+use crate::cluster::index::Context;
+use crate::cluster::sleepers::{Sleepers, Topic};
+use crate::cluster::state::Shape;
+use crate::ids::{NodeId, PodId, ShapeId};
+use crate::model::{Assignment, Rules, SharedObject};
+
+#[derive(Default)]
+pub(crate) struct Volumes {
+    storage: Storage,
+    /// The plan made last, which the next call usually wants again. Any change drops it.
+    last_plan: Option<(Arc<Shape>, VolumePlan)>,
+}
+
+fn has_volumes(shape: &Shape) -> bool {
+    !shape.rules.claims.is_empty() || !shape.rules.disks.is_empty()
+}
+
+impl Filter for Volumes {
+    type Check<'a> = VolumeCheck<'a>;
+
+    fn node_rule(_: &Rules) -> impl NodeRule {}
+
+    fn coupling(_: &Rules) -> Coupling<'_> {
+        Coupling::default()
+    }
+
+    fn fork(&self) -> Self {
+        Self { storage: self.storage.clone(), last_plan: None }
+    }
+
+    #[inline]
+    fn observe(&mut self, cx: Context, event: ClusterEvent, sleepers: &mut Sleepers) {
+        match event {
+            ClusterEvent::Placed(it) if has_volumes(it.shape) => {
+                self.storage.mount(it);
+                self.mounts_changed(cx, it.pod, it.assignment, sleepers);
+                // A disk that is attached already counts against no limit.
+                if !it.shape.rules.disks.is_empty() {
+                    sleepers.node_eased(it.node);
+                }
+            }
+            ClusterEvent::Removed(it) if has_volumes(it.shape) => {
+                self.storage.unmount(it);
+                self.mounts_changed(cx, it.pod, it.assignment, sleepers);
+                sleepers.node_eased(it.node);
+            }
+            ClusterEvent::NodeChanged { node, came_or_went: true } => {
+                self.last_plan = None;
+                for pod in self.storage.users.on(node).to_vec() {
+                    self.mounts_changed(cx, pod, &cx.state.assignment_of(pod), sleepers);
+                }
+            }
+            ClusterEvent::InGang(pod, in_gang) => {
+                let has_claims = !cx.state.pod_shape(pod).rules.claims.is_empty();
+                self.storage.set_in_gang(pod, in_gang && has_claims);
+            }
+            ClusterEvent::Placed(_)
+            | ClusterEvent::Removed(_)
+            | ClusterEvent::NodeChanged { .. }
+            | ClusterEvent::Terminating(..)
+            | ClusterEvent::Reshaped(..)
+            | ClusterEvent::ShapeAdded(..)
+            | ClusterEvent::ShapeRemoved(..)
+            | ClusterEvent::NamespaceChanging
+            | ClusterEvent::TopologiesDropped => {}
+        }
+    }
+
+    fn store(&mut self, cx: Context, object: &SharedObject, sleepers: &mut Sleepers) -> bool {
+        self.last_plan = None;
+        let (parts, nodes) = self.storage.update(object.clone());
+        parts.iter().for_each(|part| sleepers.topic_changed(Topic::of(part)));
+        let present = nodes.iter().filter_map(|name| cx.find_node(name));
+        present.for_each(|node| sleepers.node_eased(node));
+        !parts.is_empty() || !nodes.is_empty()
+    }
+
+    #[inline]
+    fn prepare<'a>(&'a mut self, cx: Context<'a>, shape: ShapeId) -> Option<VolumeCheck<'a>> {
+        let (shape, storage) =
+            (Some(cx.state.shape(shape)).filter(|it| has_volumes(it))?, &self.storage);
+        self.last_plan.take_if(|(planned, _)| !Arc::ptr_eq(planned, shape));
+        let plan = || (shape.clone(), VolumePlan::new(cx.state, storage, shape));
+        Some(VolumeCheck { storage, shape, plan: &self.last_plan.get_or_insert_with(plan).1 })
+    }
+
+    #[inline]
+    fn assign(&mut self, cx: Context, shape: ShapeId, node: NodeId, assignment: &mut Assignment) {
+        if let Some(check) = self.prepare(cx, shape) {
+            let choices = binding::choose(&check.plan.unbound, cx.state.node(node));
+            assignment.volumes = choices.unwrap_or_default();
+        }
+    }
+}
+
+impl Volumes {
+    /// Follows a pod that has begun or stopped using its claims.
+    fn mounts_changed(
+        &mut self,
+        cx: Context,
+        pod: PodId,
+        it: &Assignment,
+        sleepers: &mut Sleepers,
+    ) {
+        self.last_plan = None;
+        if sleepers.has_topics() {
+            let parts = self.storage.parts_used(cx.state.pod_shape(pod), it);
+            parts.for_each(|part| sleepers.topic_changed(Topic::of(part)));
+        }
+    }
+}

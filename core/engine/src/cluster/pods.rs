@@ -1,0 +1,147 @@
+//! Pods as they come, move and go.
+
+use std::sync::Arc;
+
+use super::Cluster;
+use super::framework::{ClusterEvent, PlacedPod};
+use super::state::{Placement, PodSlot, Rank};
+use crate::cow_vec::unshare;
+use crate::ids::{NodeId, PodId, ShapeId};
+use crate::model::{Assignment, Profile};
+
+impl Cluster {
+    /// Registers a pod that is on no node. The caller picks the id. A shape includes the priority.
+    pub(crate) fn add_pod(&mut self, pod: PodId, profile: &Arc<Profile>, priority: i32) -> ShapeId {
+        let shape = self.intern_shape(profile, priority);
+        self.state.shapes[shape.index()].pods += 1;
+        *self.state.pods.entry(pod.index()) =
+            PodSlot { profile: Some(profile.clone()), shape, ..PodSlot::default() };
+        shape
+    }
+
+    /// Takes the pod off its node or hold, if any, and forgets it. Never called in a trial.
+    pub(crate) fn remove_pod(&mut self, pod: PodId) {
+        self.vacate(pod);
+        let gone = std::mem::take(&mut self.state.pods[pod.index()]);
+        self.release_shape(gone.shape);
+    }
+
+    pub(crate) fn set_terminating(&mut self, pod: PodId) {
+        let was_terminating =
+            std::mem::replace(&mut self.state.pods[pod.index()].terminating, true);
+        if let Some(node) = self.node_of(pod).filter(|_| !was_terminating) {
+            self.notify(ClusterEvent::Terminating(pod, node));
+        }
+    }
+
+    /// Tells the filters whether a pod that is on no node belongs to a gang.
+    pub(crate) fn set_in_gang(&mut self, pod: PodId, in_gang: bool) {
+        self.notify(ClusterEvent::InGang(pod, in_gang));
+    }
+
+    /// Puts the pod on the node with whatever the filters assign it there, and drops its hold.
+    /// Checks nothing, so it may overcommit.
+    pub(crate) fn place(&mut self, pod: PodId, node: NodeId) {
+        let (cx, shape) = (self.index.over(&self.state), self.state.shape_of(pod));
+        let assignment = self.filters.assign(cx, shape, node);
+        self.restore(pod, node, assignment);
+    }
+
+    /// Places a pod whose assignment was made earlier. A bound pod's is empty.
+    pub(crate) fn restore(&mut self, pod: PodId, node: NodeId, assignment: Assignment) {
+        self.move_pod(pod, Placement::On(node), assignment);
+    }
+
+    pub(crate) fn unplace(&mut self, pod: PodId) {
+        if self.node_of(pod).is_some() {
+            self.move_pod(pod, Placement::Nowhere, Assignment::default());
+        }
+    }
+
+    /// Keeps room for a pod that is on no node, as kube-scheduler does for a nominated one: other
+    /// pods of that rank or lower must fit both with it there and without it. May overcommit.
+    pub(crate) fn hold(&mut self, pod: PodId, node: NodeId, rank: Rank) {
+        let placement = Placement::Held(node, rank);
+        if self.state.pods[pod.index()].placement != placement {
+            self.move_pod(pod, placement, Assignment::default());
+        }
+    }
+
+    pub(crate) fn unhold(&mut self, pod: PodId) {
+        if self.hold_of(pod).is_some() {
+            self.move_pod(pod, Placement::Nowhere, Assignment::default());
+        }
+    }
+
+    pub(crate) fn unhold_all_on(&mut self, node: NodeId) {
+        self.holds_on(node).to_vec().into_iter().for_each(|pod| self.unhold(pod));
+    }
+
+    fn move_pod(&mut self, pod: PodId, to: Placement, assignment: Assignment) {
+        self.journal.record(&self.state, pod);
+        self.vacate(pod);
+        self.occupy(pod, to, assignment);
+    }
+
+    pub(super) fn occupy(&mut self, pod: PodId, placement: Placement, assignment: Assignment) {
+        let (Placement::Held(node, _) | Placement::On(node)) = placement else { return };
+        let Self { state, filters, index, order, sleepers, .. } = self;
+        let entry = &mut state.pods[pod.index()];
+        entry.placement = placement;
+        let Some(shape) = &state.shapes[entry.shape.index()].shape else { return };
+        let info = unshare(&mut state.node_infos[node.index()]);
+        if matches!(placement, Placement::Held(..)) {
+            insert_sorted(&mut info.holds, pod);
+            state.hold_count += 1;
+            return;
+        }
+        info.used.add(&shape.size);
+        insert_sorted(&mut info.pods, pod);
+        order.load_changed(state, node, &shape.size);
+        let placed = PlacedPod { pod, shape, node, assignment: &assignment };
+        filters.observe(index.over(state), ClusterEvent::Placed(placed), sleepers);
+        if !assignment.is_empty() {
+            state.assignments.insert(pod, assignment);
+        }
+    }
+
+    pub(super) fn vacate(&mut self, pod: PodId) {
+        let placement = self.state.pods[pod.index()].placement;
+        let (Placement::Held(node, _) | Placement::On(node)) = placement else { return };
+        if !self.is_present(node) {
+            self.vacated.push(node);
+        }
+        let Self { state, filters, index, order, sleepers, .. } = self;
+        let assignment = state.assignment_of(pod);
+        if !assignment.is_empty() {
+            state.assignments.remove(&pod);
+        }
+        let entry = &mut state.pods[pod.index()];
+        entry.placement = Placement::Nowhere;
+        let Some(shape) = &state.shapes[entry.shape.index()].shape else { return };
+        let info = unshare(&mut state.node_infos[node.index()]);
+        if matches!(placement, Placement::Held(..)) {
+            remove_sorted(&mut info.holds, pod);
+            state.hold_count -= 1;
+            return sleepers.node_eased(node);
+        }
+        info.used.subtract(&shape.size);
+        remove_sorted(&mut info.pods, pod);
+        order.load_changed(state, node, &shape.size);
+        let removed = PlacedPod { pod, shape, node, assignment: &assignment };
+        filters.observe(index.over(state), ClusterEvent::Removed(removed), sleepers);
+    }
+}
+
+fn insert_sorted(pods: &mut Vec<PodId>, pod: PodId) {
+    match pods.last() {
+        Some(last) if *last > pod => pods.insert(pods.partition_point(|other| *other < pod), pod),
+        _ => pods.push(pod),
+    }
+}
+
+fn remove_sorted(pods: &mut Vec<PodId>, pod: PodId) {
+    if let Ok(position) = pods.binary_search(&pod) {
+        pods.remove(position);
+    }
+}

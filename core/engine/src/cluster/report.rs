@@ -1,0 +1,114 @@
+//! Why a pod fits nowhere, and what would change that.
+
+use super::Cluster;
+use super::explain::FilterResults;
+use super::framework::{Case, Change, Edit};
+use super::state::Holds;
+use super::view::{FunnelStep, NodeReport, Remedy};
+use crate::ids::{NodeId, PodId};
+use crate::model::{Name, Profile};
+
+const MAX_REMEDIES: usize = 5;
+
+/// Why no node takes a shape, for the pod's status.
+pub(crate) struct Blockage {
+    /// Equal for two blockages that differ only in counts and amounts.
+    pub(crate) cause: u64,
+    /// Whole sentences, leading with what the user can act on.
+    pub(crate) diagnosis: String,
+    /// kube-scheduler's tally.
+    pub(crate) summary: String,
+}
+
+impl Cluster {
+    /// Says why the pod fits nowhere. A pod kept off a held node is told so.
+    pub(crate) fn blockage(&mut self, pod: PodId, hide_node_details: bool) -> Blockage {
+        let with_holds = (self.state.hold_count > 0).then(|| {
+            self.survey(pod, Holds::Except(pod), true, |it| (it.feasible.is_clear(), it.tally()))
+        });
+        self.survey(pod, Holds::Ignored, hide_node_details, |results| {
+            let (is_barred, summary) = with_holds.unwrap_or_else(|| (false, results.tally()));
+            let diagnosis = match is_barred && !results.feasible.is_clear() {
+                true => results.diagnose_held(),
+                false => results.diagnose(),
+            };
+            Blockage { cause: diagnosis.cause, diagnosis: diagnosis.text, summary }
+        })
+    }
+
+    pub(crate) fn report(&mut self, pod: PodId) -> NodeReport {
+        let mut report = NodeReport::default();
+        let (feasible, proposals) = self.survey(pod, Holds::Ignored, false, |results| {
+            let step = |(rule, left)| FunnelStep { rule, nodes_left: left as u32 };
+            report.funnel = results.funnel().into_iter().map(step).collect();
+            report.diagnosis = results.diagnose().text;
+            let proposals = results.feasible.is_clear().then(|| {
+                report.summary = results.tally();
+                results.proposals()
+            });
+            (results.feasible, proposals)
+        });
+        report.total_nodes = self.present_count() as u32;
+        report.feasible_nodes = self.sorted_names(&feasible);
+        let remedies = proposals.into_iter().flatten().filter_map(|steps| {
+            let nodes = Some(self.opened_by(pod, &steps)).filter(|nodes| !nodes.is_empty())?;
+            let steps: Vec<String> = steps.into_iter().map(|step| step.text).collect();
+            Some(Remedy { change: steps.join(", and "), nodes })
+        });
+        report.remedies = remedies.take(MAX_REMEDIES).collect();
+        report
+    }
+
+    /// Lists every rule that the node fails, ignoring holds. Empty if it fits.
+    pub(crate) fn node_reasons(&mut self, pod: PodId, node: NodeId) -> Vec<String> {
+        self.survey(pod, Holds::Ignored, false, |results| results.reasons_on(node))
+    }
+
+    /// Whether the node fails only rules that the same pods, placed in another order, could meet.
+    pub(crate) fn fails_only_by_order(&mut self, pod: PodId, node: NodeId) -> bool {
+        self.survey(pod, Holds::Ignored, false, |results| results.fails_only_by_order(node))
+    }
+
+    /// Runs every filter on every node, and hands the results to `read`.
+    fn survey<T>(
+        &mut self,
+        pod: PodId,
+        holds: Holds,
+        hide_node_details: bool,
+        read: impl FnOnce(FilterResults) -> T,
+    ) -> T {
+        let id = self.shape_of(pod);
+        self.shed_topologies();
+        let Self { state, index, filters, order, .. } = self;
+        let (cx, shape) = (index.over(state), state.shape(id));
+        order.prepare(state, &shape.size);
+        let checks = filters.prepare(cx, id, holds);
+        let case = Case { cx, state, shape, order, holds: holds.if_any(state), hide_node_details };
+        read(FilterResults::new(case, &checks.survey(case)))
+    }
+
+    /// Makes the changes, finds the nodes that then take the pod, and undoes them.
+    fn opened_by(&mut self, pod: PodId, steps: &[Change]) -> Vec<Name> {
+        let mut profile = Profile::clone(self.profile_of(pod));
+        // Nodes are edited in place, since a copy would have to build its indexes afresh.
+        let (mut originals, layout_version) = (Vec::new(), self.layout_version);
+        for step in steps {
+            match &step.edit {
+                Edit::Pod(edit) => edit(&mut profile),
+                Edit::Nodes(nodes, edit) => {
+                    for id in nodes {
+                        let mut node = self.state.node(*id).clone();
+                        originals.push((*id, node.clone()));
+                        edit(&mut node);
+                        self.replace_node(*id, node, true);
+                    }
+                }
+            }
+        }
+        let priority = self.pod_shape(pod).priority;
+        let opened = self.with_shape(profile, priority, |it, id| it.feasible(id, Holds::Ignored));
+        originals.into_iter().rev().for_each(|(id, node)| self.replace_node(id, node, true));
+        self.state.layout_version = layout_version;
+        self.sorted_names(&opened)
+    }
+}

@@ -1,0 +1,184 @@
+//! Shapes: pods that every rule treats alike.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::Cluster;
+use super::framework::ClusterEvent;
+use super::state::{Shape, ShapeSlot};
+use crate::ids::{PodId, ShapeId, slot};
+use crate::model::{Name, Profile, Rules};
+use crate::resource::Size;
+
+/// Profiles remembered by address. A batch seldom interleaves more kinds of pod than this.
+const RECENT_PROFILES: usize = 1024;
+/// Keys stay read after their last selector has gone, up to this many, because starting to read
+/// one visits every pod.
+const IDLE_READ_KEYS: usize = 256;
+
+/// In an overlay this knows only the shapes made there. A repeat of an inherited one does no harm.
+#[derive(Default)]
+pub(super) struct ShapeIndex {
+    ids: HashMap<Arc<Shape>, ShapeId>,
+    free: Vec<ShapeId>,
+    recent: Vec<Option<Recent>>,
+    /// How often each id has been given up, which tells a stale `Recent`.
+    generations: Vec<u32>,
+    reshaped: Vec<PodId>,
+    /// The shapes that `reshaped` pods had. The line still files them so, and each is kept alive
+    /// until it has been told, or a new shape could take over the id and its sleep.
+    outgrown: Vec<ShapeId>,
+    keys_in_use: usize,
+}
+
+impl ShapeIndex {
+    /// Forgets the profiles, for when one may have come to mean another shape.
+    pub(super) fn forget_recent(&mut self) {
+        self.recent.clear();
+    }
+}
+
+struct Recent {
+    /// Owned, so that its address cannot come to mean another profile.
+    profile: Arc<Profile>,
+    priority: i32,
+    shape: ShapeId,
+    generation: u32,
+}
+
+/// Lists the keys of the pod labels that these rules read.
+fn keys_read_by(rules: &Rules) -> impl Iterator<Item = &Name> {
+    let preferred = rules.preferred_pods.iter().map(|preferred| &preferred.term);
+    let terms = rules.affinity.iter().chain(&rules.anti_affinity).chain(preferred);
+    let selectors =
+        terms.map(|term| &term.selector).chain(rules.spread.iter().map(|rule| &rule.selector));
+    selectors.flatten().flat_map(|selector| &selector.requirements).map(|rule| &rule.key)
+}
+
+impl Cluster {
+    /// Takes the pods on no node whose `shape_of` changed, because a selector began to read one of their labels.
+    pub(crate) fn take_reshaped(&mut self) -> Vec<PodId> {
+        if self.shapes.reshaped.is_empty() {
+            return Vec::new();
+        }
+        for shape in std::mem::take(&mut self.shapes.outgrown) {
+            self.release_shape(shape);
+        }
+        let mut pods = std::mem::take(&mut self.shapes.reshaped);
+        pods.retain(|pod| {
+            self.state.pods[pod.index()].profile.is_some() && self.node_of(*pod).is_none()
+        });
+        pods.sort_unstable();
+        pods.dedup();
+        pods
+    }
+
+    /// Calls `look` with the shape that a pod of this profile would have.
+    pub(super) fn with_shape<T>(
+        &mut self,
+        profile: Profile,
+        priority: i32,
+        look: impl FnOnce(&mut Self, ShapeId) -> T,
+    ) -> T {
+        let size = self.state.resources.size(&profile.request);
+        let shape = self.shape_for(&profile, size, priority);
+        self.state.shapes[shape.index()].pods += 1;
+        let seen = look(self, shape);
+        self.release_shape(shape);
+        seen
+    }
+
+    pub(super) fn intern_shape(&mut self, profile: &Arc<Profile>, priority: i32) -> ShapeId {
+        let position = Arc::as_ptr(profile).addr() / size_of::<Profile>() % RECENT_PROFILES;
+        if let Some(Some(recent)) = self.shapes.recent.get(position)
+            && Arc::ptr_eq(&recent.profile, profile)
+            && recent.priority == priority
+            && self.shapes.generations[recent.shape.index()] == recent.generation
+        {
+            return recent.shape;
+        }
+        let size = self.state.resources.size(&profile.request);
+        if keys_read_by(&profile.rules).any(|key| !self.state.read_keys.contains(key)) {
+            self.start_reading(&profile.rules);
+        }
+        let shape = self.shape_for(profile, size, priority);
+        let generation = *slot(&mut self.shapes.generations, shape.index());
+        *slot(&mut self.shapes.recent, position) =
+            Some(Recent { profile: profile.clone(), priority, shape, generation });
+        shape
+    }
+
+    fn shape_for(&mut self, profile: &Profile, size: Size, priority: i32) -> ShapeId {
+        let read = profile.labels.iter().filter(|(key, _)| self.state.read_keys.contains(*key));
+        let labels = read.map(|(key, value)| (key.clone(), value.clone())).collect();
+        let (namespace, rules) = (profile.namespace.clone(), profile.rules.clone());
+        let shape = Shape { size, priority, namespace, labels, rules };
+        if let Some(id) = self.shapes.ids.get(&shape) {
+            return *id;
+        }
+        let id = self.shapes.free.pop().unwrap_or(ShapeId(self.state.shapes.len() as u32));
+        let shape = Arc::new(shape);
+        *self.state.shapes.entry(id.index()) = ShapeSlot { shape: Some(shape.clone()), pods: 0 };
+        self.notify(ClusterEvent::ShapeAdded(id, &shape));
+        self.shapes.ids.insert(shape, id);
+        id
+    }
+
+    pub(super) fn release_shape(&mut self, id: ShapeId) {
+        let entry = &mut self.state.shapes[id.index()];
+        entry.pods -= 1;
+        let unused = entry.pods == 0;
+        let Some(shape) = entry.shape.take_if(|_| unused) else { return };
+        self.shapes.ids.remove(&shape);
+        self.shapes.free.push(id);
+        let generation = slot(&mut self.shapes.generations, id.index());
+        *generation = generation.wrapping_add(1);
+        self.admitted.forget_shape(id);
+        self.notify(ClusterEvent::ShapeRemoved(id, &shape));
+        self.sleepers.remove(id);
+    }
+
+    /// Adds the keys that `rules` read to every shape, which divides the pods that differ in them.
+    fn start_reading(&mut self, rules: &Rules) {
+        if self.state.read_keys.len() > 2 * self.shapes.keys_in_use + IDLE_READ_KEYS {
+            let in_use = self.state.live_shapes().flat_map(|(_, shape)| keys_read_by(&shape.rules));
+            self.state.read_keys = Arc::new(in_use.cloned().collect());
+            self.shapes.keys_in_use = self.state.read_keys.len();
+        }
+        let new: BTreeSet<&Name> =
+            keys_read_by(rules).filter(|key| !self.state.read_keys.contains(*key)).collect();
+        Arc::make_mut(&mut self.state.read_keys).extend(new.iter().copied().cloned());
+        self.shapes.forget_recent();
+
+        let pods = self.state.live_pods().map(|(pod, _)| pod);
+        let affected: Vec<PodId> = pods
+            .filter(|pod| new.iter().any(|key| self.profile_of(*pod).labels.get(key).is_some()))
+            .collect();
+        // Pods mostly share their profiles, and finding a shape is costly.
+        let mut successors = HashMap::default();
+        for pod in affected {
+            let (old, address) = (self.shape_of(pod), Arc::as_ptr(self.profile_of(pod)));
+            let new = *successors.entry((old, address)).or_insert_with(|| {
+                let (profile, shape) = (self.profile_of(pod).clone(), self.state.shape(old));
+                self.shape_for(&profile, shape.size.clone(), shape.priority)
+            });
+            if new != old {
+                self.reshape(pod, old, new);
+            }
+        }
+    }
+
+    fn reshape(&mut self, pod: PodId, old: ShapeId, new: ShapeId) {
+        self.state.shapes[new.index()].pods += 1;
+        self.state.pods[pod.index()].shape = new;
+        if self.node_of(pod).is_some() {
+            self.notify(ClusterEvent::Reshaped(pod, old));
+            self.release_shape(old);
+        } else {
+            self.shapes.reshaped.push(pod);
+            self.shapes.outgrown.push(old);
+        }
+    }
+}

@@ -1,0 +1,275 @@
+//! The facts: nodes, pods and shared objects.
+
+mod holds;
+mod matching;
+mod node_set;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+pub(crate) use holds::{Asker, Holds, Rank};
+pub(crate) use matching::{is_tolerated, keeps_out, meets, reaches};
+pub(crate) use node_set::{NodeSet, both, keep, members};
+
+use crate::config::NodeOrder;
+use crate::cow_vec::{CowVec, Shared, unshare};
+use crate::ids::{IdPool, NodeId, PodId, ResourceId, ShapeId};
+use crate::model::{Assignment, Labels, Name, Profile, Rules, Taint};
+use crate::resource::{ResourceTable, Size, Totals, saturate};
+
+/// Cloning costs what changes afterwards, not the cluster's size.
+#[derive(Clone, Default)]
+pub(crate) struct ClusterState {
+    pub(in crate::cluster) resources: ResourceTable,
+    pub(in crate::cluster) node_order: Arc<NodeOrder>,
+    pub(in crate::cluster) capacity: Totals,
+    pub(in crate::cluster) layout_version: u64,
+
+    pub(in crate::cluster) nodes: CowVec<Arc<Node>>,
+    pub(in crate::cluster) node_ids: Arc<IdPool>,
+    pub(in crate::cluster) present: Arc<NodeSet>,
+    pub(in crate::cluster) node_infos: CowVec<Shared<NodeInfo>>,
+    pub(in crate::cluster) hold_count: usize,
+
+    pub(in crate::cluster) pods: CowVec<PodSlot>,
+    pub(in crate::cluster) shapes: CowVec<ShapeSlot>,
+    /// The keys of the pod labels that selectors read. Other labels are no part of a shape.
+    pub(in crate::cluster) read_keys: Arc<BTreeSet<Name>>,
+    pub(in crate::cluster) namespaces: imbl::HashMap<Name, Labels>,
+    /// Only those that are not empty.
+    pub(in crate::cluster) assignments: imbl::HashMap<PodId, Assignment>,
+}
+
+/// An absent node keeps only its name and UID. A free slot has neither.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Node {
+    pub(in crate::cluster) name: Name,
+    pub(in crate::cluster) uid: Name,
+    pub(in crate::cluster) labels: Labels,
+    pub(in crate::cluster) cordoned: bool,
+    pub(in crate::cluster) allocatable: Size,
+    /// Of every source, sorted and distinct.
+    pub(in crate::cluster) taints: Vec<Taint>,
+    pub(in crate::cluster) taints_by_source: Vec<(Name, Vec<Taint>)>,
+}
+
+/// What is on a node. The lists are sorted.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct NodeInfo {
+    pub(in crate::cluster) used: Totals,
+    pub(in crate::cluster) pods: Vec<PodId>,
+    pub(in crate::cluster) holds: Vec<PodId>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct PodSlot {
+    /// `None` in a free slot.
+    pub(in crate::cluster) profile: Option<Arc<Profile>>,
+    pub(in crate::cluster) shape: ShapeId,
+    pub(in crate::cluster) placement: Placement,
+    pub(in crate::cluster) terminating: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Placement {
+    #[default]
+    Nowhere,
+    Held(NodeId, Rank),
+    On(NodeId),
+}
+
+/// Pods that every rule treats alike.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Shape {
+    pub(in crate::cluster) size: Size,
+    pub(in crate::cluster) priority: i32,
+    pub(in crate::cluster) namespace: Name,
+    /// Only those that some selector reads.
+    pub(in crate::cluster) labels: Labels,
+    pub(in crate::cluster) rules: Arc<Rules>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ShapeSlot {
+    pub(in crate::cluster) shape: Option<Arc<Shape>>,
+    pub(in crate::cluster) pods: u32,
+}
+
+impl ClusterState {
+    pub(crate) fn resources(&self) -> &ResourceTable {
+        &self.resources
+    }
+
+    /// The sum over present nodes.
+    pub(crate) fn capacity(&self) -> &Totals {
+        &self.capacity
+    }
+
+    /// Rises whenever a node or a shared object changes: while it stands still, so do `candidates`.
+    pub(crate) fn layout_version(&self) -> u64 {
+        self.layout_version
+    }
+
+    /// Present nodes, by id.
+    pub(crate) fn nodes(&self) -> impl Iterator<Item = NodeId> + '_ {
+        members(&self.present)
+    }
+
+    pub(crate) fn present_count(&self) -> usize {
+        self.present.count_ones(..)
+    }
+
+    pub(crate) fn is_present(&self, node: NodeId) -> bool {
+        self.present.contains(node.index())
+    }
+
+    pub(crate) fn node_name(&self, node: NodeId) -> &Name {
+        &self.node(node).name
+    }
+
+    pub(crate) fn node_uid(&self, node: NodeId) -> &Name {
+        &self.node(node).uid
+    }
+
+    pub(crate) fn allocatable(&self, node: NodeId, resource: ResourceId) -> i64 {
+        self.node(node).allocatable.get(resource)
+    }
+
+    /// Allocatable less placed pods, ignoring holds. Negative when overcommitted.
+    pub(crate) fn free(&self, node: NodeId, resource: ResourceId) -> i64 {
+        let allocatable = i128::from(self.node(node).allocatable.get(resource));
+        saturate(allocatable - self.node_info(node).used.get(resource))
+    }
+
+    /// Takes the `held` pods' requests off what is free.
+    pub(crate) fn free_beside(&self, node: NodeId, resource: ResourceId, held: &[PodId]) -> i64 {
+        let requests = held.iter().map(|pod| self.size_of(*pod).get(resource));
+        requests.fold(self.free(node, resource), i64::saturating_sub)
+    }
+
+    pub(crate) fn pods_on(&self, node: NodeId) -> &[PodId] {
+        &self.node_info(node).pods
+    }
+
+    pub(crate) fn holds_on(&self, node: NodeId) -> &[PodId] {
+        &self.node_info(node).holds
+    }
+
+    /// Each value of a node label, sorted, with the present nodes that carry it.
+    pub(crate) fn domains(&self, key: &str) -> Vec<(Name, Vec<NodeId>)> {
+        let mut domains = BTreeMap::<&Name, Vec<NodeId>>::new();
+        for node in self.nodes() {
+            if let Some(value) = self.node(node).labels.get(key) {
+                domains.entry(value).or_default().push(node);
+            }
+        }
+        domains.into_iter().map(|(value, nodes)| (value.clone(), nodes)).collect()
+    }
+
+    pub(crate) fn shape_of(&self, pod: PodId) -> ShapeId {
+        self.pods[pod.index()].shape
+    }
+
+    pub(crate) fn profile_of(&self, pod: PodId) -> &Arc<Profile> {
+        self.pods[pod.index()].profile.as_ref().expect("the pod is registered")
+    }
+
+    pub(crate) fn size_of(&self, pod: PodId) -> &Size {
+        &self.pod_shape(pod).size
+    }
+
+    pub(crate) fn node_of(&self, pod: PodId) -> Option<NodeId> {
+        match self.pods.get(pod.index())?.placement {
+            Placement::On(node) => Some(node),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn unplaced(&self) -> impl Iterator<Item = PodId> + '_ {
+        self.live_pods()
+            .filter(|(_, pod)| !matches!(pod.placement, Placement::On(_)))
+            .map(|(id, _)| id)
+    }
+
+    pub(crate) fn hold_of(&self, pod: PodId) -> Option<NodeId> {
+        match self.pods.get(pod.index())?.placement {
+            Placement::Held(node, _) => Some(node),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn assignment_of(&self, pod: PodId) -> Assignment {
+        if self.assignments.is_empty() {
+            return Assignment::default();
+        }
+        self.assignments.get(&pod).cloned().unwrap_or_default()
+    }
+
+    pub(in crate::cluster) fn node(&self, node: NodeId) -> &Node {
+        &self.nodes[node.index()]
+    }
+
+    pub(in crate::cluster) fn node_info(&self, node: NodeId) -> &NodeInfo {
+        &self.node_infos[node.index()]
+    }
+
+    pub(in crate::cluster) fn shape(&self, shape: ShapeId) -> &Arc<Shape> {
+        self.shapes[shape.index()].shape.as_ref().expect("a shape lives as long as its pods")
+    }
+
+    pub(in crate::cluster) fn pod_shape(&self, pod: PodId) -> &Shape {
+        self.shape(self.shape_of(pod))
+    }
+
+    pub(in crate::cluster) fn live_shapes(&self) -> impl Iterator<Item = (ShapeId, &Arc<Shape>)> {
+        (0..)
+            .map(ShapeId)
+            .zip(self.shapes.iter())
+            .filter_map(|(id, slot)| Some((id, slot.shape.as_ref()?)))
+    }
+
+    pub(in crate::cluster) fn live_pods(&self) -> impl Iterator<Item = (PodId, &PodSlot)> {
+        let live = self.pods.iter().enumerate().filter(|(_, pod)| pod.profile.is_some());
+        live.map(|(index, pod)| (PodId(index as u32), pod))
+    }
+
+    /// An empty set with room for every node.
+    pub(in crate::cluster) fn no_nodes(&self) -> NodeSet {
+        NodeSet::with_capacity(self.present.len())
+    }
+
+    pub(in crate::cluster) fn all_nodes(&self) -> NodeSet {
+        NodeSet::clone(&self.present)
+    }
+
+    /// Finds the present nodes that are not in the set.
+    pub(in crate::cluster) fn nodes_outside(&self, nodes: &NodeSet) -> NodeSet {
+        let mut others = self.all_nodes();
+        others.difference_with(nodes);
+        others
+    }
+
+    pub(in crate::cluster) fn sorted_names(&self, nodes: &NodeSet) -> Vec<Name> {
+        let mut names: Vec<_> = members(nodes).map(|node| self.node_name(node).clone()).collect();
+        names.sort();
+        names
+    }
+}
+
+/// Some of the pods on each node, for a filter that cares about few of them.
+#[derive(Clone, Default)]
+pub(crate) struct PodsByNode(CowVec<Shared<Vec<PodId>>>);
+
+impl PodsByNode {
+    pub(crate) fn on(&self, node: NodeId) -> &[PodId] {
+        self.0.get(node.index()).map_or(&[], |pods| pods)
+    }
+
+    pub(crate) fn insert(&mut self, node: NodeId, pod: PodId) {
+        unshare(self.0.entry(node.index())).push(pod);
+    }
+
+    pub(crate) fn remove(&mut self, node: NodeId, pod: PodId) {
+        unshare(self.0.entry(node.index())).retain(|other| *other != pod);
+    }
+}
