@@ -1,6 +1,6 @@
 //! Every scheduling decision Berth makes, free of I/O, clocks and locks.
 //!
-//! One thread owns an [`Engine`] and repeats: [`Engine::apply_all`] a batch of inputs,
+//! One thread owns an [`Engine`] and repeats: [`Engine::apply`] each of a batch of inputs,
 //! [`Engine::schedule`], drain [`Engine::take_outputs`], then sleep until more input or
 //! [`Engine::next_deadline`]. Other threads read a [`Snapshot`].
 
@@ -10,20 +10,19 @@ extern crate self as berth_engine;
 
 mod cluster;
 mod cow_vec;
-mod event;
 mod ids;
-mod ledger;
 pub mod model;
 mod plan;
 mod queue;
 mod resource;
 mod scheduler;
 mod snapshot;
+mod workloads;
 
 pub use cluster::view::*;
-pub use event::{Cause, Event, MAX_NOTE_BYTES, ObjectKind, ObjectRef, Severity};
-pub use model::{Dialect, Options};
-pub use queue::config;
+use model::event;
+pub use model::event::{Cause, Event, MAX_NOTE_BYTES, ObjectKind, ObjectRef, Severity};
+pub use model::{Options, Policy, config};
 pub use queue::view::*;
-pub use scheduler::{Census, Engine};
+pub use scheduler::{Engine, ObjectCounts};
 pub use snapshot::*;

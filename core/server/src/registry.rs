@@ -3,7 +3,6 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use berth_engine::Dialect;
 use berth_engine::model::Name;
 use dashmap::DashMap;
 use tonic::Status;
@@ -116,7 +115,7 @@ impl Registry {
     pub(crate) fn forget(&self, id: &str) -> Result<(), Status> {
         let _admission = lock(&self.admission);
         let cluster = self.get(id).ok_or_else(|| no_cluster(id))?;
-        if cluster.dialect() == Dialect::Session && cluster.is_connected() {
+        if cluster.policy().replays_state && cluster.is_connected() {
             let message = format!("cluster {id} is connected; stop its shim first");
             return Err(Status::failed_precondition(message));
         }
@@ -157,9 +156,10 @@ impl Registry {
         }
         let id = &holder.id;
         if !is_same_cluster(holder, newcomer) {
-            let other = match holder.dialect() {
-                Dialect::Si => "an si.v1 resource manager".to_owned(),
-                Dialect::Session => format!("another cluster, whose UID is {:?}", holder.uid),
+            let other = if holder.policy().replays_state {
+                format!("another cluster, whose UID is {:?}", holder.uid)
+            } else {
+                "an si.v1 resource manager".to_owned()
             };
             return Err(Status::failed_precondition(format!("the id {id} belongs to {other}")));
         }
@@ -192,5 +192,5 @@ fn no_cluster(id: &str) -> Status {
 }
 
 fn is_same_cluster(holder: &ClusterState, newcomer: &Introduction) -> bool {
-    holder.uid == newcomer.uid && holder.dialect() == newcomer.options.dialect
+    holder.uid == newcomer.uid && holder.policy() == newcomer.options.policy
 }

@@ -40,7 +40,7 @@ impl Driver {
 
     pub fn feed_batches(&mut self, batches: Vec<Vec<Input>>) {
         for batch in batches {
-            self.engine.apply_all(batch, self.now);
+            batch.into_iter().for_each(|input| self.engine.apply(input, self.now));
             self.settle(|_| {});
         }
     }
@@ -59,7 +59,7 @@ impl Driver {
                 }
             }
             self.allocated += results.len();
-            self.engine.apply_all(results, self.now);
+            results.into_iter().for_each(|input| self.engine.apply(input, self.now));
             self.turns += 1;
             if self.turns.is_multiple_of(TURNS_PER_SNAPSHOT) {
                 self.snapshot = Some(self.engine.snapshot());
@@ -84,6 +84,7 @@ pub struct Cost {
     pub wall: Duration,
 }
 
+#[expect(clippy::disallowed_methods, reason = "a benchmark reads the clock")]
 pub fn measure(work: impl FnOnce()) -> Cost {
     let cpu_time = || {
         // The kernel brings the figure up to date when the thread yields.

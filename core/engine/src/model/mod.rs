@@ -1,9 +1,12 @@
 //! What the engine is told and what it answers, as plain data.
 
 mod assignment;
+pub mod config;
+pub(crate) mod event;
 mod input;
 mod options;
 mod output;
+mod policy;
 mod profile;
 mod resources;
 mod storage;
@@ -15,6 +18,7 @@ pub use assignment::*;
 pub use input::*;
 pub use options::*;
 pub use output::*;
+pub use policy::*;
 pub use profile::*;
 pub use resources::*;
 pub use storage::*;

@@ -1,16 +1,10 @@
-/// The protocol whose conventions the engine follows.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Dialect {
-    /// berth.v1: waits for `StateComplete`, holds decisions until their `BindResult`, says why pods wait.
-    #[default]
-    Session,
-    /// si.v1: a decision is final, and releases and existing allocations are echoed.
-    Si,
-}
+//! What the caller chooses when it registers.
+
+use super::Policy;
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    pub dialect: Dialect,
+    pub policy: Policy,
     /// Mirrors the cluster and allocates nothing.
     pub observe_only: bool,
     pub disable_eviction: bool,

@@ -2,92 +2,93 @@
 //!
 //! Scheduling and explaining run the same planner, on the live cluster and on a snapshot's overlay.
 
-mod clearing;
-mod laws;
+mod domains;
+mod eligibility;
 mod packing;
+mod preemption;
 mod quota_cut;
 mod status;
 mod victims;
 
-pub(crate) use clearing::{Clearance, Ranking};
-pub(crate) use laws::Grounds;
+pub(crate) use eligibility::PreemptionCause;
+pub(crate) use preemption::{PreemptionPlan, VictimCostCache};
 pub(crate) use status::Detail;
 pub(crate) use victims::Victim;
 
 use crate::cluster::{Cluster, NodeSet};
 use crate::ids::{NodeId, PodId, QueueId};
-use crate::ledger::{Ledger, Pod, Request};
 use crate::model::{Name, Time};
-use crate::queue::{Books, Limit};
+use crate::queue::{Limit, QueueState};
+use crate::workloads::{GangId, PodRecord, Request, Workloads};
 
 /// Where each member of a unit goes.
-pub(crate) type Seating = Vec<(PodId, NodeId)>;
+pub(crate) type Placements = Vec<(PodId, NodeId)>;
 
 pub(crate) struct Planner<'a> {
-    pub(crate) cluster: &'a mut Cluster,
-    pub(crate) books: &'a Books,
-    pub(crate) ledger: &'a Ledger,
+    cluster: &'a mut Cluster,
+    queues: &'a QueueState,
+    workloads: &'a Workloads,
     /// Pods and nodes looked at so far, by which the caller paces retries.
     pub(crate) work: usize,
     /// When a pod that was too young, or was spared, first becomes a possible victim.
-    pub(crate) ripe_at: Option<Time>,
+    pub(crate) eligible_at: Option<Time>,
     pub(crate) detail: Detail,
     /// A disruption budget that kept a victim off the plan.
     blocking_budget: Option<(Name, Name)>,
 }
 
 impl<'a> Planner<'a> {
-    pub(crate) fn new(cluster: &'a mut Cluster, books: &'a Books, ledger: &'a Ledger) -> Self {
+    pub(crate) fn new(
+        cluster: &'a mut Cluster,
+        queues: &'a QueueState,
+        workloads: &'a Workloads,
+    ) -> Self {
         Self {
             cluster,
-            books,
-            ledger,
+            queues,
+            workloads,
             work: 0,
-            ripe_at: None,
+            eligible_at: None,
             detail: Detail::Full,
             blocking_budget: None,
         }
     }
 
-    /// A single pod as a unit. One that joins a placed gang keeps to the gang's domain.
-    pub(crate) fn request_of(&self, pod: PodId) -> Request {
-        let size = self.cluster.size_of(pod).clone();
-        let mut request = Request { lead: pod, members: vec![pod], size, ..Request::default() };
-        if let Some(gang) = self.ledger.pod(pod).gang.map(|gang| self.ledger.gang(gang)) {
-            request.domain = gang
-                .topology
-                .as_ref()
-                .and_then(|topology| self.domain_of(&gang.members, &topology.key));
-            request.topology = request.domain.as_ref().and(gang.topology.clone());
-        }
-        request
+    fn pod(&self, id: PodId) -> &'a PodRecord {
+        self.workloads.pod(id)
     }
 
-    /// The value of a node label where the first placed one of these pods is.
-    pub(crate) fn domain_of<'p>(
-        &self,
-        pods: impl IntoIterator<Item = &'p PodId>,
-        key: &str,
-    ) -> Option<Name> {
-        let staying = pods.into_iter().filter(|pod| !self.ledger.pod(**pod).is_departing());
-        let node = staying
-            .filter_map(|pod| self.cluster.node_of(*pod))
-            .find(|node| self.cluster.is_present(*node))?;
+    /// A single pod as a unit. One that joins a placed gang keeps to the gang's domain.
+    pub(crate) fn request_of(&self, pod: PodId) -> Request {
+        let (size, gang) = (self.cluster.size_of(pod).clone(), self.pod(pod).gang);
+        let domain = gang.and_then(|gang| self.domain_of(gang));
+        let topology =
+            domain.as_ref().and(gang).and_then(|it| self.workloads.gang(it).topology.clone());
+        Request { lead: pod, members: vec![pod], spares: Vec::new(), size, topology, domain }
+    }
+
+    /// The domain of the gang's topology in which its first placed member is.
+    pub(crate) fn domain_of(&self, gang: GangId) -> Option<Name> {
+        let key = &self.workloads.gang(gang).topology.as_ref()?.key;
+        let staying = self.workloads.members(gang).filter(|(_, pod)| !pod.is_departing());
+        let mut nodes = staying.filter_map(|(pod, _)| self.cluster.node_of(pod));
+        let node = nodes.find(|node| self.cluster.is_present(*node))?;
         self.cluster.node_view(node).labels.get(key).cloned()
     }
 
-    /// The line checks a request against its lead's limits. That says too little if a spare stood
-    /// in, or the members are of several applications.
-    pub(crate) fn limit_on_seating(&self, request: &Request, seating: &Seating) -> Option<Limit> {
-        let app_of = |pod: PodId| self.ledger.pod(pod).app();
+    /// The limit that the members as placed would pass together. The line checks only the lead's
+    /// limits, which says too little if a spare was used, or the members are of several applications.
+    fn limit_on_placements(&self, request: &Request, placements: &Placements) -> Option<Limit> {
+        let app_of = |pod: PodId| self.pod(pod).app();
         if request.spares.is_empty()
-            && seating.iter().all(|(pod, _)| app_of(*pod) == app_of(request.lead))
+            && placements.iter().all(|(pod, _)| app_of(*pod) == app_of(request.lead))
         {
             return None;
         }
-        let members =
-            seating.iter().filter_map(|(pod, _)| Some((app_of(*pod)?, self.cluster.size_of(*pod))));
-        self.books.limit_on_all(&members.collect::<Vec<_>>())
+        let members = placements
+            .iter()
+            .filter_map(|(pod, _)| Some((app_of(*pod)?, self.cluster.size_of(*pod))));
+        self.queues.limit_on_all(&members.collect::<Vec<_>>())
     }
 
     /// Runs `attempt` in a nested trial that is kept only if it succeeds.
@@ -103,28 +104,39 @@ impl<'a> Planner<'a> {
     }
 
     /// Runs `look` in a nested trial that is always dropped.
-    pub(crate) fn dry_run<T>(&mut self, look: impl FnOnce(&mut Self) -> T) -> T {
+    fn dry_run<T>(&mut self, look: impl FnOnce(&mut Self) -> T) -> T {
         self.cluster.begin();
         let outcome = look(self);
         self.cluster.rollback();
         outcome
     }
 
-    fn leaf_of(&self, pod: &Pod) -> Option<QueueId> {
-        pod.app().map(|app| self.books.leaf_of(app))
+    /// Runs `look` in a dry run in which these pods hold nothing.
+    pub(crate) fn without_holds<T>(
+        &mut self,
+        pods: &[PodId],
+        look: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        self.dry_run(|planner| {
+            pods.iter().for_each(|pod| planner.cluster.unhold(*pod));
+            look(planner)
+        })
+    }
+
+    fn leaf_of(&self, pod: &PodRecord) -> Option<QueueId> {
+        pod.app().map(|app| self.queues.leaf_of(app))
+    }
+
+    fn is_under(&self, pod: PodId, queue: QueueId) -> bool {
+        self.leaf_of(self.pod(pod)).is_some_and(|leaf| self.queues.is_within(leaf, queue))
     }
 
     /// `namespace/name`.
-    pub(crate) fn pod_name(&self, pod: PodId) -> String {
-        format!("{}/{}", self.cluster.profile_of(pod).namespace, self.ledger.pod(pod).name)
+    fn pod_name(&self, pod: PodId) -> String {
+        format!("{}/{}", self.cluster.profile_of(pod).namespace, self.pod(pod).name)
     }
 }
 
-/// From `queue` up to the root.
-pub(crate) fn ancestry(books: &Books, queue: QueueId) -> impl Iterator<Item = QueueId> + '_ {
-    std::iter::successors(Some(queue), |queue| books.parent(*queue))
-}
-
-fn node_set(nodes: impl IntoIterator<Item = NodeId>) -> NodeSet {
-    nodes.into_iter().map(NodeId::index).collect()
+fn node_set(nodes: &[NodeId]) -> NodeSet {
+    nodes.iter().map(|node| node.index()).collect()
 }

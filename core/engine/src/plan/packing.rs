@@ -1,12 +1,13 @@
-//! Seats a whole unit in free room.
+//! Places a whole unit in free room.
 
 use rustc_hash::FxHashSet;
 
-use super::{Planner, Seating, node_set};
+use super::domains::DomainOrder;
+use super::{Placements, Planner, node_set};
 use crate::cluster::NodeSet;
 use crate::ids::{NodeId, PodId};
-use crate::ledger::Request;
-use crate::model::Name;
+use crate::model::GangTopology;
+use crate::workloads::Request;
 
 /// Exhaustive search is kept to gangs this small, and this many placements, so that it stays
 /// under a few milliseconds. Larger gangs get the two greedy orders only.
@@ -22,67 +23,53 @@ enum Style {
 
 /// What a greedy pass left without a node.
 pub(super) struct Partial {
-    pub(super) seated: Seating,
-    pub(super) unseated: Vec<PodId>,
+    pub(super) placed: Placements,
+    pub(super) unplaced: Vec<PodId>,
 }
 
 impl Planner<'_> {
-    /// On success the members stay placed in the caller's trial.
-    pub(crate) fn seat(&mut self, request: &Request) -> Option<Seating> {
-        self.drop_holds(request);
-        let Some(topology) = &request.topology else { return self.seat_anywhere(request) };
-        let domains = self.domains_for(request, &topology.key);
-        let roomy: Vec<_> =
-            domains.into_iter().filter(|nodes| self.has_room(request, nodes)).collect();
-        let within_one =
-            roomy.into_iter().find_map(|nodes| self.seat_within(request, Some(&node_set(nodes))));
-        within_one.or_else(|| topology.preferred.then(|| self.seat_anywhere(request)).flatten())
-    }
-
-    /// Seats each member where it holds room, or none. They stay placed in the caller's trial.
-    pub(crate) fn seat_on_holds(&mut self, request: &Request) -> Option<Seating> {
-        let held = request.members.iter().map(|pod| Some((*pod, self.cluster.hold_of(*pod)?)));
-        let seating: Seating = held.collect::<Option<_>>()?;
+    /// Places the whole unit within its limits, on its holds if it can, or changes nothing.
+    pub(crate) fn place_in_quota(
+        &mut self,
+        request: &Request,
+        only_on_holds: bool,
+    ) -> Option<Placements> {
         self.attempt(|planner| {
-            planner.drop_holds(request);
-            for &(pod, node) in &seating {
-                planner.work += 1;
-                planner.cluster.fits(pod, node).then(|| planner.cluster.place(pod, node))?;
-            }
-            Some(seating)
+            let on_holds = planner.place_on_holds(request);
+            let placements =
+                if only_on_holds { on_holds } else { on_holds.or_else(|| planner.place(request)) };
+            placements.filter(|it| planner.limit_on_placements(request, it).is_none())
         })
     }
 
-    /// A unit's own holds are no obstacle to it.
-    pub(super) fn drop_holds(&mut self, request: &Request) {
-        for &pod in request.members.iter().chain(&request.spares) {
-            if self.cluster.hold_of(pod).is_some() {
-                self.cluster.unhold(pod);
+    /// Places the whole unit in the tightest domain that takes it, and leaves it in the caller's trial.
+    pub(crate) fn place(&mut self, request: &Request) -> Option<Placements> {
+        self.drop_holds(request);
+        let attempt = |planner: &mut Self, domain: Option<&[NodeId]>| match domain {
+            Some(nodes) if !planner.has_room(request, nodes) => None,
+            Some(nodes) => planner.place_within(request, Some(&node_set(nodes))),
+            None => planner.place_within(request, None).or_else(|| planner.place_near(request)),
+        };
+        self.search_domains(request, DomainOrder::Tightest, 1, attempt).pop()
+    }
+
+    /// Places each member where it holds room, or none. They stay placed in the caller's trial.
+    fn place_on_holds(&mut self, request: &Request) -> Option<Placements> {
+        let held = request.members.iter().map(|pod| Some((*pod, self.cluster.hold_of(*pod)?)));
+        let placements: Placements = held.collect::<Option<_>>()?;
+        self.attempt(|planner| {
+            planner.drop_holds(request);
+            for &(pod, node) in &placements {
+                planner.work += 1;
+                planner.cluster.fits(pod, node).then(|| planner.cluster.place(pod, node))?;
             }
-        }
+            Some(placements)
+        })
     }
 
-    /// The domains that the request may use, the one with the least free room first.
-    pub(super) fn domains_for(&mut self, request: &Request, key: &str) -> Vec<Vec<NodeId>> {
-        let largest = request.members[0];
-        let usable = self.cluster.candidates(largest);
-        let mut domains = self.cluster.domains(key);
-        domains.retain(|(value, _)| request.domain.as_ref().is_none_or(|settled| settled == value));
-        self.work += usable.len();
-        domains.sort_by_cached_key(|(_, nodes)| {
-            let usable = nodes.iter().filter(|node| usable.contains(node.index()));
-            usable.map(|node| i128::from(self.copies_that_fit(largest, *node))).sum::<i128>()
-        });
-        domains.into_iter().map(|(_, nodes)| nodes).collect()
-    }
-
-    fn copies_that_fit(&self, pod: PodId, node: NodeId) -> i64 {
-        let copies = self
-            .cluster
-            .size_of(pod)
-            .iter()
-            .map(|(resource, amount)| self.cluster.free(node, resource) / amount);
-        copies.min().unwrap_or(0).max(0)
+    /// Lifts the unit's own holds, which must not keep it out.
+    pub(super) fn drop_holds(&mut self, request: &Request) {
+        request.members.iter().chain(&request.spares).for_each(|pod| self.cluster.unhold(*pod));
     }
 
     fn has_room(&self, request: &Request, nodes: &[NodeId]) -> bool {
@@ -95,30 +82,25 @@ impl Planner<'_> {
         })
     }
 
-    /// Members that want to be near each other follow the first, which may have picked too small a domain.
-    fn seat_anywhere(&mut self, request: &Request) -> Option<Seating> {
-        self.seat_within(request, None).or_else(|| {
-            let mut keys =
-                request.members.iter().filter_map(|pod| self.cluster.coupling(*pod).needs_near);
-            let key: Name = keys.next().filter(|_| request.members.len() > 1)?.clone();
-            let domains = self.domains_for(&Request { domain: None, ..request.clone() }, &key);
-            let roomy: Vec<_> =
-                domains.into_iter().filter(|nodes| self.has_room(request, nodes)).collect();
-            roomy.into_iter().find_map(|nodes| self.seat_within(request, Some(&node_set(nodes))))
-        })
+    /// Tries each domain for members that must be near each other, since the first may pick one too small.
+    fn place_near(&mut self, request: &Request) -> Option<Placements> {
+        let key = request.members.iter().find_map(|pod| self.cluster.coupling(*pod).needs_near);
+        let key = key.filter(|_| request.members.len() > 1)?.clone();
+        let topology = Some(GangTopology { key, preferred: false });
+        self.place(&Request { topology, domain: None, ..request.clone() })
     }
 
-    fn seat_within(&mut self, request: &Request, within: Option<&NodeSet>) -> Option<Seating> {
+    fn place_within(&mut self, request: &Request, within: Option<&NodeSet>) -> Option<Placements> {
         let mut any_fit = false;
         let mut whole = |planner: &mut Self, members: &[PodId], style| {
             planner.attempt(|planner| {
                 let partial = planner.greedy(members, &request.spares, within, style);
-                any_fit |= !partial.seated.is_empty();
-                partial.unseated.is_empty().then_some(partial.seated)
+                any_fit |= !partial.placed.is_empty();
+                partial.unplaced.is_empty().then_some(partial.placed)
             })
         };
-        if let Some(seating) = whole(self, &request.members, Style::NodeOrder) {
-            return Some(seating);
+        if let Some(placements) = whole(self, &request.members, Style::NodeOrder) {
+            return Some(placements);
         }
         let shape = self.cluster.shape_of(request.members[0]);
         if request.members.iter().all(|pod| self.cluster.shape_of(*pod) == shape) {
@@ -128,20 +110,19 @@ impl Planner<'_> {
         let tight = whole(self, &choosy_first, Style::Tight);
         tight.or_else(|| {
             let searchable = any_fit && choosy_first.len() <= SEARCH_MEMBERS;
-            let (mut seating, mut steps) = (Seating::new(), SEARCH_STEPS);
-            let all = within.cloned().unwrap_or_else(|| node_set(self.cluster.nodes()));
-            (searchable && self.search(&choosy_first, &all, &all, &mut seating, &mut steps))
-                .then_some(seating)
+            let (mut placements, mut steps) = (Placements::new(), SEARCH_STEPS);
+            let all = within
+                .cloned()
+                .unwrap_or_else(|| self.cluster.nodes().map(NodeId::index).collect());
+            (searchable && self.search(&choosy_first, &all, &all, &mut placements, &mut steps))
+                .then_some(placements)
         })
     }
 
-    /// Members with the fewest possible nodes first. `None` if the order cannot matter.
+    /// Sorts the members by how few nodes could take them. `None` if the order cannot matter.
     fn choosiest_first(&mut self, members: &[PodId]) -> Option<Vec<PodId>> {
         let mut ranked = Vec::with_capacity(members.len());
-        for run in members
-            .chunk_by(|a, b| self.cluster.shape_of(*a) == self.cluster.shape_of(*b))
-            .collect::<Vec<_>>()
-        {
+        for run in self.runs_of_one_shape(members) {
             let choices = self.cluster.candidates(run[0]).count_ones(..);
             ranked.extend(run.iter().map(|pod| (choices, *pod)));
         }
@@ -149,8 +130,12 @@ impl Planner<'_> {
         (ranked.last()?.0 > 0).then(|| ranked.into_iter().map(|(_, pod)| pod).collect())
     }
 
-    /// The first greedy pass, left in place so that its failure can be described.
-    pub(super) fn seat_what_fits(
+    pub(super) fn runs_of_one_shape<'p>(&self, pods: &'p [PodId]) -> Vec<&'p [PodId]> {
+        pods.chunk_by(|a, b| self.cluster.shape_of(*a) == self.cluster.shape_of(*b)).collect()
+    }
+
+    /// Makes the first greedy pass, and leaves it in place so that its failure can be described.
+    pub(super) fn place_what_fits(
         &mut self,
         request: &Request,
         within: Option<&NodeSet>,
@@ -166,15 +151,17 @@ impl Planner<'_> {
         within: Option<&NodeSet>,
         style: Style,
     ) -> Partial {
-        let mut partial =
-            Partial { seated: Seating::with_capacity(members.len()), unseated: members.to_vec() };
+        let mut partial = Partial {
+            placed: Placements::with_capacity(members.len()),
+            unplaced: members.to_vec(),
+        };
         let mut spares = spares.to_vec();
         let mut taken = NodeSet::new();
         // A member that must be near another fits only after it, so passes repeat while they gain.
         loop {
-            let before = partial.unseated.len();
+            let before = partial.unplaced.len();
             let mut hopeless = FxHashSet::default();
-            let mut seat = |planner: &mut Self, pod: PodId| {
+            let mut place = |planner: &mut Self, pod: PodId| {
                 planner.work += 1;
                 let shape = planner.cluster.shape_of(pod);
                 if hopeless.contains(&shape) {
@@ -191,40 +178,38 @@ impl Planner<'_> {
                 if style == Style::Tight {
                     taken.grow_and_insert(node.index());
                 }
-                partial.seated.push((pod, node));
+                partial.placed.push((pod, node));
                 true
             };
-            partial.unseated.retain(|pod| !seat(self, *pod));
-            if partial.unseated.len() == before {
-                let ledger = self.ledger;
-                let group = |pod: PodId| {
-                    ledger
-                        .pod(pod)
-                        .gang
-                        .and_then(|gang| ledger.gang(gang).group_of(ledger.pod(pod)))
-                };
+            partial.unplaced.retain(|pod| !place(self, *pod));
+            if partial.unplaced.len() == before {
+                let workloads = self.workloads;
+                let group =
+                    |id: PodId| workloads.gang(workloads.pod(id).gang?).group_of(workloads.pod(id));
                 spares.retain(|spare| {
                     let wanted =
-                        partial.unseated.iter().position(|pod| group(*pod) == group(*spare));
-                    let Some(position) = wanted.filter(|_| seat(self, *spare)) else { return true };
-                    partial.unseated.remove(position);
+                        partial.unplaced.iter().position(|pod| group(*pod) == group(*spare));
+                    let Some(position) = wanted.filter(|_| place(self, *spare)) else {
+                        return true;
+                    };
+                    partial.unplaced.remove(position);
                     false
                 });
             }
-            if partial.unseated.is_empty() || partial.unseated.len() == before {
+            if partial.unplaced.is_empty() || partial.unplaced.len() == before {
                 return partial;
             }
         }
     }
 
-    /// Depth-first over each member's nodes. `open` is where the next member may still be tried:
+    /// Searches depth-first over each member's nodes. `open` is where the next member may still be tried:
     /// a node that failed one member also fails its twins further down.
     fn search(
         &mut self,
         members: &[PodId],
         all: &NodeSet,
         open: &NodeSet,
-        seating: &mut Seating,
+        placements: &mut Placements,
         steps: &mut usize,
     ) -> bool {
         let Some((&pod, rest)) = members.split_first() else { return true };
@@ -235,17 +220,17 @@ impl Planner<'_> {
         while let Some(node) = self.cluster.choose(pod, Some(&open)).filter(|_| *steps > 0) {
             *steps -= 1;
             self.work += 1;
-            seating.push((pod, node));
+            placements.push((pod, node));
             let found = self.attempt(|planner| {
                 planner.cluster.place(pod, node);
                 planner
-                    .search(rest, all, if twin_next { &open } else { all }, seating, steps)
+                    .search(rest, all, if twin_next { &open } else { all }, placements, steps)
                     .then_some(())
             });
             if found.is_some() {
                 return true;
             }
-            seating.pop();
+            placements.pop();
             open.remove(node.index());
         }
         false

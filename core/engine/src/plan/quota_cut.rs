@@ -1,6 +1,6 @@
 //! Victims that bring a queue back under a maximum that was lowered.
 
-use super::laws::{Grounds, Laws, Shortfall};
+use super::eligibility::{PreemptionCause, PreemptorContext, Shortfall};
 use super::{Planner, Victim};
 use crate::ids::{QueueId, ResourceId};
 use crate::resource::saturate;
@@ -8,7 +8,7 @@ use crate::resource::saturate;
 impl Planner<'_> {
     /// By how much the queue is over its maximum, not counting pods that are leaving anyway.
     pub(crate) fn excess_over_max(&self, queue: QueueId, victims: &[Victim]) -> Shortfall {
-        let excess = self.books.max(queue).iter().map(|&(resource, max)| {
+        let excess = self.queues.max(queue).iter().map(|&(resource, max)| {
             (resource, saturate(self.projected(queue, resource, victims) - i128::from(max)))
         });
         excess.filter(|(_, excess)| *excess > 0).collect()
@@ -17,28 +17,29 @@ impl Planner<'_> {
     /// Children give in proportion to their excess over guarantee. No victim overshoots, so the
     /// queue may stay a little above its maximum.
     pub(crate) fn cut_to_max(&mut self, queue: QueueId) -> Vec<Victim> {
-        let (mut laws, mut victims) = (Laws::new(Grounds::QuotaCut), Vec::new());
-        self.cut(&mut laws, queue, self.excess_over_max(queue, &[]), &mut victims);
+        let (mut context, mut victims) =
+            (PreemptorContext::new(PreemptionCause::QuotaCut), Vec::new());
+        self.cut(&mut context, queue, self.excess_over_max(queue, &[]), &mut victims);
         let rounded_away = self.excess_over_max(queue, &victims);
-        self.cut_evenly(&mut laws, queue, rounded_away, &mut victims);
+        self.cut_evenly(&mut context, queue, rounded_away, &mut victims);
         victims
     }
 
     fn cut(
         &mut self,
-        laws: &mut Laws,
+        context: &mut PreemptorContext,
         queue: QueueId,
         amount: Shortfall,
         victims: &mut Vec<Victim>,
     ) {
-        let children = self.books.children(queue);
+        let children = self.queues.children(queue);
         if children.is_empty() {
-            return self.cut_evenly(laws, queue, amount, victims);
+            return self.cut_evenly(context, queue, amount, victims);
         }
         let shares: Vec<Shortfall> =
             children.iter().map(|child| self.share_of(*child, &children, &amount)).collect();
         for (child, share) in children.into_iter().zip(shares) {
-            self.cut(laws, child, share, victims);
+            self.cut(context, child, share, victims);
         }
     }
 
@@ -55,7 +56,7 @@ impl Planner<'_> {
 
     fn excess_over_guarantee(&self, queue: QueueId, resource: ResourceId) -> i128 {
         let guarantee = self
-            .books
+            .queues
             .guaranteed(queue)
             .iter()
             .find(|(id, _)| *id == resource)
@@ -66,7 +67,7 @@ impl Planner<'_> {
     /// Takes the subtree's cheapest pods, whichever leaf they are in.
     fn cut_evenly(
         &mut self,
-        laws: &mut Laws,
+        context: &mut PreemptorContext,
         queue: QueueId,
         mut left: Shortfall,
         victims: &mut Vec<Victim>,
@@ -75,11 +76,11 @@ impl Planner<'_> {
             return;
         }
         let pods = self.pods_under(queue);
-        for candidate in self.candidates_among(laws, pods, victims) {
+        for candidate in self.candidates_among(context, pods, victims) {
             let before = victims.len();
             if left.is_empty()
                 || victims.iter().any(|victim| victim.pod == candidate.pod)
-                || !self.take(laws, candidate.pod, victims)
+                || !self.take(context, candidate.pod, victims)
             {
                 continue;
             }

@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 
 use super::Planner;
-use super::laws::{Grounds, Laws, Shortfall};
+use super::eligibility::{PreemptionCause, PreemptorContext, Shortfall};
 use crate::ids::{NodeId, PodId};
-use crate::ledger::GangId;
 use crate::model::{Assignment, Time};
+use crate::workloads::GangId;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Victim {
@@ -49,23 +49,23 @@ impl Planner<'_> {
     /// The eligible ones of `pods`, cheapest first.
     pub(super) fn candidates_among(
         &mut self,
-        laws: &mut Laws,
+        context: &mut PreemptorContext,
         pods: Vec<PodId>,
         victims: &[Victim],
     ) -> Vec<Candidate> {
         self.work += pods.len();
         let mut candidates = Vec::new();
         for id in pods {
-            if !self.is_eligible(laws, id) {
+            if !self.is_eligible(context, id) {
                 continue;
             }
-            let pod = self.ledger.pod(id);
-            let tier = match laws.grounds {
-                Grounds::Draining => Tier::default(),
+            let pod = self.pod(id);
+            let tier = match context.cause {
+                PreemptionCause::Draining => Tier::default(),
                 _ => Tier {
                     opted_out: !pod.preemptible,
                     priority: pod.priority,
-                    whole_gang: self.takes_whole_gang(laws, id, victims).is_some(),
+                    whole_gang: self.takes_whole_gang(context, id, victims).is_some(),
                     originator: pod.originator,
                 },
             };
@@ -79,11 +79,11 @@ impl Planner<'_> {
         candidates
     }
 
-    pub(super) fn cost(&self, grounds: Grounds, victims: &[Victim]) -> Cost {
-        if grounds == Grounds::Draining {
+    pub(super) fn cost(&self, cause: PreemptionCause, victims: &[Victim]) -> Cost {
+        if cause == PreemptionCause::Draining {
             return Cost { count: victims.len(), ..Cost::default() };
         }
-        let pods = || victims.iter().map(|victim| self.ledger.pod(victim.pod));
+        let pods = || victims.iter().map(|victim| self.pod(victim.pod));
         Cost {
             opted_out: pods().filter(|pod| !pod.preemptible).count(),
             top_priority: pods().map(|pod| pod.priority).max(),
@@ -96,7 +96,7 @@ impl Planner<'_> {
     /// Adds victims from `candidates` until they free `shortfall`, or adds none and fails.
     pub(super) fn cover(
         &mut self,
-        laws: &mut Laws,
+        context: &mut PreemptorContext,
         shortfall: &Shortfall,
         candidates: &[Candidate],
         victims: &mut Vec<Victim>,
@@ -111,7 +111,7 @@ impl Planner<'_> {
             end += tier.len();
             tier.iter().for_each(|candidate| self.deduct(&mut uncovered, candidate.pod));
             if uncovered.is_empty()
-                && self.cover_greedily(laws, shortfall, &candidates[..end], victims)
+                && self.cover_greedily(context, shortfall, &candidates[..end], victims)
             {
                 return true;
             }
@@ -123,7 +123,7 @@ impl Planner<'_> {
     /// Each step takes the pod that covers most of what is left and, of equals, wastes least.
     fn cover_greedily(
         &mut self,
-        laws: &mut Laws,
+        context: &mut PreemptorContext,
         shortfall: &Shortfall,
         candidates: &[Candidate],
         victims: &mut Vec<Victim>,
@@ -147,7 +147,7 @@ impl Planner<'_> {
             };
             self.work += pool.len() / 8;
             let (pod, before) = (pool.remove(best), victims.len());
-            if self.take(laws, pod, victims) {
+            if self.take(context, pod, victims) {
                 for victim in &victims[before..] {
                     let pooled = victim
                         .whole_gang
@@ -177,15 +177,15 @@ impl Planner<'_> {
         from: usize,
         mut still_works: impl FnMut(&mut Self, &[Victim], &[Victim]) -> bool,
     ) {
-        let ledger = self.ledger;
+        let workloads = self.workloads;
         let mut order = victims[from..].to_vec();
         order.sort_by_key(|victim| {
-            let pod = ledger.pod(victim.pod);
+            let pod = workloads.pod(victim.pod);
             (pod.preemptible, Reverse(pod.priority), !pod.originator, pod.started, pod.sequence)
         });
         let mut gangs_tried = Vec::new();
         for victim in order {
-            let gang = ledger.pod(victim.pod).gang;
+            let gang = workloads.pod(victim.pod).gang;
             let whole = gang.filter(|_| victims.iter().any(|other| other.whole_gang == gang));
             if whole.is_some() && gangs_tried.contains(&whole) {
                 continue;
@@ -194,7 +194,7 @@ impl Planner<'_> {
             let (mut back, mut rest) = (Vec::new(), victims[..from].to_vec());
             for other in &victims[from..] {
                 let together = other.pod == victim.pod
-                    || (whole.is_some() && ledger.pod(other.pod).gang == whole);
+                    || (whole.is_some() && workloads.pod(other.pod).gang == whole);
                 if together { &mut back } else { &mut rest }.push(other.clone());
             }
             // Part of this gang went for an earlier member, so the rest cannot stay.

@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 
 use super::Limit;
-use super::books::{App, Books};
-use super::config::WILDCARD;
-use super::limits::{Account, Gate};
+use super::limits::{Account, ExactLimit};
 use super::quota::Quota;
+use super::state::{App, QueueState};
+use crate::config::WILDCARD;
 use crate::ids::{AppId, QueueId, ResourceId};
 use crate::model::{Name, Resources};
 use crate::resource::{ResourceTable, Size, Totals, saturate};
@@ -19,7 +19,7 @@ const MAX_APPLICATIONS_SEARCHED: usize = 20_000;
 
 const AHEAD: &str = "pods waiting ahead of this one take the rest";
 
-impl Books {
+impl QueueState {
     /// Whole sentences: the limit, its usage, the request, and who holds it.
     pub(crate) fn describe_limit(
         &self,
@@ -28,17 +28,17 @@ impl Books {
         size: &Size,
         resources: &ResourceTable,
     ) -> String {
-        let Some(gate) = self.gate_of(limit, app, size) else {
+        let Some(exact) = self.exact_limit_of(limit, app, size) else {
             return "A limit that has just been lifted held it back.".to_owned();
         };
-        let (subject, max, used, max_running, running) = match gate {
-            Gate::QueueMax(id) | Gate::QueueApplications(id) => {
+        let (subject, max, used, max_running, running) = match exact {
+            ExactLimit::QueueMax(id) | ExactLimit::QueueApplications(id) => {
                 let queue = self.queue(id);
                 let spec = &queue.spec;
                 let subject = format!("Queue {}", spec.path);
                 (subject, &spec.max, &queue.committed, spec.max_applications, queue.running)
             }
-            Gate::AccountMax(id) | Gate::AccountApplications(id) => {
+            ExactLimit::AccountMax(id) | ExactLimit::AccountApplications(id) => {
                 let meter = self.meter(id);
                 let path = self.path(meter.queue);
                 let subject = match &meter.account {
@@ -58,10 +58,10 @@ impl Books {
                 )
             }
         };
-        if gate.counts_applications() {
+        if exact.counts_applications() {
             let plural = if max_running == 1 { "" } else { "s" };
             let ahead = if running < max_running { format!("; {AHEAD}") } else { String::new() };
-            let holders = self.holders(gate, None, resources);
+            let holders = self.holders(exact, None, resources);
             return format!(
                 "{subject} may run {max_running} application{plural} at once and runs {running}{ahead}.{holders}"
             );
@@ -83,12 +83,17 @@ impl Books {
             list(&|resource| max.get(resource).unwrap_or(0)),
             list(&|resource| saturate(used.get(resource))),
             list(&|resource| size.get(resource)),
-            self.holders(gate, binding.first().copied(), resources),
+            self.holders(exact, binding.first().copied(), resources),
         )
     }
 
     /// A sentence on who holds most of `resource`, or with none who runs. Empty if no one does.
-    fn holders(&self, gate: Gate, resource: Option<ResourceId>, table: &ResourceTable) -> String {
+    fn holders(
+        &self,
+        exact: ExactLimit,
+        resource: Option<ResourceId>,
+        table: &ResourceTable,
+    ) -> String {
         let amount = |allocated: &Totals, running: u64| match resource {
             Some(resource) => saturate(allocated.get(resource)),
             None => saturate(running.into()),
@@ -104,12 +109,12 @@ impl Books {
             let child = self.queue(*child);
             (Reverse(amount(&child.allocated, child.running)), &child.spec.path)
         };
-        let mut holders: Vec<(Reverse<i64>, &Name)> = match gate {
-            Gate::QueueMax(id) | Gate::QueueApplications(id) => match self.queue(id) {
+        let mut holders: Vec<(Reverse<i64>, &Name)> = match exact {
+            ExactLimit::QueueMax(id) | ExactLimit::QueueApplications(id) => match self.queue(id) {
                 queue if queue.spec.leaf => in_apps(&|app| app.leaf == id),
                 queue => queue.children.iter().map(of_child).collect(),
             },
-            Gate::AccountMax(id) | Gate::AccountApplications(id) => {
+            ExactLimit::AccountMax(id) | ExactLimit::AccountApplications(id) => {
                 in_apps(&|app| app.meters.contains(&id))
             }
         };

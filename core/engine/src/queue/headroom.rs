@@ -1,9 +1,9 @@
 //! What the queues would do with an application that has not been submitted.
 
-use super::books::{Books, Identity};
 use super::limits::Account;
-use super::placement::Placement;
+use super::placement::PlacementRules;
 use super::quota::Quota;
+use super::state::{AppIdentity, QueueState};
 use crate::ids::QueueId;
 use crate::model::{Application, Name};
 use crate::resource::{ResourceTable, Size, Totals};
@@ -17,14 +17,14 @@ pub(crate) struct Destination {
     accounts: Vec<Account>,
 }
 
-/// Usage that is expected, and not on the books yet.
-pub(crate) type Promise = (Destination, Totals);
+/// Usage that is expected, and not charged yet.
+pub(crate) type ExpectedUsage = (Destination, Totals);
 
 /// The tightest limit: how many more pods it admits, and the queue that sets it.
 pub(crate) type Headroom = Option<(u64, Name)>;
 
 /// One queue's or one account's limits, and what counts against them.
-struct Bound<'a> {
+struct Usage<'a> {
     path: &'a str,
     max: &'a Quota,
     used: &'a Totals,
@@ -33,28 +33,28 @@ struct Bound<'a> {
     covers: &'a dyn Fn(&Destination) -> bool,
 }
 
-impl Books {
+impl QueueState {
     /// Runs the placement rules, creating nothing. The error is why no queue would admit it.
     pub(crate) fn destination(&self, application: &Application) -> Result<Destination, String> {
-        let identity = Identity::of(application);
-        let leaf = Placement { books: self, application, identity: &identity }.choose()?;
+        let identity = AppIdentity::of(application);
+        let leaf = PlacementRules { state: self, application, identity: &identity }.choose()?;
         let nearest = self.nearest_queue(&leaf);
         let group = self.charged_group(nearest, &identity).cloned();
         let accounts = [Account::User(identity.user)].into_iter().chain(group).collect();
         Ok(Destination { application: identity.id, leaf, nearest, accounts })
     }
 
-    /// Under every queue, user and group limit. `None` if none applies to pods of this size.
+    /// Counts the pods of this size that every queue, user and group limit admits. `None` if none applies.
     pub(crate) fn headroom(
         &self,
         at: &Destination,
         size: &Size,
-        promises: &[Promise],
+        expected: &[ExpectedUsage],
         resources: &mut ResourceTable,
     ) -> Headroom {
         let mut tightest: Headroom = None;
-        let mut apply = |bound: Bound<'_>| {
-            if let Some(copies) = self.copies_within(&bound, at, size, promises)
+        let mut apply = |bound: Usage<'_>| {
+            if let Some(copies) = self.copies_within(&bound, at, size, expected)
                 && tightest.as_ref().is_none_or(|(fewest, _)| copies < *fewest)
             {
                 tightest = Some((copies, bound.path.into()));
@@ -63,7 +63,7 @@ impl Books {
         let nothing = Totals::default();
         let nearest = &self.queue(at.nearest).spec;
         if let Some(template) = nearest.template.as_ref().filter(|_| nearest.path != at.leaf) {
-            apply(Bound {
+            apply(Usage {
                 path: &at.leaf,
                 max: &Quota::new(&template.max, resources),
                 used: &nothing,
@@ -74,8 +74,8 @@ impl Books {
         }
         for (id, queue) in self.lineage(at.nearest) {
             let spec = &queue.spec;
-            let below = |other: &Destination| self.lineage(other.nearest).any(|(up, _)| up == id);
-            apply(Bound {
+            let below = |other: &Destination| self.is_within(other.nearest, id);
+            apply(Usage {
                 path: &spec.path,
                 max: &spec.max,
                 used: &queue.committed,
@@ -86,7 +86,7 @@ impl Books {
             for account in &at.accounts {
                 let Some(allowance) = spec.limits.allowance(account) else { continue };
                 let meter = self.meters.iter().find(|it| it.queue == id && it.account == *account);
-                apply(Bound {
+                apply(Usage {
                     path: &spec.path,
                     max: &allowance.max,
                     used: meter.map_or(&nothing, |meter| &meter.committed),
@@ -101,12 +101,12 @@ impl Books {
 
     fn copies_within(
         &self,
-        bound: &Bound<'_>,
+        bound: &Usage<'_>,
         at: &Destination,
         size: &Size,
-        promises: &[Promise],
+        expected: &[ExpectedUsage],
     ) -> Option<u64> {
-        let promised = || promises.iter().filter(|(other, _)| (bound.covers)(other));
+        let promised = || expected.iter().filter(|(other, _)| (bound.covers)(other));
         if bound.max_running > 0 && !self.is_running(&at.application) {
             let expected = promised().map(|(other, _)| &other.application);
             let ahead = expected.filter(|id| **id != at.application && !self.is_running(id));

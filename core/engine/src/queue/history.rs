@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::books::App;
+use super::state::App;
 use crate::model::{AppState, Name, Time};
 use crate::resource::Size;
 

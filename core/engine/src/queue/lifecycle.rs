@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Queues;
-use super::books::{App, Identity};
-use super::config::is_user_name;
 use super::history::PastApp;
-use super::placement::{Placement, RECOVERY_QUEUE};
+use super::placement::{PlacementRules, RECOVERY_QUEUE};
+use super::state::{App, AppIdentity};
+use crate::config::is_user_name;
 use crate::event::{Cause, ObjectKind};
 use crate::ids::{AppId, QueueId};
 use crate::model::{AppState, Application, Output, Time};
@@ -38,7 +38,7 @@ impl Queues {
             return Err(format!("application {} already exists", application.id));
         }
         let mut app = App {
-            identity: Some(Arc::new(Identity::of(application))),
+            identity: Some(Arc::new(AppIdentity::of(application))),
             state_log: Arc::new([(now, AppState::New)]),
             submitted: application.created.map_or(now, |created| created.min(now)),
             ..App::default()
@@ -48,13 +48,13 @@ impl Queues {
             Err(reason) => {
                 app.enter(AppState::Rejected, now);
                 let queue = application.queue.clone();
-                self.books.history.record(PastApp::new(app, queue, now, reason.clone()));
+                self.state.history.record(PastApp::new(app, queue, now, reason.clone()));
                 Err(reason)
             }
         }
     }
 
-    /// Live applications only.
+    /// Finds a live application.
     pub(crate) fn find_application(&self, id: &str) -> Option<AppId> {
         self.by_id.get(id).copied()
     }
@@ -63,20 +63,20 @@ impl Queues {
         self.by_id.len()
     }
 
-    /// The caller has first dequeued and refunded all that it had, and removed its pods.
+    /// Moves an application into the history. Its pods have been removed already.
     pub(crate) fn remove_application(&mut self, app: AppId, now: Time) {
         // Removing its last pod may have dropped it already.
-        if self.books.app(app).identity.is_none() {
+        if self.state.app(app).identity.is_none() {
             return;
         }
         self.stop_counting(app);
         self.set_completion(app, None);
-        self.line.settle(&self.books);
+        self.pending.settle(&self.state);
         self.app_ids.give_back(app.0);
-        let mut app = std::mem::take(&mut self.books.apps[app.index()]);
+        let mut app = std::mem::take(&mut self.state.apps[app.index()]);
         self.by_id.remove(&app.identity().id);
-        self.meters.detach(&mut self.books, &app);
-        self.books.queues[app.leaf.index()].applications -= 1;
+        self.meters.detach(&mut self.state, &app);
+        self.state.queues[app.leaf.index()].applications -= 1;
         self.sweep_later(app.leaf, now);
 
         match app.state {
@@ -84,11 +84,11 @@ impl Queues {
             AppState::Failing => app.enter(AppState::Failed, now),
             _ => app.enter(AppState::Completed, now),
         }
-        let queue = self.books.path(app.leaf).clone();
-        self.books.history.record(PastApp::new(app, queue, now, String::new()));
+        let queue = self.state.path(app.leaf).clone();
+        self.state.history.record(PastApp::new(app, queue, now, String::new()));
     }
 
-    /// The application gained or lost a pod, in any state. One with pods is never Completing or dropped.
+    /// Counts a new pod of the application, in any state. One with pods is never Completing or dropped.
     pub(crate) fn pod_added(&mut self, app: AppId, now: Time) {
         let pods = &mut self.activity[app.index()].pods;
         *pods += 1;
@@ -104,7 +104,7 @@ impl Queues {
             return;
         }
         self.stop_counting(app);
-        match self.books.application_state(app) {
+        match self.state.application_state(app) {
             AppState::Accepted | AppState::Running => {
                 self.set_state(app, AppState::Completing, now)
             }
@@ -113,21 +113,22 @@ impl Queues {
         }
     }
 
-    /// For gang timeouts: Resuming, Accepted again, Failing, Failed. A Failed one is dropped once it has no pods.
+    /// Changes and reports an application's state. One that is over is dropped once it has no pods.
     pub(crate) fn set_state(&mut self, app: AppId, state: AppState, now: Time) {
-        if self.books.application_state(app) == state {
+        if self.state.application_state(app) == state {
             return;
         }
-        self.books.apps[app.index()].enter(state, now);
+        self.state.apps[app.index()].enter(state, now);
         self.set_completion(app, (state == AppState::Completing).then(|| now + COMPLETION_DELAY));
-        let id = self.books.application_id(app).clone();
-        let queue = self.books.path(self.books.leaf_of(app)).clone();
+        let id = self.state.application_id(app).clone();
+        let queue = self.state.path(self.state.leaf_of(app)).clone();
         let updated =
             Output::ApplicationUpdated { id: id.clone(), queue: queue.clone(), state, time: now };
         self.outputs.push(updated);
         self.report(ObjectKind::Application, id, Cause::ApplicationState { state, queue }, now);
 
-        let over = state == AppState::Failed || (state == AppState::Completed && !self.keep_idle);
+        let over = state == AppState::Failed
+            || (state == AppState::Completed && !self.policy.keeps_applications);
         if over && self.activity[app.index()].pods == 0 {
             self.remove_application(app, now);
         }
@@ -149,18 +150,18 @@ impl Queues {
 
     pub(super) fn note_allocation(&mut self, app: AppId, now: Time) {
         self.activate(app, now);
-        if self.books.application_state(app) == AppState::Accepted {
+        if self.state.application_state(app) == AppState::Accepted {
             self.set_state(app, AppState::Running, now);
         }
     }
 
     fn activate(&mut self, app: AppId, now: Time) {
-        match self.books.application_state(app) {
+        match self.state.application_state(app) {
             AppState::New => self.set_state(app, AppState::Accepted, now),
             AppState::Completing => self.set_state(app, AppState::Running, now),
             AppState::Completed => {
                 // It starts over, so its old place in line is gone.
-                self.books.apps[app.index()].submitted = now;
+                self.state.apps[app.index()].submitted = now;
                 self.set_state(app, AppState::Accepted, now);
             }
             _ => {}
@@ -177,15 +178,15 @@ impl Queues {
     fn find_leaf(
         &mut self,
         application: &Application,
-        identity: &Identity,
+        identity: &AppIdentity,
         resources: &mut ResourceTable,
         now: Time,
     ) -> Result<QueueId, String> {
-        // Kubernetes has authenticated a session's users, under names of any form.
-        if !application.forced && !self.keep_idle && !is_user_name(&application.user) {
+        if !application.forced && self.policy.checks_user_names && !is_user_name(&application.user)
+        {
             return Err(format!("the user name {:?} is empty or malformed", application.user));
         }
-        let path = Placement { books: &self.books, application, identity }.choose();
+        let path = PlacementRules { state: &self.state, application, identity }.choose();
         let leaf = match path.and_then(|path| self.ensure_leaf(&path, resources, now)) {
             Err(_) if application.forced => self.ensure_leaf(RECOVERY_QUEUE, resources, now)?,
             leaf => leaf?,
@@ -204,13 +205,13 @@ impl Queues {
         application: &Application,
         resources: &mut ResourceTable,
     ) -> Result<(), String> {
-        if self.books.properties(leaf).fair {
-            let path = self.books.path(leaf);
+        if self.state.properties(leaf).fair {
+            let path = self.state.path(leaf);
             return Err(format!("queue {path} sorts applications fairly, and a gang needs fifo"));
         }
         let needed = &application.placeholder_ask;
         let size = resources.size(needed);
-        let mut specs = self.books.lineage(leaf).map(|(_, queue)| &queue.spec);
+        let mut specs = self.state.lineage(leaf).map(|(_, queue)| &queue.spec);
         match specs.find(|spec| !spec.max.admits(&Totals::default(), &size)) {
             Some(spec) => Err(format!(
                 "the gang needs {needed}, and queue {} is limited to {}",
@@ -225,15 +226,15 @@ impl Queues {
         let id = AppId(self.app_ids.take());
         let (name, leaf) = (app.identity().id.clone(), app.leaf);
         self.sequence += 1;
-        *self.books.apps.entry(id.index()) = App { sequence: self.sequence, ..app };
-        self.books.queues[leaf.index()].applications += 1;
-        self.activity.resize(self.books.apps.len(), Activity::default());
+        *self.state.apps.entry(id.index()) = App { sequence: self.sequence, ..app };
+        self.state.queues[leaf.index()].applications += 1;
+        self.activity.resize(self.state.apps.len(), Activity::default());
         self.activity[id.index()] = Activity::default();
         self.by_id.insert(name.clone(), id);
-        if self.books.queue(leaf).spec.limited {
-            self.meters.attach(&mut self.books, id);
+        if self.state.queue(leaf).spec.limited {
+            self.meters.attach(&mut self.state, id);
         }
-        let queue = self.books.path(leaf).clone();
+        let queue = self.state.path(leaf).clone();
         self.outputs.push(Output::ApplicationAccepted { id: name, queue });
         id
     }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Limit;
-use super::books::{App, Books, Identity};
-use super::config::{LimitConfig, WILDCARD};
 use super::quota::Quota;
+use super::state::{App, AppIdentity, QueueState};
+use crate::config::{LimitConfig, WILDCARD};
 use crate::ids::{AppId, IdPool, QueueId};
 use crate::model::Name;
 use crate::resource::{ResourceTable, Size, Totals};
@@ -114,14 +114,14 @@ pub(super) struct MeterIndex {
 
 impl MeterIndex {
     /// Puts an application, and all that it holds, under the limits that apply to it.
-    pub(super) fn attach(&mut self, books: &mut Books, id: AppId) {
-        let mut app = books.app(id).clone();
+    pub(super) fn attach(&mut self, state: &mut QueueState, id: AppId) {
+        let mut app = state.app(id).clone();
         app.meters.clear();
         let user = Account::User(app.identity().user.clone());
-        let accounts = [Some(user), books.charged_group(app.leaf, app.identity()).cloned()];
+        let accounts = [Some(user), state.charged_group(app.leaf, app.identity()).cloned()];
         let mut applicable = Vec::new();
         for account in accounts.iter().flatten() {
-            for (queue, node) in books.lineage(app.leaf) {
+            for (queue, node) in state.lineage(app.leaf) {
                 let allowance = node.spec.limits.allowance(account);
                 applicable.extend(allowance.map(|allowance| (queue, account, allowance.clone())));
             }
@@ -129,24 +129,24 @@ impl MeterIndex {
         for (queue, account, allowance) in applicable {
             let meter_id = *self.meters.entry((queue, account.clone())).or_insert_with(|| {
                 let id = self.ids.take();
-                *books.meters.entry(id as usize) =
+                *state.meters.entry(id as usize) =
                     Meter { account: account.clone(), queue, allowance, ..Meter::default() };
                 MeterId(id)
             });
-            let meter = books.meter_mut(meter_id);
+            let meter = state.meter_mut(meter_id);
             meter.applications += 1;
             meter.running += u64::from(app.counted);
             meter.committed.add(&app.allocated.to_size());
             app.claimed.iter().for_each(|claimed| meter.committed.add(&claimed.to_size()));
             app.meters.push(meter_id);
         }
-        books.apps[id.index()].meters = app.meters;
+        state.apps[id.index()].meters = app.meters;
     }
 
-    /// The application holds nothing any more.
-    pub(super) fn detach(&mut self, books: &mut Books, app: &App) {
+    /// Takes an application that holds nothing any more off its meters.
+    pub(super) fn detach(&mut self, state: &mut QueueState, app: &App) {
         for &id in &app.meters {
-            let meter = books.meter_mut(id);
+            let meter = state.meter_mut(id);
             meter.applications -= 1;
             if meter.applications == 0 {
                 self.meters.remove(&(meter.queue, std::mem::take(&mut meter.account)));
@@ -158,20 +158,20 @@ impl MeterIndex {
 
 /// One exact thing to wait for. A [`Limit`] leaves out whose limit it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Gate {
+pub(super) enum ExactLimit {
     QueueMax(QueueId),
     QueueApplications(QueueId),
     AccountMax(MeterId),
     AccountApplications(MeterId),
 }
 
-impl Gate {
+impl ExactLimit {
     pub(super) fn counts_applications(self) -> bool {
         matches!(self, Self::QueueApplications(_) | Self::AccountApplications(_))
     }
 }
 
-impl Books {
+impl QueueState {
     pub(super) fn meter(&self, meter: MeterId) -> &Meter {
         &self.meters[meter.index()]
     }
@@ -181,85 +181,92 @@ impl Books {
     }
 
     /// The one group that an application is charged to. The queue nearest to the leaf decides.
-    pub(super) fn charged_group(&self, leaf: QueueId, identity: &Identity) -> Option<&Account> {
+    pub(super) fn charged_group(&self, leaf: QueueId, identity: &AppIdentity) -> Option<&Account> {
         self.lineage(leaf).find_map(|(_, queue)| queue.spec.limits.group_among(&identity.groups))
     }
 
     /// The limit that would hold back this much more, as in `Pick`.
     pub(crate) fn limit_for(&self, app: AppId, size: &Size) -> Option<Limit> {
-        self.gate_for(app, size).map(|gate| self.limit_of(gate))
+        self.exact_limit_for(app, size).map(|exact| self.limit_of(exact))
     }
 
-    pub(super) fn gate_for(&self, app: AppId, size: &Size) -> Option<Gate> {
+    pub(super) fn exact_limit_for(&self, app: AppId, size: &Size) -> Option<ExactLimit> {
         let app = self.app(app);
         if !self.queue(app.leaf).spec.limited {
             return None;
         }
-        let shut = |gate: &Gate| !self.has_room(*gate, size);
-        let counted = if !app.counted { self.count_gates(app).find(shut) } else { None };
-        counted.or_else(|| self.size_gates(app).find(shut))
+        let shut = |exact: &ExactLimit| !self.has_room(*exact, size);
+        let counted = if !app.counted { self.count_limits(app).find(shut) } else { None };
+        counted.or_else(|| self.size_limits(app).find(shut))
     }
 
     /// The limits on how many applications run.
-    pub(super) fn count_gates(&self, app: &App) -> impl Iterator<Item = Gate> {
-        let queues = self.lineage(app.leaf).map(|(queue, _)| Gate::QueueApplications(queue));
-        queues.chain(app.meters.iter().copied().map(Gate::AccountApplications))
+    pub(super) fn count_limits(&self, app: &App) -> impl Iterator<Item = ExactLimit> {
+        let queues = self.lineage(app.leaf).map(|(queue, _)| ExactLimit::QueueApplications(queue));
+        queues.chain(app.meters.iter().copied().map(ExactLimit::AccountApplications))
     }
 
     /// The limits on resources, with those that preemption cannot lift first.
-    pub(super) fn size_gates(&self, app: &App) -> impl Iterator<Item = Gate> {
+    pub(super) fn size_limits(&self, app: &App) -> impl Iterator<Item = ExactLimit> {
         let capped = self.lineage(app.leaf).filter(|(_, queue)| !queue.spec.max.is_empty());
-        let accounts = app.meters.iter().copied().map(Gate::AccountMax);
-        accounts.chain(capped.map(|(queue, _)| Gate::QueueMax(queue)))
+        let accounts = app.meters.iter().copied().map(ExactLimit::AccountMax);
+        accounts.chain(capped.map(|(queue, _)| ExactLimit::QueueMax(queue)))
     }
 
-    pub(super) fn has_room(&self, gate: Gate, size: &Size) -> bool {
+    pub(super) fn has_room(&self, exact: ExactLimit, size: &Size) -> bool {
         let under = |running, max| max == 0 || running < max;
-        match gate {
-            Gate::QueueMax(queue) => {
+        match exact {
+            ExactLimit::QueueMax(queue) => {
                 let queue = self.queue(queue);
                 queue.spec.max.admits(&queue.committed, size)
             }
-            Gate::QueueApplications(queue) => {
+            ExactLimit::QueueApplications(queue) => {
                 let queue = self.queue(queue);
                 under(queue.running, queue.spec.max_applications)
             }
-            Gate::AccountMax(meter) => {
+            ExactLimit::AccountMax(meter) => {
                 let meter = self.meter(meter);
                 meter.allowance.max.admits(&meter.committed, size)
             }
-            Gate::AccountApplications(meter) => {
+            ExactLimit::AccountApplications(meter) => {
                 let meter = self.meter(meter);
                 under(meter.running, meter.allowance.max_applications)
             }
         }
     }
 
-    pub(super) fn limit_of(&self, gate: Gate) -> Limit {
-        match gate {
-            Gate::QueueMax(queue) => Limit::QueueMax(queue),
-            Gate::QueueApplications(queue) => Limit::QueueApplications(queue),
-            Gate::AccountMax(meter) | Gate::AccountApplications(meter) => match self.meter(meter) {
-                Meter { account: Account::User(_), queue, .. } => Limit::User(*queue),
-                Meter { account: Account::Group(_), queue, .. } => Limit::Group(*queue),
-            },
+    pub(super) fn limit_of(&self, exact: ExactLimit) -> Limit {
+        match exact {
+            ExactLimit::QueueMax(queue) => Limit::QueueMax(queue),
+            ExactLimit::QueueApplications(queue) => Limit::QueueApplications(queue),
+            ExactLimit::AccountMax(meter) | ExactLimit::AccountApplications(meter) => {
+                match self.meter(meter) {
+                    Meter { account: Account::User(_), queue, .. } => Limit::User(*queue),
+                    Meter { account: Account::Group(_), queue, .. } => Limit::Group(*queue),
+                }
+            }
         }
     }
 
     /// The part of `limit` that holds this request, or else the part most likely to come to.
-    pub(super) fn gate_of(&self, limit: Limit, app: AppId, size: &Size) -> Option<Gate> {
+    pub(super) fn exact_limit_of(
+        &self,
+        limit: Limit,
+        app: AppId,
+        size: &Size,
+    ) -> Option<ExactLimit> {
         let app = self.app(app);
         let meter = match limit {
-            Limit::QueueMax(queue) => return Some(Gate::QueueMax(queue)),
-            Limit::QueueApplications(queue) => return Some(Gate::QueueApplications(queue)),
+            Limit::QueueMax(queue) => return Some(ExactLimit::QueueMax(queue)),
+            Limit::QueueApplications(queue) => return Some(ExactLimit::QueueApplications(queue)),
             Limit::User(_) | Limit::Group(_) => *app
                 .meters
                 .iter()
-                .find(|meter| self.limit_of(Gate::AccountMax(**meter)) == limit)?,
+                .find(|meter| self.limit_of(ExactLimit::AccountMax(**meter)) == limit)?,
         };
-        let by_count = Gate::AccountApplications(meter);
+        let by_count = ExactLimit::AccountApplications(meter);
         let counts = !app.counted
             && (!self.has_room(by_count, size) || self.meter(meter).allowance.max.is_empty());
-        Some(if counts { by_count } else { Gate::AccountMax(meter) })
+        Some(if counts { by_count } else { ExactLimit::AccountMax(meter) })
     }
 }

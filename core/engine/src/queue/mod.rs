@@ -1,18 +1,16 @@
 //! The queue tree, its applications and limits, and whose turn it is.
 
-mod books;
-pub mod config;
 mod describe;
 pub(crate) mod headroom;
 mod history;
 mod lifecycle;
 mod limits;
-mod line;
+mod pending_queue;
 mod placement;
-mod properties;
 mod quota;
 mod rank;
 mod resource_names;
+mod state;
 mod tree;
 mod usage;
 pub(crate) mod view;
@@ -20,27 +18,45 @@ pub(crate) mod view;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use crate::config::PartitionConfig;
 use crate::event::{Cause, Event, ObjectKind, ObjectRef};
-use crate::ids::{AppId, IdPool, PodId, QueueId};
-use crate::model::{Name, Output, Time};
+use crate::ids::{AppId, IdPool, PodId, QueueId, ShapeId};
+use crate::model::{Name, Output, Policy, Time};
 use crate::resource::{ResourceTable, Size, Totals};
-pub(crate) use books::Books;
-use config::PartitionConfig;
 use lifecycle::Activity;
 use limits::MeterIndex;
-use line::Line;
-pub(crate) use properties::PreemptionPolicy;
+use pending_queue::PendingQueue;
+pub(crate) use state::QueueState;
 
-/// Entries that the scheduler would treat alike: if one cannot be placed, none can. Opaque here.
-/// Entries of one class have the same size and priority.
+/// Entries that the scheduler would treat alike: if one cannot be placed, none can.
+/// Entries of one key have the same size and priority.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Class(pub(crate) u64);
+pub(crate) enum SchedulingKey {
+    Alike {
+        requires_node: bool,
+        may_preempt: bool,
+        shape: ShapeId,
+    },
+    /// A unit that is like no other, by its lead's arrival number.
+    Ungrouped(u64),
+}
+
+impl SchedulingKey {
+    pub(crate) fn is_ungrouped(self) -> bool {
+        matches!(self, Self::Ungrouped(_))
+    }
+
+    pub(crate) fn all_of(shape: ShapeId) -> [Self; 4] {
+        [(false, false), (false, true), (true, false), (true, true)]
+            .map(|(requires_node, may_preempt)| Self::Alike { requires_node, may_preempt, shape })
+    }
+}
 
 /// A place in line: one ask, or a whole gang under one member's id.
 pub(crate) struct Entry<'a> {
     pub(crate) pod: PodId,
     pub(crate) app: AppId,
-    pub(crate) class: Class,
+    pub(crate) key: SchedulingKey,
     pub(crate) size: &'a Size,
     pub(crate) priority: i32,
     /// Older goes first, then the lower `sequence`, which is unique.
@@ -60,16 +76,17 @@ pub(crate) enum Limit {
 
 pub(crate) struct Pick {
     pub(crate) pod: PodId,
+    pub(crate) key: SchedulingKey,
     /// User, group and application limits are named in preference to `QueueMax`, since preemption cannot lift them.
     pub(crate) limit: Option<Limit>,
 }
 
-/// Owned by the engine's thread. Derefs to the books that a snapshot shares.
+/// Owned by the engine's thread. Derefs to the state that a snapshot shares.
 #[derive(Default)]
 pub(crate) struct Queues {
-    books: Books,
-    line: Line,
-    keep_idle: bool,
+    state: QueueState,
+    pending: PendingQueue,
+    policy: Policy,
     /// False only if no queue has a limit of any kind.
     any_limit: bool,
     by_id: foldhash::HashMap<Name, AppId>,
@@ -85,37 +102,36 @@ pub(crate) struct Queues {
 }
 
 impl std::ops::Deref for Queues {
-    type Target = Books;
+    type Target = QueueState;
 
-    fn deref(&self) -> &Books {
-        &self.books
+    fn deref(&self) -> &QueueState {
+        &self.state
     }
 }
 
 impl Queues {
-    /// With `keep_idle`, an application that is Completed stays until it is removed, and a new ask revives it.
     pub(crate) fn new(
         config: Arc<PartitionConfig>,
-        keep_idle: bool,
+        policy: Policy,
         resources: &mut ResourceTable,
     ) -> Self {
-        let mut queues = Self { keep_idle, ..Self::default() };
+        let mut queues = Self { policy, ..Self::default() };
         queues.configure(config, resources, Time::default());
         // The first queues are not news, and there is no time to date them by.
         queues.outputs.clear();
         queues
     }
 
-    pub(crate) fn freeze(&mut self) -> Books {
-        self.line.publish(&mut self.books);
-        self.books.clone()
+    pub(crate) fn freeze(&mut self) -> QueueState {
+        self.pending.publish(&mut self.state);
+        self.state.clone()
     }
 
     /// The cluster's size, for shares.
     pub(crate) fn set_capacity(&mut self, capacity: &Totals) {
-        if !self.books.capacity.iter().eq(capacity.iter()) {
-            self.books.capacity = capacity.clone();
-            self.line.shares_changed();
+        if !self.state.capacity.iter().eq(capacity.iter()) {
+            self.state.capacity = capacity.clone();
+            self.pending.shares_changed();
         }
     }
 
@@ -127,42 +143,39 @@ impl Queues {
         }
     }
 
-    /// An entry joins asleep if its class is parked in its leaf, and awake otherwise.
+    /// Adds an entry: asleep if its key is parked in its leaf, and awake otherwise.
     pub(crate) fn enqueue(&mut self, entry: Entry<'_>) {
-        if entry.created < self.books.app(entry.app).submitted {
-            self.books.apps[entry.app.index()].submitted = entry.created;
+        if entry.created < self.state.app(entry.app).submitted {
+            self.state.apps[entry.app.index()].submitted = entry.created;
         }
-        self.line.enqueue(&entry, &self.books);
+        self.pending.enqueue(&entry, &self.state);
     }
 
-    /// Reads the pod's place in the line's tables, for the cache's sake.
-    pub(crate) fn peek(&self, pod: PodId) -> impl Sized {
-        self.line.peek(pod)
-    }
-
-    /// Does nothing for a pod that is not in line.
+    /// Removes the pod's entry, if it has one.
     pub(crate) fn dequeue(&mut self, pod: PodId) {
-        self.line.dequeue(pod, &self.books);
+        self.pending.dequeue(pod, &self.state);
     }
 
     /// The first awake entry. The caller must then `dequeue` or `park` it.
     pub(crate) fn next(&mut self) -> Option<Pick> {
-        let (pod, gate) = self.line.next(&self.books)?;
-        Some(Pick { pod, limit: gate.map(|gate| self.books.limit_of(gate)) })
+        let (pod, exact) = self.pending.next(&self.state)?;
+        let key = self.pending.key_of(pod)?;
+        Some(Pick { pod, key, limit: exact.map(|exact| self.state.limit_of(exact)) })
     }
 
     /// Puts the entry `next` gave, and those alike, to sleep. With a limit they wake by themselves
     /// once it has room for them. `wake` wakes them too, unless the limit is one that preemption
     /// cannot lift.
     pub(crate) fn park(&mut self, pod: PodId, limit: Option<Limit>) {
-        let held = limit.zip(self.line.entry(pod));
-        let gate = held.and_then(|(limit, (app, size))| self.books.gate_of(limit, app, size));
-        self.line.park(pod, gate);
+        let held = limit.zip(self.pending.entry(pod));
+        let exact =
+            held.and_then(|(limit, (app, size))| self.state.exact_limit_of(limit, app, size));
+        self.pending.park(pod, exact);
     }
 
-    /// Costs the leaves where the class is parked, not its entries or applications.
-    pub(crate) fn wake(&mut self, class: Class) {
-        self.line.wake(class);
+    /// Wakes a key's entries. It costs the leaves where they are parked, not their number.
+    pub(crate) fn wake(&mut self, key: SchedulingKey) {
+        self.pending.wake(key);
     }
 
     fn report(&mut self, kind: ObjectKind, name: Name, cause: Cause, time: Time) {

@@ -1,7 +1,7 @@
 //! Chooses an application's queue by the placement rules and the ACLs.
 
-use super::books::{Books, Identity, ROOT_QUEUE};
-use super::config::{
+use super::state::{AppIdentity, QueueState, ROOT_QUEUE};
+use crate::config::{
     MAX_QUEUE_DEPTH, PlacementRule, QUEUE_NAME_RULE, QueueSource, ROOT, is_queue_name,
 };
 use crate::ids::QueueId;
@@ -21,17 +21,17 @@ enum Miss {
 
 use Miss::{Refused, Skipped};
 
-pub(super) struct Placement<'a> {
-    pub(super) books: &'a Books,
+pub(super) struct PlacementRules<'a> {
+    pub(super) state: &'a QueueState,
     pub(super) application: &'a Application,
-    pub(super) identity: &'a Identity,
+    pub(super) identity: &'a AppIdentity,
 }
 
-impl Placement<'_> {
+impl PlacementRules<'_> {
     /// The path of a leaf that exists or can be created. The error says what each rule found.
     pub(super) fn choose(&self) -> Result<String, String> {
         let mut misses = Vec::new();
-        for (number, rule) in (1..).zip(&self.books.config.placement_rules) {
+        for (number, rule) in (1..).zip(&self.state.config.placement_rules) {
             match self.apply(rule).and_then(|path| self.admit(path)) {
                 Ok(path) => return Ok(path),
                 Err(Skipped(why)) => misses.push(format!("rule {number} ({}): {why}", rule.source)),
@@ -40,7 +40,7 @@ impl Placement<'_> {
                 }
             }
         }
-        if !self.application.forced && self.books.find_queue(DEFAULT_QUEUE).is_some() {
+        if !self.application.forced && self.state.find_queue(DEFAULT_QUEUE).is_some() {
             match self.admit(DEFAULT_QUEUE.to_owned()) {
                 Ok(path) => return Ok(path),
                 Err(Skipped(why) | Refused(why)) => misses.push(why),
@@ -51,7 +51,7 @@ impl Placement<'_> {
 
     /// The path that a rule gives.
     fn apply(&self, rule: &PlacementRule) -> Result<String, Miss> {
-        let Identity { user, groups, .. } = self.identity;
+        let AppIdentity { user, groups, .. } = self.identity;
         let value = match &rule.source {
             QueueSource::Provided => Some(&self.application.queue),
             QueueSource::User => Some(user),
@@ -85,7 +85,7 @@ impl Placement<'_> {
         if path.split('.').count() > MAX_QUEUE_DEPTH {
             return Err(Refused(format!("queue {path} is over {MAX_QUEUE_DEPTH} levels deep")));
         }
-        if !rule.create && self.books.find_queue(&path).is_none() {
+        if !rule.create && self.state.find_queue(&path).is_none() {
             return Err(Skipped(format!("queue {path} does not exist, and `create` is off")));
         }
         Ok(path)
@@ -97,8 +97,8 @@ impl Placement<'_> {
             Skipped(why) => Skipped(format!("parent rule ({}): {why}", parent.source)),
             refused => refused,
         })?;
-        match self.books.find_queue(&path) {
-            Some(queue) if self.books.queue(queue).spec.leaf => {
+        match self.state.find_queue(&path) {
+            Some(queue) if self.state.queue(queue).spec.leaf => {
                 Err(Refused(format!("its parent rule gives {path}, which is a leaf queue")))
             }
             _ => Ok(path),
@@ -107,14 +107,14 @@ impl Placement<'_> {
 
     /// Whether the application may use this path.
     fn admit(&self, path: String) -> Result<String, Miss> {
-        let Identity { user, groups, .. } = self.identity;
+        let AppIdentity { user, groups, .. } = self.identity;
         if path.strip_prefix(RECOVERY_QUEUE).is_some_and(|r| r.is_empty() || r.starts_with('.')) {
             return Err(Skipped(format!("{RECOVERY_QUEUE} is only for pods that already run")));
         }
-        let nearest = self.books.nearest_queue(&path);
-        let spec = &self.books.queue(nearest).spec;
+        let nearest = self.state.nearest_queue(&path);
+        let spec = &self.state.queue(nearest).spec;
         let exists = spec.path == path;
-        let mut acls = self.books.lineage(nearest).flat_map(|(_, queue)| &queue.spec.acls);
+        let mut acls = self.state.lineage(nearest).flat_map(|(_, queue)| &queue.spec.acls);
         if exists && !spec.leaf {
             Err(Skipped(format!("queue {path} is a parent, and only a leaf takes applications")))
         } else if !acls.any(|acl| acl.admits(user, groups)) {
@@ -129,7 +129,7 @@ impl Placement<'_> {
     }
 }
 
-impl Books {
+impl QueueState {
     /// The queue at a lower-case path, or else its nearest ancestor that exists.
     pub(super) fn nearest_queue(&self, path: &str) -> QueueId {
         std::iter::successors(Some(path), |path| Some(path.rsplit_once('.')?.0))

@@ -1,12 +1,12 @@
 //! The order of sibling queues, and of the applications in a leaf.
 
-use super::books::{Books, Queue};
+use super::state::{Queue, QueueState};
 use crate::ids::{AppId, ResourceId};
 use crate::resource::{Totals, saturate};
 
 /// Sort keys, most significant first. The lower rank goes first, and no two are equal.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Rank(u64, u64, u64, u64, u64);
+pub(super) struct SortKey(u64, u64, u64, u64, u64);
 
 fn ascending(value: i64) -> u64 {
     value.cast_unsigned() ^ (1 << 63)
@@ -16,18 +16,18 @@ fn descending(value: impl Into<i64>) -> u64 {
     !ascending(value.into())
 }
 
-impl Books {
+impl QueueState {
     /// Higher priority, then lower share, then more pending, then the older queue.
-    pub(super) fn queue_rank(&self, queue: &Queue, priority: i32, pending: &Totals) -> Rank {
+    pub(super) fn queue_rank(&self, queue: &Queue, priority: i32, pending: &Totals) -> SortKey {
         let (priority, share) = (descending(priority), self.share(queue).to_bits());
         let swap = queue.parent.is_some_and(|parent| self.properties(parent).priority_second);
         let (first, second) = if swap { (share, priority) } else { (priority, share) };
         let most = |resource| descending(saturate(pending.get(resource)));
-        Rank(first, second, most(ResourceId::VCORE), most(ResourceId::MEMORY), queue.sequence)
+        SortKey(first, second, most(ResourceId::VCORE), most(ResourceId::MEMORY), queue.sequence)
     }
 
     /// Higher priority, then in a `fair` leaf lower shares, then the older application.
-    pub(super) fn application_rank(&self, app: AppId, priority: i32) -> Rank {
+    pub(super) fn application_rank(&self, app: AppId, priority: i32) -> SortKey {
         let app = self.app(app);
         let leaf = self.queue(app.leaf);
         let (priority, age) = (descending(priority), ascending(app.submitted.0));
@@ -35,7 +35,7 @@ impl Books {
         if !properties.fair {
             let swap = properties.priority_second;
             let (first, second) = if swap { (age, priority) } else { (priority, age) };
-            return Rank(first, second, 0, 0, app.sequence);
+            return SortKey(first, second, 0, 0, app.sequence);
         }
         // Shares are not negative, so their bits are in the same order as they are.
         let mut largest = [0.0_f64; 3];
@@ -48,9 +48,9 @@ impl Books {
         let (dominant, lesser) =
             (largest[0].to_bits(), short(largest[1]) << 32 | short(largest[2]));
         if properties.priority_second {
-            Rank(dominant, lesser, priority, age, app.sequence)
+            SortKey(dominant, lesser, priority, age, app.sequence)
         } else {
-            Rank(priority, dominant, lesser, age, app.sequence)
+            SortKey(priority, dominant, lesser, age, app.sequence)
         }
     }
 

@@ -6,12 +6,12 @@ use std::time::Duration;
 use rustc_hash::FxHashSet;
 
 use super::Queues;
-use super::books::{Queue, QueueSpec, ROOT_QUEUE};
-use super::config::{PartitionConfig, QueueConfig, QueueSettings, ROOT};
-use super::limits::{AccountLimits, Gate, MeterIndex};
+use super::limits::{AccountLimits, ExactLimit, MeterIndex};
 use super::placement::RECOVERY_QUEUE;
-use super::properties::{Properties, inherit};
 use super::quota::Quota;
+use super::state::{Queue, QueueSpec, ROOT_QUEUE};
+use crate::config::properties::{Properties, inherit};
+use crate::config::{PartitionConfig, QueueConfig, QueueSettings, ROOT};
 use crate::event::{Cause, ObjectKind};
 use crate::ids::QueueId;
 use crate::model::{Application, Name, Time};
@@ -60,7 +60,7 @@ impl QueueSpec {
 }
 
 impl Queues {
-    /// Atomic. Wakes everything.
+    /// Puts a queue file in force, all at once, and wakes every entry.
     pub(crate) fn configure(
         &mut self,
         config: Arc<PartitionConfig>,
@@ -72,7 +72,7 @@ impl Queues {
         let mut unvisited = vec![(None, Name::new_static(ROOT), &config.root)];
         while let Some((parent, path, queue)) = unvisited.pop() {
             let spec = QueueSpec::configured(path.clone(), queue, resources);
-            let id = match self.books.by_path.get(&path) {
+            let id = match self.state.by_path.get(&path) {
                 Some(id) => *id,
                 None => self.add_queue(parent, &path, now),
             };
@@ -82,18 +82,18 @@ impl Queues {
                 (Some(id), format!("{path}.{}", child.name.to_ascii_lowercase()).into(), child)
             }));
         }
-        for id in self.books.queues().into_iter().filter(|id| !configured.contains(id)) {
+        for id in self.state.queues().into_iter().filter(|id| !configured.contains(id)) {
             self.reconfigure_unlisted(id, now);
         }
 
-        self.books.config = config;
-        self.books.meters = Default::default();
+        self.state.config = config;
+        self.state.meters = Default::default();
         self.meters = MeterIndex::default();
-        for app in self.books.live_apps().map(|(id, _)| id).collect::<Vec<_>>() {
-            self.meters.attach(&mut self.books, app);
+        for app in self.state.live_apps().map(|(id, _)| id).collect::<Vec<_>>() {
+            self.meters.attach(&mut self.state, app);
         }
-        self.books.line = Default::default();
-        self.line = self.line.rebuilt(&self.books);
+        self.state.published = Default::default();
+        self.pending = self.pending.rebuilt(&self.state);
     }
 
     /// The leaf at a path that placement has approved, created if need be.
@@ -103,16 +103,16 @@ impl Queues {
         resources: &mut ResourceTable,
         now: Time,
     ) -> Result<QueueId, String> {
-        let mut id = self.books.nearest_queue(path);
+        let mut id = self.state.nearest_queue(path);
         let recovery = path == RECOVERY_QUEUE;
-        let existing = self.books.path(id).len();
-        if existing < path.len() && self.books.by_path.len() >= MAX_QUEUES && !recovery {
+        let existing = self.state.path(id).len();
+        if existing < path.len() && self.state.by_path.len() >= MAX_QUEUES && !recovery {
             return Err(format!("queue {path} cannot be created: there are {MAX_QUEUES} already"));
         }
         let ends = path.match_indices('.').map(|(at, _)| at).chain([path.len()]);
         for end in ends.filter(|end| *end > existing) {
             let leaf = end == path.len();
-            let template = self.books.queue(id).spec.template.clone().filter(|_| leaf && !recovery);
+            let template = self.state.queue(id).spec.template.clone().filter(|_| leaf && !recovery);
             let spec = QueueSpec::new(path[..end].into(), &template.unwrap_or_default(), resources);
             id = self.add_queue(Some(id), &spec.path, now);
             self.set_spec(id, QueueSpec { leaf, dynamic: true, ..spec });
@@ -127,7 +127,7 @@ impl Queues {
         application: &Application,
         resources: &mut ResourceTable,
     ) {
-        let old = &self.books.queue(leaf).spec;
+        let old = &self.state.queue(leaf).spec;
         if !old.dynamic || old.path == RECOVERY_QUEUE {
             return;
         }
@@ -147,9 +147,11 @@ impl Queues {
         spec.guaranteed = guaranteed.unwrap_or(spec.guaranteed);
         spec.max_applications = count.unwrap_or(spec.max_applications);
         self.set_spec(leaf, spec);
-        if self.books.queue(leaf).applications > 0 {
-            self.line.shares_changed();
-            self.line.ease([Gate::QueueMax(leaf), Gate::QueueApplications(leaf)].into_iter());
+        if self.state.queue(leaf).applications > 0 {
+            self.pending.shares_changed();
+            self.pending.ease(
+                [ExactLimit::QueueMax(leaf), ExactLimit::QueueApplications(leaf)].into_iter(),
+            );
         }
     }
 
@@ -162,16 +164,16 @@ impl Queues {
 
     /// Removes the dynamic and draining queues that are empty.
     pub(super) fn sweep(&mut self, now: Time) {
-        self.line.settle(&self.books);
+        self.pending.settle(&self.state);
         let mut removed = FxHashSet::default();
-        for id in self.books.queues().into_iter().rev() {
-            if self.books.queue(id).children.iter().any(|child| removed.contains(child)) {
-                let children = Arc::make_mut(&mut self.books.queues[id.index()].children);
+        for id in self.state.queues().into_iter().rev() {
+            if self.state.queue(id).children.iter().any(|child| removed.contains(child)) {
+                let children = Arc::make_mut(&mut self.state.queues[id.index()].children);
                 children.retain(|child| !removed.contains(child));
             }
             if self.is_unused(id) {
-                let path = std::mem::take(&mut self.books.queues[id.index()]).spec.path.clone();
-                self.books.by_path.remove(&path);
+                let path = std::mem::take(&mut self.state.queues[id.index()]).spec.path.clone();
+                self.state.by_path.remove(&path);
                 self.queue_ids.give_back(id.0);
                 self.report(ObjectKind::Queue, path, Cause::QueueRemoved, now);
                 removed.insert(id);
@@ -180,14 +182,14 @@ impl Queues {
     }
 
     fn is_unused(&self, queue: QueueId) -> bool {
-        let Queue { spec, applications, children, .. } = self.books.queue(queue);
+        let Queue { spec, applications, children, .. } = self.state.queue(queue);
         (spec.dynamic || spec.draining) && *applications == 0 && children.is_empty()
     }
 
     /// A queue that the new file lacks drains, unless it is dynamic and could be created today.
     fn reconfigure_unlisted(&mut self, id: QueueId, now: Time) {
-        let queue = self.books.queue(id);
-        let parent = &self.books.queue(queue.parent.unwrap_or(ROOT_QUEUE)).spec;
+        let queue = self.state.queue(id);
+        let parent = &self.state.queue(queue.parent.unwrap_or(ROOT_QUEUE)).spec;
         let draining = !queue.spec.dynamic || parent.draining || parent.leaf;
         let spec = QueueSpec { draining, ..QueueSpec::clone(&queue.spec) };
         if draining && !queue.spec.draining {
@@ -197,28 +199,28 @@ impl Queues {
         self.sweep_later(id, now);
     }
 
-    /// The caller then gives it a spec.
+    /// Creates a queue, to which the caller then gives a spec.
     fn add_queue(&mut self, parent: Option<QueueId>, path: &Name, now: Time) -> QueueId {
         let id = QueueId(self.queue_ids.take());
         self.sequence += 1;
-        *self.books.queues.entry(id.index()) =
+        *self.state.queues.entry(id.index()) =
             Queue { parent, sequence: self.sequence, ..Queue::default() };
-        self.books.by_path.insert(path.clone(), id);
+        self.state.by_path.insert(path.clone(), id);
         if let Some(parent) = parent {
-            let siblings = &self.books.queue(parent).children;
-            let position = siblings.partition_point(|sibling| self.books.path(*sibling) < path);
-            Arc::make_mut(&mut self.books.queues[parent.index()].children).insert(position, id);
+            let siblings = &self.state.queue(parent).children;
+            let position = siblings.partition_point(|sibling| self.state.path(*sibling) < path);
+            Arc::make_mut(&mut self.state.queues[parent.index()].children).insert(position, id);
         }
         self.report(ObjectKind::Queue, path.clone(), Cause::QueueCreated, now);
         id
     }
 
     fn set_spec(&mut self, id: QueueId, mut spec: QueueSpec) {
-        match self.books.parent(id) {
-            Some(parent) => spec.inherit_from(&self.books.queue(parent).spec),
+        match self.state.parent(id) {
+            Some(parent) => spec.inherit_from(&self.state.queue(parent).spec),
             None => spec.inherit_from(&QueueSpec::default()),
         }
         self.any_limit |= spec.limited;
-        self.books.queues[id.index()].spec = Arc::new(spec);
+        self.state.queues[id.index()].spec = Arc::new(spec);
     }
 }

@@ -1,46 +1,46 @@
 //! Charges and refunds, and the forecast of which entries limits will hold.
 
-use super::books::Books;
-use super::line::Line;
+use super::pending_queue::PendingQueue;
+use super::state::QueueState;
 use super::{Limit, Queues};
 use crate::ids::{AppId, PodId};
 use crate::model::{AppState, Time};
 use crate::resource::{Size, Totals};
 
 impl Queues {
-    /// Checks nothing. The first charge makes the application Running.
+    /// Adds to an application's usage, checking no limit. The first charge makes the application Running.
     pub(crate) fn charge(&mut self, app: AppId, size: &Size, now: Time) {
-        adjust(&mut self.books, &mut self.line, app, |totals| totals.add(size));
-        start_counting(&mut self.books, &mut self.line, app);
-        let leaf = self.books.leaf_of(app);
-        self.books.queues[leaf.index()].allocations += 1;
-        if self.books.application_state(app) != AppState::Running {
+        adjust(&mut self.state, &mut self.pending, app, |totals| totals.add(size));
+        start_counting(&mut self.state, &mut self.pending, app);
+        let leaf = self.state.leaf_of(app);
+        self.state.queues[leaf.index()].allocations += 1;
+        if self.state.application_state(app) != AppState::Running {
             self.note_allocation(app, now);
         }
     }
 
-    pub(crate) fn refund(&mut self, app: AppId, size: &Size, _now: Time) {
-        let record = &mut self.books.apps[app.index()];
+    pub(crate) fn refund(&mut self, app: AppId, size: &Size) {
+        let record = &mut self.state.apps[app.index()];
         for (resource, _) in size.iter() {
             let above = record.allocated.get(resource) - record.peak.get(resource);
             record.peak.adjust(resource, above.max(0));
         }
-        self.books.queues[record.leaf.index()].releases += 1;
-        self.books.releases += 1;
-        adjust(&mut self.books, &mut self.line, app, |totals| totals.subtract(size));
-        self.line.ease(self.books.size_gates(self.books.app(app)));
+        self.state.queues[record.leaf.index()].releases += 1;
+        self.state.releases += 1;
+        adjust(&mut self.state, &mut self.pending, app, |totals| totals.subtract(size));
+        self.pending.ease(self.state.size_limits(self.state.app(app)));
     }
 
     /// Keeps quota for a preemptor until its victims are gone. It counts against every limit, but
     /// is not usage.
     pub(crate) fn claim(&mut self, app: AppId, size: &Size) {
-        adjust_claims(&mut self.books, app, |totals| totals.add(size));
-        start_counting(&mut self.books, &mut self.line, app);
+        adjust_claims(&mut self.state, app, |totals| totals.add(size));
+        start_counting(&mut self.state, &mut self.pending, app);
     }
 
     pub(crate) fn unclaim(&mut self, app: AppId, size: &Size) {
-        adjust_claims(&mut self.books, app, |totals| totals.subtract(size));
-        self.line.ease(self.books.size_gates(self.books.app(app)));
+        adjust_claims(&mut self.state, app, |totals| totals.subtract(size));
+        self.pending.ease(self.state.size_limits(self.state.app(app)));
     }
 
     /// False only if no queue has a limit of any kind.
@@ -48,39 +48,39 @@ impl Queues {
         self.any_limit
     }
 
-    /// The application no longer counts against `maxapplications`.
+    /// Stops counting the application against `maxapplications`.
     pub(super) fn stop_counting(&mut self, app: AppId) {
-        if self.books.app(app).counted {
-            set_counted(&mut self.books, app, false);
-            self.line.ease(self.books.count_gates(self.books.app(app)));
+        if self.state.app(app).counted {
+            set_counted(&mut self.state, app, false);
+            self.pending.ease(self.state.count_limits(self.state.app(app)));
         }
     }
 
     /// The entries in line, asleep too, that a limit holds once those ahead of them are counted as
     /// running, in the order in which they would be picked. Immediate when no limit is configured.
     pub(crate) fn held_by_limits(&mut self) -> Vec<(PodId, Limit)> {
-        let limited = |app| self.books.queue(self.books.leaf_of(app)).spec.limited;
-        if !self.any_limit || !self.line.lanes().any(|(app, ..)| limited(app)) {
+        let limited = |app| self.state.queue(self.state.leaf_of(app)).spec.limited;
+        if !self.any_limit || !self.pending.buckets().any(|(app, ..)| limited(app)) {
             return Vec::new();
         }
         // Schedule a copy onto a cluster that has room for everything.
-        let (mut books, mut line) = (self.books.clone(), self.line.clone());
-        line.wake_all();
-        while let Some((pod, gate)) = line.next(&books) {
-            match line.entry(pod).filter(|_| gate.is_none()) {
+        let (mut state, mut pending) = (self.state.clone(), self.pending.clone());
+        pending.wake_all();
+        while let Some((pod, exact)) = pending.next(&state) {
+            match pending.entry(pod).filter(|_| exact.is_none()) {
                 Some((app, size)) => {
                     let size = size.clone();
-                    line.dequeue(pod, &books);
-                    adjust(&mut books, &mut line, app, |totals| totals.add(&size));
-                    start_counting(&mut books, &mut line, app);
+                    pending.dequeue(pod, &state);
+                    adjust(&mut state, &mut pending, app, |totals| totals.add(&size));
+                    start_counting(&mut state, &mut pending, app);
                 }
-                None => line.park(pod, gate),
+                None => pending.park(pod, exact),
             }
         }
         let mut held = Vec::new();
-        for (app, size, pods) in line.lanes() {
+        for (app, size, pods) in pending.buckets() {
             // What binds already explains more than what would come to.
-            if let Some(limit) = self.limit_for(app, size).or_else(|| books.limit_for(app, size)) {
+            if let Some(limit) = self.limit_for(app, size).or_else(|| state.limit_for(app, size)) {
                 held.extend(pods.map(|pod| (pod, limit)));
             }
         }
@@ -88,58 +88,63 @@ impl Queues {
     }
 }
 
-impl Books {
+impl QueueState {
     /// The first limit that lacks room for all of these at once.
     pub(crate) fn limit_on_all(&self, pods: &[(AppId, &Size)]) -> Option<Limit> {
-        let (mut books, mut line) = (self.clone(), Line::default());
+        let (mut state, mut pending) = (self.clone(), PendingQueue::default());
         pods.iter().find_map(|&(app, size)| {
-            let limit = books.limit_for(app, size);
-            adjust_claims(&mut books, app, |totals| totals.add(size));
-            start_counting(&mut books, &mut line, app);
+            let limit = state.limit_for(app, size);
+            adjust_claims(&mut state, app, |totals| totals.add(size));
+            start_counting(&mut state, &mut pending, app);
             limit
         })
     }
 }
 
 /// Changes the usage of an application, its queues, its user and its group.
-fn adjust(books: &mut Books, line: &mut Line, id: AppId, change: impl Fn(&mut Totals)) {
-    let app = &mut books.apps[id.index()];
+fn adjust(
+    state: &mut QueueState,
+    pending: &mut PendingQueue,
+    id: AppId,
+    change: impl Fn(&mut Totals),
+) {
+    let app = &mut state.apps[id.index()];
     change(&mut app.allocated);
     for meter in &app.meters {
-        change(&mut books.meters[meter.index()].committed);
+        change(&mut state.meters[meter.index()].committed);
     }
     let leaf = app.leaf;
-    books.update_lineage(leaf, |queue| {
+    state.update_lineage(leaf, |queue| {
         change(&mut queue.allocated);
         change(&mut queue.committed);
     });
-    line.usage_changed(id, leaf);
+    pending.usage_changed(id, leaf);
 }
 
-fn adjust_claims(books: &mut Books, id: AppId, change: impl Fn(&mut Totals)) {
-    let app = &mut books.apps[id.index()];
+fn adjust_claims(state: &mut QueueState, id: AppId, change: impl Fn(&mut Totals)) {
+    let app = &mut state.apps[id.index()];
     change(app.claimed.get_or_insert_default());
     for meter in &app.meters {
-        change(&mut books.meters[meter.index()].committed);
+        change(&mut state.meters[meter.index()].committed);
     }
     let leaf = app.leaf;
-    books.update_lineage(leaf, |queue| change(&mut queue.committed));
+    state.update_lineage(leaf, |queue| change(&mut queue.committed));
 }
 
-fn start_counting(books: &mut Books, line: &mut Line, id: AppId) {
-    if !books.app(id).counted {
-        set_counted(books, id, true);
-        line.exempt_from_counts(id);
+fn start_counting(state: &mut QueueState, pending: &mut PendingQueue, id: AppId) {
+    if !state.app(id).counted {
+        set_counted(state, id, true);
+        pending.exempt_from_counts(id);
     }
 }
 
-fn set_counted(books: &mut Books, id: AppId, counted: bool) {
+fn set_counted(state: &mut QueueState, id: AppId, counted: bool) {
     let count = |running: &mut u64| *running = if counted { *running + 1 } else { *running - 1 };
-    let app = &mut books.apps[id.index()];
+    let app = &mut state.apps[id.index()];
     app.counted = counted;
     for meter in &app.meters {
-        count(&mut books.meters[meter.index()].running);
+        count(&mut state.meters[meter.index()].running);
     }
     let leaf = app.leaf;
-    books.update_lineage(leaf, |queue| count(&mut queue.running));
+    state.update_lineage(leaf, |queue| count(&mut queue.running));
 }

@@ -4,34 +4,27 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::Engine;
-use super::directory::PodSet;
-use super::pace::{Pace, WORK_PER_ALLOCATION};
+use super::state::{Pace, State, WORK_PER_ALLOCATION};
 use crate::event::Cause;
 use crate::ids::{AppId, PodId, QueueId};
-use crate::ledger::{GangId, PodState};
 use crate::model::{Output, Time, WaitReason};
 use crate::plan::Detail;
-use crate::queue::{Class, Limit};
+use crate::queue::{Limit, SchedulingKey};
+use crate::workloads::{GangId, PodState};
 
 /// Past this many, the statuses are worked out afresh.
 const MAX_STATUSES: usize = 4_096;
 
 #[derive(Default)]
 pub(super) struct Reports {
-    waiting: PodSet,
-    /// Those that began to wait after limits were last counted.
-    arrivals: PodSet,
     /// Counted and not yet told. They go before the sweep, which only refreshes.
     fresh: Vec<PodId>,
     sweep: Vec<PodId>,
     /// `changes` when the last sweep began. `None` if another is needed regardless.
     swept_at: Option<u64>,
-    /// The cause that each pod was last told.
-    told: FxHashMap<PodId, u64>,
     /// The sweep speaks even if the cause is the same.
     repeating: bool,
-    statuses: FxHashMap<Peers, Option<Finding>>,
+    statuses: FxHashMap<StatusKey, Option<CachedStatus>>,
     statuses_at: u64,
     counting: Pace,
     sweeping: Pace,
@@ -41,15 +34,15 @@ pub(super) struct Reports {
 
 /// Pods with one status.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Peers {
-    Class(Class, QueueId),
+enum StatusKey {
+    Alike(SchedulingKey, QueueId),
     /// A limit's description names the user or the application.
-    Limited(Class, AppId, Limit),
+    Limited(SchedulingKey, AppId, Limit),
     Gang(GangId),
 }
 
 #[derive(Clone)]
-struct Finding {
+struct CachedStatus {
     reason: WaitReason,
     cause: u64,
     /// `None` until some pod needs the words.
@@ -57,21 +50,7 @@ struct Finding {
 }
 
 impl Reports {
-    pub(super) fn note_state(&mut self, id: PodId, state: PodState) {
-        self.waiting.set(id, state.is_waiting());
-        self.arrivals.set(id, state.is_waiting());
-        if state.is_placed() {
-            self.forget(id);
-        }
-    }
-
-    pub(super) fn forget(&mut self, id: PodId) {
-        if !self.told.is_empty() {
-            self.told.remove(&id);
-        }
-    }
-
-    pub(super) fn repeat_all(&mut self) {
+    pub fn repeat_all(&mut self) {
         self.fresh.clear();
         self.sweep.clear();
         self.statuses.clear();
@@ -79,158 +58,143 @@ impl Reports {
         (self.counting, self.sweeping) = Default::default();
     }
 
-    /// A hold changes causes, though it helps nobody.
-    pub(super) fn note_holds_changed(&mut self) {
-        self.statuses.clear();
-        self.swept_at = None;
+    fn wants_sweep(&self, state: &State) -> bool {
+        self.sweep.is_empty()
+            && self.swept_at != Some(state.changes)
+            && !state.waiting.all.is_empty()
     }
 
-    fn wants_sweep(&self, changes: u64) -> bool {
-        self.sweep.is_empty() && self.swept_at != Some(changes) && !self.waiting.is_empty()
+    fn next_count(&self, state: &State) -> Option<Time> {
+        let counting = self.counting.ready_at();
+        let for_sweep = || self.wants_sweep(state).then(|| counting.max(self.sweeping.ready_at()));
+        (!state.waiting.arrivals.is_empty()).then_some(counting).or_else(for_sweep)
     }
 
-    fn next_count(&self, changes: u64) -> Option<Time> {
-        let for_arrivals = (!self.arrivals.is_empty()).then(|| self.counting.ready_at());
-        for_arrivals.or_else(|| {
-            self.wants_sweep(changes)
-                .then(|| self.counting.ready_at().max(self.sweeping.ready_at()))
-        })
-    }
-
-    pub(super) fn next_due(&self, changes: u64) -> Option<Time> {
+    pub fn next_due(&self, state: &State) -> Option<Time> {
         let sweep = (!self.sweep.is_empty()).then(|| self.sweeping.ready_at());
-        self.next_count(changes).into_iter().chain(sweep).min()
+        self.next_count(state).into_iter().chain(sweep).min()
     }
-}
 
-impl Engine {
-    /// Returns whether more is due now.
-    pub(super) fn report_waiting(&mut self, allowance: usize) -> bool {
-        let now = self.now();
-        if self.reports.fresh.is_empty()
-            && self.reports.next_count(self.changes).is_some_and(|due| due <= now)
-        {
-            self.count_limits();
+    /// Tells pods why they wait until the turn's work reaches `allowance`. Returns whether more is due.
+    pub fn report_waiting(&mut self, state: &mut State, allowance: usize) -> bool {
+        let now = state.now();
+        if std::mem::take(&mut state.waiting.holds_changed) {
+            self.statuses.clear();
+            self.swept_at = None;
         }
-        while self.work < allowance {
-            let (reports, before) = (&mut self.reports, self.work);
-            if let Some(id) = reports.fresh.pop() {
-                self.report(id);
+        if self.fresh.is_empty() && self.next_count(state).is_some_and(|due| due <= now) {
+            self.count_limits(state);
+        }
+        while state.work < allowance {
+            let before = state.work;
+            if let Some(id) = self.fresh.pop() {
+                self.report(state, id);
             } else if let Some(id) =
-                reports.sweep.pop_if(|_| reports.repeating || reports.sweeping.is_ready(now))
+                self.sweep.pop_if(|_| self.repeating || self.sweeping.is_ready(now))
             {
-                self.report(id);
-                self.reports.sweeping.charge(self.work - before, now);
+                self.report(state, id);
+                self.sweeping.charge(state.work - before, now);
             } else {
-                reports.repeating = false;
-                return reports.next_due(self.changes).is_some_and(|due| due <= now);
+                self.repeating = false;
+                return self.next_due(state).is_some_and(|due| due <= now);
             }
         }
         true
     }
 
     /// Finds who is held by a limit once those ahead are counted, and lists who is to be told.
-    fn count_limits(&mut self) {
-        let (now, held) = (self.now(), self.queues.held_by_limits());
-        let reports = &mut self.reports;
+    fn count_limits(&mut self, state: &mut State) {
+        let (now, held) = (state.now(), state.queues.held_by_limits());
         // An arrival can push those behind it over a limit.
-        if !held.is_empty() && !reports.arrivals.is_empty() {
-            reports.swept_at = None;
+        if !held.is_empty() && !state.waiting.arrivals.is_empty() {
+            self.swept_at = None;
         }
-        if self.queues.has_limits() {
-            reports.counting.charge(reports.waiting.iter().count() * WORK_PER_ALLOCATION / 2, now);
+        if state.queues.has_limits() {
+            self.counting.charge(state.waiting.all.iter().count() * WORK_PER_ALLOCATION / 2, now);
         }
-        if !(held.is_empty() && self.ledger.limited.is_empty()) {
-            let held =
-                held.into_iter().map(|(pod, limit)| (pod, (self.ledger.pod(pod).sequence, limit)));
-            self.ledger.limited = Arc::new(held.collect());
+        if !(held.is_empty() && state.workloads.limited.is_empty()) {
+            let held = held.into_iter().map(|(pod, limit)| (pod, (state.pod(pod).sequence, limit)));
+            state.workloads.limited = Arc::new(held.collect());
         }
-        if std::mem::replace(&mut reports.statuses_at, self.changes) != self.changes {
-            reports.statuses.clear();
+        if std::mem::replace(&mut self.statuses_at, state.changes) != state.changes {
+            self.statuses.clear();
         }
-        reports.fresh.extend(reports.arrivals.iter());
-        reports.fresh.reverse();
-        reports.arrivals.clear();
-        if reports.wants_sweep(self.changes) && reports.sweeping.is_ready(now) {
-            reports.sweep.extend(reports.waiting.iter());
-            reports.sweep.reverse();
-            reports.swept_at = Some(self.changes);
+        self.fresh.extend(state.waiting.arrivals.iter());
+        self.fresh.reverse();
+        state.waiting.arrivals.clear();
+        if self.wants_sweep(state) && self.sweeping.is_ready(now) {
+            self.sweep.extend(state.waiting.all.iter());
+            self.sweep.reverse();
+            self.swept_at = Some(state.changes);
         }
-        if reports.repeating {
-            reports.fresh.clear();
+        if self.repeating {
+            self.fresh.clear();
         }
     }
 
-    fn report(&mut self, id: PodId) {
-        self.work += 2;
+    fn report(&mut self, state: &mut State, id: PodId) {
+        state.work += 2;
         // One that arrived after the count, under an id that was listed, is told after the next.
-        if !self.ledger.pod(id).state.is_waiting() || self.reports.arrivals.contains(id) {
+        if !state.pod(id).state.is_waiting() || state.waiting.arrivals.contains(id) {
             return;
         }
-        let told = self.reports.told.get(&id).copied();
-        let must_speak = told.is_none() || self.reports.repeating;
-        if !must_speak && self.finding(id, false).is_none_or(|finding| Some(finding.cause) == told)
-        {
+        let told = state.waiting.told.get(&id).copied();
+        let must_speak = told.is_none() || self.repeating;
+        if !must_speak && self.status(state, id, false).is_none_or(|it| Some(it.cause) == told) {
             return;
         }
-        let Some(Finding { reason, cause, message: Some(message) }) = self.finding(id, true) else {
+        let Some(CachedStatus { reason, cause, message: Some(message) }) =
+            self.status(state, id, true)
+        else {
             return;
         };
-        self.work += WORK_PER_ALLOCATION;
-        self.reports.told.insert(id, cause);
-        let key = self.ledger.pod(id).key.clone();
-        if !self.is_si() && !key.is_empty() {
-            self.outputs.push(Output::Waiting { key, reason, message: message.clone() });
+        state.work += WORK_PER_ALLOCATION;
+        state.waiting.told.insert(id, cause);
+        let key = state.pod(id).key.clone();
+        if state.policy().reports_status && !key.is_empty() {
+            state.outputs.push(Output::Waiting { key, reason, message: message.clone() });
         }
         if told != Some(cause) {
-            self.raise(id, Cause::Waiting { reason, message });
+            state.raise(id, Cause::Waiting { reason, message });
         }
     }
 
-    fn finding(&mut self, id: PodId, with_words: bool) -> Option<Finding> {
-        let pod = self.ledger.pod(id);
-        let (peers, limit) = match (pod.state, pod.app(), pod.gang) {
-            (PodState::InLine(class), Some(app), _) => match self.ledger.limit_on(id) {
-                Some(limit) => (Some(Peers::Limited(class, app, limit)), Some(limit)),
-                None => (Some(Peers::Class(class, self.queues.leaf_of(app))), None),
-            },
-            (PodState::InGang, _, Some(gang)) => {
-                let request = self.ledger.gang(gang).request.as_ref();
-                (
-                    Some(Peers::Gang(gang)),
-                    request.and_then(|request| self.ledger.limit_on(request.lead)),
-                )
-            }
-            _ => (None, None),
+    fn status(&mut self, state: &mut State, id: PodId, with_words: bool) -> Option<CachedStatus> {
+        let pod = state.pod(id);
+        let limit = state.workloads.limit_on(state.workloads.lead_of(id));
+        let key = match (pod.state, pod.app(), limit) {
+            (PodState::Queued(key), Some(app), Some(it)) => Some(StatusKey::Limited(key, app, it)),
+            (PodState::Queued(key), ..) => Some(StatusKey::Alike(key, state.leaf_of(id))),
+            (PodState::InGang, ..) => pod.gang.map(StatusKey::Gang),
+            _ => None,
         };
-        match peers.and_then(|peers| self.reports.statuses.get(&peers)) {
-            Some(Some(Finding { message: None, .. })) if with_words => {}
+        match key.and_then(|key| self.statuses.get(&key)) {
+            Some(Some(CachedStatus { message: None, .. })) if with_words => {}
             Some(known) => return known.clone(),
             None => {}
         }
         let detail = match with_words {
             false => Detail::Cause,
-            true if self.reports.repeating || self.reports.wording.is_ready(self.now()) => {
-                Detail::Full
-            }
+            true if self.repeating || self.wording.is_ready(state.now()) => Detail::Full,
             true => Detail::Brief,
         };
-        let (status, work) = self.plan(|planner| {
+        let before = state.work;
+        let status = state.plan(|planner| {
             planner.detail = detail;
             planner.status(id, limit)
         });
         if detail == Detail::Full {
-            self.reports.wording.charge(work, self.now());
+            self.wording.charge(state.work - before, state.now());
         }
-        let finding = status.map(|status| Finding {
+        let status = status.map(|status| CachedStatus {
             reason: status.reason,
             cause: status.cause,
             message: with_words.then(|| status.message().into()),
         });
-        if self.reports.statuses.len() >= MAX_STATUSES {
-            self.reports.statuses.clear();
+        if self.statuses.len() >= MAX_STATUSES {
+            self.statuses.clear();
         }
-        self.reports.statuses.extend(peers.map(|peers| (peers, finding.clone())));
-        finding
+        self.statuses.extend(key.map(|key| (key, status.clone())));
+        status
     }
 }

@@ -1,168 +1,116 @@
 //! Serves the line until nobody in it is awake, or the budget is spent.
 
-use std::sync::Arc;
-
-use super::Engine;
-use super::pace::WORK_PER_ALLOCATION;
-use crate::ids::{PodId, QueueId};
-use crate::ledger::{PodState, Request, Unit};
-use crate::plan::{Planner, Seating};
-use crate::queue::{Class, Limit, Pick};
+use super::pods::Pods;
+use super::state::{Timer, WORK_PER_ALLOCATION};
+use super::{Engine, binding, gangs};
+use crate::ids::PodId;
+use crate::queue::{Limit, Pick, SchedulingKey};
+use crate::workloads::{PodState, Unit};
 
 impl Engine {
-    /// Returns whether work is left.
+    /// Runs one turn, and returns whether work is left.
     pub(super) fn take_turn(&mut self, budget: usize) -> bool {
         let allowance = budget.max(1).saturating_mul(WORK_PER_ALLOCATION);
-        self.work = 0;
+        self.pods.work = 0;
         self.run_timers();
-        self.withdraw_conflicts();
-        self.review_gangs();
-        self.restore_nominations();
+        self.conflicts.withdraw(&mut self.pods);
+        gangs::review_marked(&mut self.pods);
+        self.pods.nominations.restore(&mut self.pods.state, &mut self.pods.reservations);
         // Gangs wake before the line moves, so that smaller pods behind them do not get the room first.
-        self.retry_solos();
+        retry_ungrouped(&mut self.pods);
         loop {
-            self.catch_up();
-            if self.work >= allowance {
+            let pods = &mut self.pods;
+            catch_up(pods);
+            if pods.work >= allowance {
                 return true;
             }
-            if let Some(pick) = self.queues.next() {
+            if let Some(pick) = pods.queues.next() {
                 self.serve(pick);
-            } else if !(self.retry_solos() || self.retry_preemptors() || self.review_reservations())
+            } else if !(retry_ungrouped(pods)
+                || self.preemption.retry(pods)
+                || pods.reservations.review_next(&mut pods.state))
             {
-                return self.report_waiting(allowance);
+                return self.reports.report_waiting(pods, allowance);
             }
         }
     }
 
-    /// Acts on what the last step made possible. Cheap when that is nothing.
-    fn catch_up(&mut self) {
-        self.review_gangs();
-        self.land_nominees();
-        for pod in self.cluster.take_reshaped() {
-            if matches!(self.ledger.pod(pod).state, PodState::InLine(_)) {
-                self.line_up(pod);
+    fn run_timers(&mut self) {
+        let (now, pods) = (self.pods.now(), &mut self.pods);
+        while let Some(timer) = pods.timers.pop_due(now) {
+            match timer {
+                Timer::Preempt(key) => self.preemption.reconsider(pods, key),
+                Timer::Rebind(pod, sequence) => binding::rebind(pods, pod, sequence),
+                Timer::Gang(gang) => pods.mark_gang(gang),
+                Timer::Reserve(leaf) => pods.reservations.reconsider(leaf),
+                Timer::QuotaCut(path) => self.quota_cuts.cut(pods, &path),
             }
         }
-        for shape in self.cluster.take_woken() {
-            Class::all_of(shape).for_each(|class| self.queues.wake(class));
-        }
     }
 
-    fn retry_solos(&mut self) -> bool {
-        let due = self.solos.take_due(self.changes, self.now());
-        for &class in &due {
-            self.queues.wake(class);
-            self.recheck_nominee(class);
-        }
-        !due.is_empty()
-    }
-
-    fn serve(&mut self, Pick { pod, limit }: Pick) {
-        self.work += WORK_PER_ALLOCATION;
-        let class = match self.ledger.pod(pod).state {
-            PodState::InLine(class) => class,
-            _ => Class::solo(self.ledger.pod(pod).sequence),
-        };
+    /// Places the unit that is first in line, or preempts for it, or parks it.
+    fn serve(&mut self, Pick { pod, key, limit }: Pick) {
+        let pods = &mut self.pods;
+        pods.work += WORK_PER_ALLOCATION;
         let is_placed = limit.is_none()
-            && if class.is_solo() { self.place_solo(pod, class) } else { self.place_pod(pod) };
-        if is_placed {
-            return;
-        }
+            && if key.is_ungrouped() { place_unit(pods, pod, key) } else { place_pod(pods, pod) };
         let may_preempt = matches!(limit, None | Some(Limit::QueueMax(_)));
-        if may_preempt && self.preempt_for(pod, class) {
+        if is_placed || (may_preempt && self.preemption.preempt_for(pods, pod, key)) {
             return;
         }
-        self.queues.park(pod, limit);
+        pods.queues.park(pod, limit);
         match limit {
-            Some(_) => self.stop_contending(pod),
-            None => self.contend(pod),
+            Some(_) => pods.reservations.cancel(&mut pods.state, pod),
+            None => pods.reservations.request(&pods.state, pod),
         }
     }
+}
 
-    fn place_pod(&mut self, pod: PodId) -> bool {
-        let Some(node) = self.cluster.choose(pod, None) else {
-            self.cluster.sleep(self.cluster.shape_of(pod));
-            return false;
-        };
-        self.cluster.place(pod, node);
-        self.leave_line(pod);
-        self.decide(pod, node, 0);
-        true
-    }
-
-    fn place_solo(&mut self, lead: PodId, class: Class) -> bool {
-        let (unit, work) = (self.ledger.unit_of(lead), self.work);
-        if self.request_for(unit).is_some_and(|request| self.place_unit(unit, &request)) {
-            return true;
-        }
-        if let Unit::Gang(gang) = unit {
-            self.note_gang_blocked(gang);
-        }
-        let (work, now) = (self.work - work, self.now());
-        self.solos.fail(class, self.leaf_of(lead), work, self.changes, now);
-        false
-    }
-
-    /// Places a unit that is in line, whole or not at all.
-    pub(super) fn place_unit(&mut self, unit: Unit, request: &Request) -> bool {
-        let Some(seating) = self.seat(request) else { return false };
-        self.leave_line(request.lead);
-        self.commit(unit, &seating);
-        true
-    }
-
-    /// On success the cluster has the members on their nodes, and `commit` must follow.
-    pub(super) fn seat(&mut self, request: &Request) -> Option<Seating> {
-        self.seat_by(request, |planner| {
-            planner.seat_on_holds(request).or_else(|| planner.seat(request))
-        })
-    }
-
-    /// As `seat`, but only where the members hold room.
-    pub(super) fn seat_on_holds(&mut self, request: &Request) -> Option<Seating> {
-        self.seat_by(request, |planner| planner.seat_on_holds(request))
-    }
-
-    fn seat_by(
-        &mut self,
-        request: &Request,
-        plan: impl FnOnce(&mut Planner<'_>) -> Option<Seating>,
-    ) -> Option<Seating> {
-        self.cluster.begin();
-        let (seating, _) = self.plan(|planner| {
-            plan(planner).filter(|seating| planner.limit_on_seating(request, seating).is_none())
-        });
-        if seating.is_some() {
-            self.cluster.commit()
-        } else {
-            self.cluster.rollback()
-        }
-        seating
-    }
-
-    pub(super) fn commit(&mut self, unit: Unit, seating: &Seating) {
-        self.work += seating.len() * WORK_PER_ALLOCATION;
-        match unit {
-            Unit::Gang(gang) => self.commit_gang(gang, seating),
-            Unit::Pod(_) => seating.iter().for_each(|&(pod, node)| self.decide(pod, node, 0)),
+/// Acts on what the last step made possible. Cheap when that is nothing.
+fn catch_up(pods: &mut Pods) {
+    gangs::review_marked(pods);
+    pods.land_nominees();
+    for pod in pods.cluster.take_reshaped() {
+        if matches!(pods.pod(pod).state, PodState::Queued(_)) {
+            pods.enqueue(pod);
         }
     }
-
-    /// `None` for a gang that is not in line.
-    pub(super) fn request_for(&mut self, unit: Unit) -> Option<Arc<Request>> {
-        match unit {
-            Unit::Gang(gang) => self.ledger.gang(gang).request.clone(),
-            Unit::Pod(pod) => Some(Arc::new(self.plan(|planner| planner.request_of(pod)).0)),
-        }
+    for shape in pods.cluster.take_woken() {
+        SchedulingKey::all_of(shape).into_iter().for_each(|key| pods.queues.wake(key));
     }
+}
 
-    /// For a pod that a queue has admitted.
-    pub(super) fn leaf_of(&self, pod: PodId) -> QueueId {
-        self.ledger.pod(pod).app().map(|app| self.queues.leaf_of(app)).unwrap_or_default()
+fn retry_ungrouped(pods: &mut Pods) -> bool {
+    let (changes, now) = (pods.changes, pods.now());
+    let due = pods.ungrouped.take_due(changes, now);
+    for &key in &due {
+        pods.queues.wake(key);
+        pods.nominations.search_again(key);
     }
+    !due.is_empty()
+}
 
-    /// The limit that holds the request back as things stand.
-    pub(super) fn limit_on(&self, request: &Request) -> Option<Limit> {
-        self.queues.limit_for(self.ledger.pod(request.lead).app()?, &request.size)
+fn place_pod(pods: &mut Pods, pod: PodId) -> bool {
+    let cluster = &mut pods.cluster;
+    let Some(node) = cluster.choose(pod, None) else {
+        cluster.sleep(cluster.shape_of(pod));
+        return false;
+    };
+    cluster.place(pod, node);
+    pods.dequeue(Unit::Pod(pod));
+    pods.decide(pod, node, 0);
+    true
+}
+
+fn place_unit(pods: &mut Pods, lead: PodId, key: SchedulingKey) -> bool {
+    let (unit, work) = (pods.workloads.unit_of(lead), pods.work);
+    if pods.request_for(unit).is_some_and(|request| pods.place_unit(unit, &request)) {
+        return true;
     }
+    if let Unit::Gang(gang) = unit {
+        gangs::note_blocked(pods, gang);
+    }
+    let work = pods.work - work;
+    pods.retry_later(key, lead, work);
+    false
 }

@@ -6,8 +6,8 @@ use super::Snapshot;
 use crate::cluster::{Cluster, FreeRoom, ReplicaIndex, words};
 use crate::ids::PodId;
 use crate::model::{Application, Name, Profile, Resources, kubernetes_name};
-use crate::queue::Books;
-use crate::queue::headroom::{Destination, Promise};
+use crate::queue::QueueState;
+use crate::queue::headroom::{Destination, ExpectedUsage};
 use crate::resource::{Size, Totals};
 
 /// Kubernetes supports no more pods in a cluster, and each copy that is placed takes work.
@@ -50,8 +50,8 @@ pub struct Fit {
 #[derive(Default)]
 pub struct CapacityEstimator {
     cluster: Cluster,
-    books: Books,
-    promises: Vec<Promise>,
+    queues: QueueState,
+    expected: Vec<ExpectedUsage>,
     next_pod: u32,
     free: FreeRoom,
     replicas: ReplicaIndex,
@@ -67,8 +67,8 @@ impl CapacityEstimator {
     /// Forgets what was assumed. It costs about as much as differs from the last snapshot.
     pub fn reset(&mut self, snapshot: &Snapshot) {
         self.cluster.restart_from(&snapshot.cluster, &mut self.free);
-        self.books = snapshot.books.clone();
-        self.promises.clear();
+        self.queues = snapshot.queues.clone();
+        self.expected.clear();
         self.next_pod = snapshot.cluster.first_unused_pod().0;
         self.replicas.follow(&snapshot.cluster);
     }
@@ -108,13 +108,13 @@ impl CapacityEstimator {
         }
         self.next_pod += placed;
         if let Ok(destination) = self.destination(template) {
-            let known = self.promises.iter().position(|(known, _)| *known == destination);
+            let known = self.expected.iter().position(|(known, _)| *known == destination);
             let position = known.unwrap_or_else(|| {
-                self.promises.push((destination, Totals::default()));
-                self.promises.len() - 1
+                self.expected.push((destination, Totals::default()));
+                self.expected.len() - 1
             });
             for (resource, amount) in size.iter() {
-                self.promises[position].1.adjust(resource, i128::from(amount) * i128::from(placed));
+                self.expected[position].1.adjust(resource, i128::from(amount) * i128::from(placed));
             }
         }
         placed
@@ -193,7 +193,7 @@ impl CapacityEstimator {
     }
 
     fn destination(&self, template: &Template) -> Result<Destination, String> {
-        self.books.destination(&Application {
+        self.queues.destination(&Application {
             id: template.application.clone(),
             queue: template.queue.clone(),
             user: template.user.clone(),
@@ -208,7 +208,7 @@ impl CapacityEstimator {
         let unlimited = (u32::MAX, String::new());
         match self.destination(template) {
             Ok(at) => {
-                (self.books.headroom(&at, size, &self.promises, self.cluster.resources_mut()))
+                (self.queues.headroom(&at, size, &self.expected, self.cluster.resources_mut()))
                     .map_or(unlimited, |(copies, queue)| {
                         (narrow(copies), format!("a limit of queue {queue}"))
                     })

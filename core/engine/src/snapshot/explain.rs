@@ -4,10 +4,10 @@ use super::Snapshot;
 use crate::cluster::Cluster;
 use crate::cluster::view::NodeReport;
 use crate::ids::{NodeId, PodId};
-use crate::ledger::{Pod, PodState, Role, Unit};
 use crate::model::{Name, WaitReason};
 use crate::plan::Planner;
 use crate::queue::Limit;
+use crate::workloads::{PodRecord, PodState, Role, Unit};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
@@ -36,7 +36,7 @@ pub enum ExplainError {
 }
 
 impl Snapshot {
-    /// With `node`, also gives every reason for that node.
+    /// Says why a pod is pending. With `node`, also gives every reason for that node.
     pub fn explain(
         &self,
         namespace: &str,
@@ -44,13 +44,14 @@ impl Snapshot {
         node: Option<&str>,
     ) -> Result<Explanation, ExplainError> {
         let node = self.node_named(node)?;
-        let named = |(id, pod): &(PodId, &Pod)| {
+        let named = |(id, pod): &(PodId, &PodRecord)| {
             pod.name == name && self.cluster.profile_of(*id).namespace == namespace
         };
         let pod = format!("{namespace}/{name}");
         // The pods on no node are the likely ones, and far quicker to go through than all.
-        let mut waiting = self.cluster.unplaced().map(|id| (id, self.ledger.pod(id)));
-        let Some((id, _)) = waiting.find(named).or_else(|| self.ledger.pods().find(named)) else {
+        let mut waiting = self.cluster.unplaced().map(|id| (id, self.workloads.pod(id)));
+        let Some((id, _)) = waiting.find(named).or_else(|| self.workloads.pods().find(named))
+        else {
             return Err(ExplainError::NoSuchPod(pod));
         };
         if let Some(node) = self.cluster.node_of(id) {
@@ -69,7 +70,7 @@ impl Snapshot {
     ) -> Result<impl Iterator<Item = Explanation> + 'a, ExplainError> {
         let node = self.node_named(node)?;
         let pending = self
-            .ledger
+            .workloads
             .pods()
             .filter(|(_, pod)| !pod.state.is_placed() && pod.role != Role::Absent);
         let mut pending: Vec<_> = pending
@@ -88,14 +89,14 @@ impl Snapshot {
     }
 
     fn explanation(&self, cluster: &mut Cluster, id: PodId, node: Option<NodeId>) -> Explanation {
-        let pod = self.ledger.pod(id);
-        let lead = self.lead_of(id);
+        let pod = self.workloads.pod(id);
+
         let mut nodes = cluster.report(id);
         let node_reasons = node.map(|node| cluster.node_reasons(id, node)).unwrap_or_default();
 
-        let mut planner = Planner::new(cluster, &self.books, &self.ledger);
-        let limit = self.limit_on(id, lead);
-        let is_alone = matches!(pod.state, PodState::InLine(_)) && limit.is_none();
+        let mut planner = Planner::new(cluster, &self.queues, &self.workloads);
+        let limit = self.limit_on(id);
+        let is_alone = matches!(pod.state, PodState::Queued(_)) && limit.is_none();
         let status = match is_alone && nodes.feasible_nodes.is_empty() {
             true => Some(planner.status_without_nodes(id)),
             false => planner.status(id, limit),
@@ -127,32 +128,24 @@ impl Snapshot {
             name: pod.name.clone(),
             queue: pod
                 .app()
-                .map(|app| self.books.path(self.books.leaf_of(app)).clone())
+                .map(|app| self.queues.path(self.queues.leaf_of(app)).clone())
                 .unwrap_or_default(),
             reason,
-            place_in_line: self.books.place_in_line(lead),
+            place_in_line: self.queues.place_in_line(self.workloads.lead_of(id)),
             nodes,
             node_reasons,
             notes,
         }
     }
 
-    pub(super) fn lead_of(&self, id: PodId) -> PodId {
-        match self.ledger.unit_of(id) {
-            Unit::Gang(gang) => {
-                self.ledger.gang(gang).request.as_ref().map_or(id, |request| request.lead)
-            }
-            Unit::Pod(_) => id,
-        }
-    }
-
     /// The limit that binds now, or else the one that bound when the pods ahead were last counted.
-    pub(super) fn limit_on(&self, id: PodId, lead: PodId) -> Option<Limit> {
-        let size = match self.ledger.unit_of(id) {
-            Unit::Gang(gang) => &self.ledger.gang(gang).request.as_ref()?.size,
+    pub(super) fn limit_on(&self, id: PodId) -> Option<Limit> {
+        let lead = self.workloads.lead_of(id);
+        let size = match self.workloads.unit_of(id) {
+            Unit::Gang(gang) => &self.workloads.gang(gang).request.as_ref()?.size,
             Unit::Pod(_) => self.cluster.size_of(id),
         };
-        let binding_now = self.books.limit_for(self.ledger.pod(lead).app()?, size);
-        binding_now.or_else(|| self.ledger.limit_on(lead))
+        let binding_now = self.queues.limit_for(self.workloads.pod(lead).app()?, size);
+        binding_now.or_else(|| self.workloads.limit_on(lead))
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::{PodPhase, Snapshot};
-use crate::ledger::{Gang, Phase, Role};
 use crate::model::{Name, Time};
+use crate::workloads::{GangRecord, Phase, Role};
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -28,12 +28,12 @@ pub struct GangView {
 impl Snapshot {
     /// Those that have a member, in no particular order.
     pub fn gangs(&self) -> impl Iterator<Item = GangView> + '_ {
-        let gangs: BTreeSet<_> = self.ledger.pods().filter_map(|(_, pod)| pod.gang).collect();
-        gangs.into_iter().map(|gang| self.gang_view(self.ledger.gang(gang)))
+        let gangs: BTreeSet<_> = self.workloads.pods().filter_map(|(_, pod)| pod.gang).collect();
+        gangs.into_iter().map(|gang| self.gang_view(self.workloads.gang(gang)))
     }
 
-    fn gang_view(&self, gang: &Gang) -> GangView {
-        let real = gang.members.iter().filter(|id| self.ledger.pod(**id).role != Role::Absent);
+    fn gang_view(&self, gang: &GangRecord) -> GangView {
+        let real = gang.members.iter().filter(|id| self.workloads.pod(**id).role != Role::Absent);
         let members: Vec<_> = real.map(|id| self.pod(*id)).collect();
         let admitted = members.iter().find_map(|pod| pod.application().zip(pod.queue()));
         let waiting = members.iter().find(|pod| pod.phase() == PodPhase::Waiting);

@@ -15,70 +15,70 @@ pub use waiting::WaitingGroup;
 use crate::cluster::FrozenCluster;
 use crate::cluster::view::NodeView;
 use crate::config::PartitionConfig;
-use crate::ledger::Ledger;
 use crate::model::Time;
-use crate::queue::Books;
+use crate::queue::QueueState;
 use crate::queue::view::{AccountUsage, ApplicationView, QueueView};
+use crate::workloads::Workloads;
 
 #[derive(Clone)]
 pub struct Snapshot {
     cluster: FrozenCluster,
-    books: Books,
-    ledger: Ledger,
+    queues: QueueState,
+    workloads: Workloads,
 }
 
 impl Snapshot {
-    pub(crate) fn new(cluster: FrozenCluster, books: Books, ledger: Ledger) -> Self {
-        Self { cluster, books, ledger }
+    pub(crate) fn new(cluster: FrozenCluster, queues: QueueState, workloads: Workloads) -> Self {
+        Self { cluster, queues, workloads }
     }
 
     pub fn is_state_complete(&self) -> bool {
-        self.ledger.state_complete
+        self.workloads.state_complete
     }
 
     /// The last time that the engine was told.
     pub fn time(&self) -> Time {
-        self.ledger.now
+        self.workloads.now
     }
 
     pub fn config(&self) -> &PartitionConfig {
-        self.books.config()
+        self.queues.config()
     }
 
     /// How many pods have ever given their room back.
     pub fn releases(&self) -> u64 {
-        self.books.releases()
+        self.queues.releases()
     }
 
     /// The live ones, in no particular order.
     pub fn applications(&self) -> impl Iterator<Item = ApplicationView> + '_ {
-        let live = self.books.applications();
-        live.map(|app| self.books.application_view(app, self.cluster.resources()))
+        let live = self.queues.applications();
+        live.map(|app| self.queues.application_view(app, self.cluster.resources()))
     }
 
     /// The latest to have completed or failed, oldest first.
     pub fn finished_applications(&self) -> impl Iterator<Item = ApplicationView> + '_ {
-        self.books.finished_applications(self.cluster.resources())
+        self.queues.finished_applications(self.cluster.resources())
     }
 
     pub fn rejected_applications(&self) -> impl Iterator<Item = ApplicationView> + '_ {
-        self.books.rejected_applications(self.cluster.resources())
+        self.queues.rejected_applications(self.cluster.resources())
     }
 
     /// Those with a running application, sorted by name.
     pub fn users(&self) -> Vec<AccountUsage> {
-        self.books.user_usage(self.cluster.resources())
+        self.queues.user_usage(self.cluster.resources())
     }
 
     /// Those that a limit names and that have a running application, sorted by name.
     pub fn groups(&self) -> Vec<AccountUsage> {
-        self.books.group_usage(self.cluster.resources())
+        self.queues.group_usage(self.cluster.resources())
     }
 
     /// Parents come before their children.
     pub fn queues(&self) -> Vec<QueueView> {
-        let queues = self.books.queues().into_iter();
-        queues.map(|queue| self.books.queue_view(queue, self.cluster.resources())).collect()
+        let queues = self.queues.queues().into_iter();
+        queues.map(|queue| self.queues.queue_view(queue, self.cluster.resources())).collect()
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = NodeView> + '_ {

@@ -2,15 +2,15 @@
 
 use super::Snapshot;
 use crate::ids::PodId;
-use crate::ledger::{Departure, Owner, Pod, PodState, Role};
 use crate::model::{Name, Profile, Time, WaitReason};
+use crate::workloads::{Departure, PodRecord, PodState, Role};
 
 /// A handle on one pod. It copies nothing, so that going through every pod stays cheap.
 #[derive(Clone, Copy)]
 pub struct PodView<'a> {
     snapshot: &'a Snapshot,
     pub(super) id: PodId,
-    pod: &'a Pod,
+    pod: &'a PodRecord,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,12 +45,12 @@ impl PodPhase {
 impl Snapshot {
     /// In no particular order. Other schedulers' pods are among them; absent gang members are not.
     pub fn pods(&self) -> impl Iterator<Item = PodView<'_>> {
-        let real = self.ledger.pods().filter(|(_, pod)| pod.role != Role::Absent);
+        let real = self.workloads.pods().filter(|(_, pod)| pod.role != Role::Absent);
         real.map(|(id, pod)| PodView { snapshot: self, id, pod })
     }
 
     pub(super) fn pod(&self, id: PodId) -> PodView<'_> {
-        PodView { snapshot: self, id, pod: self.ledger.pod(id) }
+        PodView { snapshot: self, id, pod: self.workloads.pod(id) }
     }
 }
 
@@ -70,32 +70,28 @@ impl<'a> PodView<'a> {
 
     /// `None` for another scheduler's pod.
     pub fn application(self) -> Option<&'a Name> {
-        match &self.pod.owner {
-            Owner::Foreign => None,
-            Owner::App(app) => Some(self.snapshot.books.application_id(*app)),
-            Owner::Unadmitted(refusal) => Some(&refusal.application),
-        }
+        self.pod.application(&self.snapshot.queues)
     }
 
     pub fn queue(self) -> Option<&'a Name> {
-        let books = &self.snapshot.books;
-        self.pod.app().map(|app| books.path(books.leaf_of(app)))
+        let queues = &self.snapshot.queues;
+        self.pod.app().map(|app| queues.path(queues.leaf_of(app)))
     }
 
     pub fn phase(self) -> PodPhase {
         match self.pod.state {
             state if state.is_waiting() => PodPhase::Waiting,
             PodState::BackingOff => PodPhase::Retrying,
-            PodState::Kept | PodState::Replacing(_) => PodPhase::Holding,
+            PodState::Assumed | PodState::Replacing(_) => PodPhase::Holding,
             PodState::Decided { .. } => PodPhase::Binding,
             PodState::Bound => PodPhase::Bound,
             _ => PodPhase::Idle,
         }
     }
 
-    /// Judges no node, so a pod that the engine has yet to try counts as `Unschedulable`.
+    /// Why it waits. This checks no node, so a pod that the engine has yet to try counts as `Unschedulable`.
     pub fn reason(self) -> Option<WaitReason> {
-        self.snapshot.obstacle(self.id).map(|obstacle| obstacle.reason())
+        self.snapshot.wait_key(self.id).map(|wait_key| wait_key.reason())
     }
 
     pub fn node(self) -> Option<&'a Name> {
@@ -126,7 +122,7 @@ impl<'a> PodView<'a> {
     }
 
     pub fn gang(self) -> Option<&'a Name> {
-        self.pod.gang.map(|gang| &self.snapshot.ledger.gang(gang).name)
+        self.pod.gang.map(|gang| &self.snapshot.workloads.gang(gang).name)
     }
 
     pub fn task_group(self) -> &'a str {
@@ -139,10 +135,6 @@ impl<'a> PodView<'a> {
 
     pub fn is_originator(self) -> bool {
         self.pod.originator
-    }
-
-    pub fn is_preemptible(self) -> bool {
-        self.pod.preemptible
     }
 
     /// It waits for its victims to go.

@@ -7,11 +7,11 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{PodView, Snapshot};
 use crate::ids::{PodId, ShapeId};
-use crate::ledger::{GangId, Owner, PodState};
 use crate::model::{Name, Resources, Time, WaitReason};
 use crate::plan::Planner;
 use crate::queue::Limit;
 use crate::resource::Totals;
+use crate::workloads::{GangId, Owner, PodState};
 
 /// Each diagnosis looks at every node, so only this many kinds of pod, the most numerous, get one.
 const MAX_DIAGNOSED: usize = 64;
@@ -43,9 +43,9 @@ impl WaitingGroup {
     }
 }
 
-/// What a pod waits for, as far as can be told without judging a node.
+/// What a pod waits for, as far as can be told without checking a node.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Obstacle<'a> {
+pub(super) enum WaitKey<'a> {
     Refusal(&'a str),
     Fields(&'a [Name]),
     Limit(Limit),
@@ -55,7 +55,7 @@ pub(super) enum Obstacle<'a> {
     Room(ShapeId),
 }
 
-impl Obstacle<'_> {
+impl WaitKey<'_> {
     pub(super) fn reason(self) -> WaitReason {
         match self {
             Self::Refusal(_) => WaitReason::Rejected,
@@ -68,26 +68,26 @@ impl Obstacle<'_> {
 }
 
 impl Snapshot {
-    /// The largest group first.
+    /// Groups the waiting pods, the largest group first.
     pub fn waiting(&self) -> Vec<WaitingGroup> {
         let mut kinds = FxHashMap::<_, Vec<PodId>>::default();
         for pod in self.pods() {
-            if let Some(obstacle) = self.obstacle(pod.id) {
-                kinds.entry((pod.queue(), obstacle)).or_default().push(pod.id);
+            if let Some(wait_key) = self.wait_key(pod.id) {
+                kinds.entry((pod.queue(), wait_key)).or_default().push(pod.id);
             }
         }
         let mut kinds = Vec::from_iter(kinds);
         kinds.sort_unstable_by_key(|(_, pods)| (Reverse(pods.len()), pods[0]));
 
         let mut cluster = self.cluster.overlay();
-        let mut planner = Planner::new(&mut cluster, &self.books, &self.ledger);
+        let mut planner = Planner::new(&mut cluster, &self.queues, &self.workloads);
         let mut groups = FxHashMap::<u64, WaitingGroup>::default();
         let mut diagnosed = 0;
-        for ((queue, obstacle), pods) in kinds {
-            let reason = obstacle.reason();
+        for ((queue, wait_key), pods) in kinds {
+            let reason = wait_key.reason();
             // Pods of different shapes often fail for one cause, which only a diagnosis shows.
             let (cause, diagnosis) = if reason != WaitReason::Unschedulable {
-                (FxBuildHasher.hash_one(obstacle), None)
+                (FxBuildHasher.hash_one(wait_key), None)
             } else if diagnosed < MAX_DIAGNOSED {
                 diagnosed += 1;
                 let status = planner.status(pods[0], None);
@@ -121,30 +121,28 @@ impl Snapshot {
     pub fn describe(&self, group: &WaitingGroup) -> String {
         group.diagnosis.clone().unwrap_or_else(|| {
             let (pod, mut cluster) = (group.pods[0], self.cluster.overlay());
-            let mut planner = Planner::new(&mut cluster, &self.books, &self.ledger);
-            let status = planner.status(pod, self.limit_on(pod, self.lead_of(pod)));
+            let mut planner = Planner::new(&mut cluster, &self.queues, &self.workloads);
+            let status = planner.status(pod, self.limit_on(pod));
             status.map_or_else(|| UNTRIED.into(), |status| status.message())
         })
     }
 
-    pub(super) fn obstacle(&self, id: PodId) -> Option<Obstacle<'_>> {
-        let pod = self.ledger.pod(id);
-        let limit = || self.limit_on(id, self.lead_of(id)).map(Obstacle::Limit);
+    pub(super) fn wait_key(&self, id: PodId) -> Option<WaitKey<'_>> {
+        let pod = self.workloads.pod(id);
+        let limit = || self.limit_on(id).map(WaitKey::Limit);
         match (pod.state, &pod.owner, pod.gang) {
             (PodState::Rejected, Owner::Unadmitted(refusal), _) => {
-                Some(Obstacle::Refusal(&refusal.reason))
+                Some(WaitKey::Refusal(&refusal.reason))
             }
             (PodState::Unsupported, ..) => {
-                Some(Obstacle::Fields(&self.cluster.profile_of(id).rules.unsupported))
+                Some(WaitKey::Fields(&self.cluster.profile_of(id).rules.unsupported))
             }
-            (PodState::Nominated, _, Some(gang)) => Some(Obstacle::RoomForGang(gang)),
-            (PodState::Nominated, ..) => Some(Obstacle::Victims(id)),
-            (PodState::InLine(_), ..) => {
-                limit().or(Some(Obstacle::Room(self.cluster.shape_of(id))))
-            }
-            (PodState::InGang, _, Some(gang)) => match self.ledger.gang(gang).request {
-                Some(_) => limit().or(Some(Obstacle::RoomForGang(gang))),
-                None => Some(Obstacle::Members(gang)),
+            (PodState::Nominated, _, Some(gang)) => Some(WaitKey::RoomForGang(gang)),
+            (PodState::Nominated, ..) => Some(WaitKey::Victims(id)),
+            (PodState::Queued(_), ..) => limit().or(Some(WaitKey::Room(self.cluster.shape_of(id)))),
+            (PodState::InGang, _, Some(gang)) => match self.workloads.gang(gang).request {
+                Some(_) => limit().or(Some(WaitKey::RoomForGang(gang))),
+                None => Some(WaitKey::Members(gang)),
             },
             _ => None,
         }
@@ -152,13 +150,13 @@ impl Snapshot {
 
     fn summed(&self, mut group: WaitingGroup) -> WaitingGroup {
         group.pods.sort_by_cached_key(|id| {
-            let pod = self.ledger.pod(*id);
+            let pod = self.workloads.pod(*id);
             (pod.created, pod.sequence)
         });
         let mut requested = Totals::default();
         group.pods.iter().for_each(|id| requested.add(self.cluster.size_of(*id)));
         group.requested = self.cluster.resources().named(requested.iter());
-        group.since = self.ledger.pod(group.pods[0]).created;
+        group.since = self.workloads.pod(group.pods[0]).created;
         group
     }
 }

@@ -59,7 +59,7 @@ fn higher_priority_goes_first_and_then_age() {
 }
 
 #[test]
-fn f19_nothing_is_allocated_before_the_state_is_complete() {
+fn nothing_is_allocated_before_the_state_is_complete() {
     let mut world = World::loading(Options::default(), PartitionConfig::default());
     world.nodes(2, 2);
     world.add(pod("pending", 2));

@@ -37,7 +37,7 @@ fn zookeeper(world: &mut World) -> Pod {
 }
 
 #[test]
-fn c4_the_diagnosis_finds_the_four_nodes_that_matter_and_the_pod_runs_once_one_heals() {
+fn the_diagnosis_finds_the_four_nodes_that_matter_and_the_pod_runs_once_one_heals() {
     let mut world = World::new();
     let pod = zookeeper(&mut world);
     let report = world.diagnose(pod);
@@ -99,7 +99,7 @@ fn hidden_node_details_stay_out_of_all_that_a_pod_is_told() {
 }
 
 #[test]
-fn f8_the_note_keeps_the_main_cause_among_sixty_long_taints() {
+fn the_note_keeps_the_main_cause_among_sixty_long_taints() {
     let mut world = World::new();
     for index in 0..60 {
         node(&format!("n{index}"), 4).taint(&format!("{index:é>40}"), "").join(&mut world);
@@ -112,7 +112,7 @@ fn f8_the_note_keeps_the_main_cause_among_sixty_long_taints() {
 }
 
 #[test]
-fn f10_the_gpu_shortage_leads_and_every_node_is_accounted_for() {
+fn the_gpu_shortage_leads_and_every_node_is_accounted_for() {
     let mut world = World::new();
     for index in 0..200 {
         let taint = format!("pool-{}", index % 20);

@@ -17,7 +17,7 @@ fn absent(world: &World, wanted: &str) -> u32 {
 }
 
 #[test]
-fn f13_two_gangs_never_take_half_each() {
+fn two_gangs_never_take_half_each() {
     let mut world = World::new();
     world.nodes(4, 8);
     ["a", "b"].into_iter().for_each(|name| world.declare(gang(name, 4)));
@@ -46,7 +46,7 @@ fn spark(world: &mut World, name: &str) {
 }
 
 #[test]
-fn f14_a_driver_starts_only_with_room_for_its_executor() {
+fn a_driver_starts_only_with_room_for_its_executor() {
     let mut world = World::new();
     world.node("n1", 7);
     spark(&mut world, "a");
@@ -74,7 +74,7 @@ fn f14_a_driver_starts_only_with_room_for_its_executor() {
 }
 
 #[test]
-fn f15_every_member_of_a_waiting_gang_is_unschedulable() {
+fn every_member_of_a_waiting_gang_is_unschedulable() {
     let mut world = World::new();
     world.node("n1", 8);
     world.declare(gang("job", 2));
@@ -96,7 +96,7 @@ fn f15_every_member_of_a_waiting_gang_is_unschedulable() {
 }
 
 #[test]
-fn f4_members_see_each_other() {
+fn members_see_each_other() {
     let mut world = World::new();
     world.nodes(2, 8);
     world.declare(gang("job", 3));

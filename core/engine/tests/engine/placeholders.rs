@@ -1,4 +1,4 @@
-//! Gangs as si.v1 clients declare them. G1 and G2 are YuniKorn's worked examples.
+//! Gangs as si.v1 clients declare them.
 
 use std::time::Duration;
 
@@ -70,7 +70,7 @@ fn a_member_larger_than_its_placeholder_is_scheduled_on_its_own() {
 }
 
 #[test]
-fn g1_a_gang_larger_than_its_queue_is_rejected() {
+fn a_gang_larger_than_its_queue_is_rejected() {
     let world = submitted(100, |application| application.placeholder_ask = cores(9));
     assert!(
         matches!(&world.outputs[0], Output::ApplicationRejected { reason, .. } if reason.contains("limited to 8 cpu"))
@@ -78,7 +78,7 @@ fn g1_a_gang_larger_than_its_queue_is_rejected() {
 }
 
 #[test]
-fn g2_the_first_pods_age_comes_off_the_timeout() {
+fn the_first_pods_age_comes_off_the_timeout() {
     let mut world =
         submitted(4, |application| application.created = Some(Time(START.0 - 40_000_000_000)));
     world.wait(19);
@@ -110,8 +110,8 @@ fn a_hard_gang_that_never_fits_fails_and_is_forgotten() {
     let mut world = submitted(3, |application| application.hard_gang = true);
     world.wait(60);
     assert_eq!(states(&world), [AppState::Accepted, AppState::Failing, AppState::Failed]);
-    let census = world.engine.census();
-    assert_eq!((census.pods, census.applications, census.gangs), (0, 0, 0));
+    let counts = world.engine.object_counts();
+    assert_eq!((counts.pods, counts.applications, counts.gangs), (0, 0, 0));
 }
 
 #[test]
@@ -126,5 +126,8 @@ fn a_completed_application_leaves_no_gang_behind() {
     let mut world = submitted(4, |_| {});
     world.release("job".into(), Name::default(), ReleaseKind::Stopped);
     world.wait(30);
-    assert_eq!((states(&world).pop(), world.engine.census().gangs), (Some(AppState::Completed), 0));
+    assert_eq!(
+        (states(&world).pop(), world.engine.object_counts().gangs),
+        (Some(AppState::Completed), 0)
+    );
 }

@@ -1,4 +1,4 @@
-//! Who is evicted, for whom, and when. P and Q are YuniKorn's worked examples, with the right
+//! Who is evicted, for whom, and when. The first are YuniKorn's worked examples, with the right
 //! outcome where its own is a defect.
 
 use std::sync::Arc;
@@ -37,20 +37,20 @@ fn q2() -> QueueConfig {
 }
 
 #[test]
-fn p1_p11_a_queue_takes_back_its_guarantee_and_no_more() {
+fn a_queue_takes_back_its_guarantee_and_no_more() {
     for at_once in [false, true] {
         assert_eq!(shares(&contest(q1(), q2(), 0, at_once)), (3, 7, 5));
     }
 }
 
 #[test]
-fn p2_no_guarantee_on_one_side_or_no_excess_on_the_other_means_no_eviction() {
+fn no_guarantee_on_one_side_or_no_excess_on_the_other_means_no_eviction() {
     assert_eq!(shares(&contest(q1(), queue("q2", 0, 10), 0, false)), (0, 10, 2));
     assert_eq!(one_node(10, (10, 10, 1), (5, 1)).evicted().len(), 0);
 }
 
 #[test]
-fn p3_higher_priority_is_safe_until_an_offset_makes_up_for_it() {
+fn higher_priority_is_safe_until_an_offset_makes_up_for_it() {
     assert_eq!(shares(&contest(q1(), q2(), 100, false)), (0, 10, 2));
     assert_eq!(
         shares(&contest(q1(), q2().property("priority.offset", "100"), 100, false)),
@@ -59,7 +59,7 @@ fn p3_higher_priority_is_safe_until_an_offset_makes_up_for_it() {
 }
 
 #[test]
-fn p4_a_fence_keeps_askers_in_and_nobody_out() {
+fn a_fence_keeps_askers_in_and_nobody_out() {
     let policy = |queue: QueueConfig, value| queue.property("preemption.policy", value);
     assert_eq!(shares(&contest(q1(), policy(q2(), "fence"), 0, false)), (0, 10, 2));
     assert_eq!(shares(&contest(policy(q1(), "fence"), q2(), 0, false)), (3, 7, 5));
@@ -67,7 +67,7 @@ fn p4_a_fence_keeps_askers_in_and_nobody_out() {
 }
 
 #[test]
-fn p5_a_queue_file_evicts_nothing_within_a_leaf_unless_it_says_so() {
+fn a_queue_file_evicts_nothing_within_a_leaf_unless_it_says_so() {
     for (property, evictions) in [("disabled", 0), ("enabled", 1)] {
         let mut world =
             World::with_queues([queue("q", 4, 0).property("preemption.priority", property)]);
@@ -81,7 +81,7 @@ fn p5_a_queue_file_evicts_nothing_within_a_leaf_unless_it_says_so() {
 }
 
 #[test]
-fn p6_ordinary_pods_go_newest_first_then_originators_then_those_that_opted_out() {
+fn ordinary_pods_go_newest_first_then_originators_then_those_that_opted_out() {
     let mut world = World::with_queues([queue("q1", 0, 0), queue("q2", 4, 0)]);
     world.node("n1", 4);
     for name in ["a", "b", "c", "d"] {
@@ -111,27 +111,27 @@ fn one_node(cores: i64, q1: (i64, usize, i64), q2: (i64, i64)) -> World {
 }
 
 #[test]
-fn p7_a_victim_may_be_larger_than_the_askers_guarantee() {
+fn a_victim_may_be_larger_than_the_askers_guarantee() {
     assert_eq!(shares(&one_node(10, (5, 2, 5), (3, 1))), (1, 1, 1));
 }
 
 #[test]
-fn p8_free_room_counts() {
+fn free_room_counts() {
     assert_eq!(shares(&one_node(10, (0, 9, 1), (5, 2))), (1, 8, 1));
 }
 
 #[test]
-fn p9_no_eviction_takes_a_queue_below_its_guarantee() {
+fn no_eviction_takes_a_queue_below_its_guarantee() {
     assert_eq!(shares(&one_node(6, (5, 2, 3), (3, 3))), (0, 2, 0));
 }
 
 #[test]
-fn p12_as_many_victims_go_as_are_needed() {
+fn as_many_victims_go_as_are_needed() {
     assert_eq!(shares(&one_node(8, (0, 8, 1), (8, 4))), (4, 4, 1));
 }
 
 #[test]
-fn p10_a_pod_that_requires_a_node_clears_it_at_once() {
+fn a_pod_that_requires_a_node_clears_it_at_once() {
     let mut world =
         World::with_queues([queue("q", 10, 0).property("preemption.policy", "disabled")]);
     world.nodes(2, 10);
@@ -148,7 +148,7 @@ fn with_quota_preemption(children: impl IntoIterator<Item = QueueConfig>) -> Par
 }
 
 #[test]
-fn q1_a_lowered_maximum_is_enforced_after_its_delay_without_overshooting() {
+fn a_lowered_maximum_is_enforced_after_its_delay_without_overshooting() {
     for (max, left) in [(6, 3), (7, 4)] {
         let mut world = World::with(Options::default(), with_quota_preemption([queue("q", 0, 10)]));
         world.node("n1", 100);
@@ -163,7 +163,7 @@ fn q1_a_lowered_maximum_is_enforced_after_its_delay_without_overshooting() {
 }
 
 #[test]
-fn q2_children_give_in_proportion_to_their_excess() {
+fn children_give_in_proportion_to_their_excess() {
     let file = |max| {
         with_quota_preemption([queue("p", 0, max).over([queue("a", 6, 0), queue("b", 6, 0)])])
     };
@@ -178,7 +178,7 @@ fn q2_children_give_in_proportion_to_their_excess() {
 }
 
 #[test]
-fn f17_two_queues_settle_and_the_room_goes_to_the_asker() {
+fn two_queues_settle_and_the_room_goes_to_the_asker() {
     let mut world = World::with_queues([queue("a", 5, 10), queue("b", 5, 10)]);
     world.obeys = false;
     world.node("n1", 11);
@@ -206,7 +206,7 @@ fn f17_two_queues_settle_and_the_room_goes_to_the_asker() {
 }
 
 #[test]
-fn f18_nobody_is_evicted_for_a_pod_that_would_still_not_fit() {
+fn nobody_is_evicted_for_a_pod_that_would_still_not_fit() {
     let mut world = World::new();
     world.nodes(4, 8);
     for node in ["n1", "n2", "n3", "n4"] {

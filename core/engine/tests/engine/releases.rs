@@ -13,7 +13,7 @@ fn usage(world: &mut World) -> [i64; 2] {
 }
 
 #[test]
-fn f1_a_pod_deleted_at_any_stage_leaves_nothing_on_the_books() {
+fn a_pod_deleted_at_any_stage_leaves_nothing_charged() {
     let mut world = World::new();
     world.node("n1", 4);
     for round in 0..500 {
@@ -27,12 +27,12 @@ fn f1_a_pod_deleted_at_any_stage_leaves_nothing_on_the_books() {
         world.apply(Input::RemoveApplication(name));
     }
     assert_eq!(usage(&mut world), [0; 2]);
-    let census = world.engine.census();
-    assert_eq!((census.pods, census.applications), (0, 0));
+    let counts = world.engine.object_counts();
+    assert_eq!((counts.pods, counts.applications), (0, 0));
 }
 
 #[test]
-fn f2_a_recovered_pod_is_released_alone_and_only_once() {
+fn a_recovered_pod_is_released_alone_and_only_once() {
     let mut world = World::new();
     world.node("n1", 4);
     world.add_many(3, pod("web", 1).on("n1"));
@@ -41,7 +41,7 @@ fn f2_a_recovered_pod_is_released_alone_and_only_once() {
         world.release("default".into(), key.into(), ReleaseKind::Stopped);
         assert_eq!(usage(&mut world), [2_000; 2]);
     }
-    let mut left: Vec<&Name> = world.engine.books().map(|(key, _)| key).collect();
+    let mut left: Vec<&Name> = world.engine.pod_nodes().map(|(key, _)| key).collect();
     left.sort();
     assert_eq!(left, ["web-0", "web-2"]);
 }

@@ -22,7 +22,7 @@ fn starving() -> World {
 }
 
 #[test]
-fn f16_two_nodes_drain_for_the_gang_and_the_others_go_on_working() {
+fn two_nodes_drain_for_the_gang_and_the_others_go_on_working() {
     let mut world = starving();
     let reserved = held(&mut world);
     assert_eq!((reserved.len(), world.events("Reserved").len()), (2, 1));
@@ -47,7 +47,7 @@ fn f16_two_nodes_drain_for_the_gang_and_the_others_go_on_working() {
 }
 
 #[test]
-fn f16_the_hold_ends_with_the_gang() {
+fn the_hold_ends_with_the_gang() {
     let mut world = starving();
     (0..8).for_each(|index| world.finish(&format!("small-{index}")));
     world.settle();

@@ -26,7 +26,7 @@ fn one_node() -> World {
 }
 
 #[test]
-fn c2_one_source_cannot_erase_anothers_taint() {
+fn one_source_cannot_erase_anothers_taint() {
     let mut world = one_node();
     write_taints(&mut world, "operator", "", &["role"]);
     write_taints(&mut world, "", "machine-controller", &[]);
@@ -37,7 +37,7 @@ fn c2_one_source_cannot_erase_anothers_taint() {
 }
 
 #[test]
-fn c2_a_taint_that_vanishes_within_a_minute_raises_a_warning_that_names_both_writers() {
+fn a_taint_that_vanishes_within_a_minute_raises_a_warning_that_names_both_writers() {
     let mut world = one_node();
     write_taints(&mut world, "", "kubectl-taint", &["role"]);
     world.wait(5);
@@ -52,7 +52,7 @@ fn c2_a_taint_that_vanishes_within_a_minute_raises_a_warning_that_names_both_wri
 }
 
 #[test]
-fn c2_an_old_taint_or_one_of_kubernetes_own_may_go_without_a_warning() {
+fn an_old_taint_or_one_of_kubernetes_own_may_go_without_a_warning() {
     for (manager, key, seconds) in [
         ("kubectl-taint", "role", 61),
         ("kube-controller-manager", "role", 1),
@@ -68,7 +68,7 @@ fn c2_an_old_taint_or_one_of_kubernetes_own_may_go_without_a_warning() {
 }
 
 #[test]
-fn c3_tolerations_that_share_a_key_all_count() {
+fn tolerations_that_share_a_key_all_count() {
     for [first, second] in [["ml", "etl"], ["etl", "ml"]] {
         let mut world = World::new();
         for name in ["ml", "etl", "web"] {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use berth_engine::model::{Input, Name, Time};
-use berth_engine::{Cause, Dialect, ObjectKind, ObjectRef};
+use berth_engine::{Cause, ObjectKind, ObjectRef};
 use berth_proto::berth::v1 as pb;
 use tokio::sync::watch;
 use tonic::Status;
@@ -180,7 +180,7 @@ impl ClusterState {
 
     /// A shim sends each object once, so a partition that it has written to must not start empty.
     fn ask_for_replay(&self, partition: &Name) {
-        if self.dialect() == Dialect::Session {
+        if self.policy().replays_state {
             self.ending().end(Status::unavailable(format!(
                 "partition {partition} now exists; connect again and replay the cluster's state"
             )));

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use berth_engine::config::PartitionConfig;
 use berth_engine::model::{Labels, Name, Output, Taint, Time};
-use berth_engine::{Cause, Dialect, Event, ObjectKind, ObjectRef, Options, Snapshot};
+use berth_engine::{Cause, Event, ObjectKind, ObjectRef, Options, Policy, Snapshot};
 use berth_proto::berth::v1 as pb;
 use tokio::sync::{Mutex, mpsc};
 use tonic::Status;
@@ -125,8 +125,8 @@ impl ClusterState {
         Ok((cluster.clone(), Pump::new(shared.clone(), cluster, transit)))
     }
 
-    pub(crate) fn dialect(&self) -> Dialect {
-        self.link.options.dialect
+    pub(crate) fn policy(&self) -> Policy {
+        self.link.options.policy
     }
 
     /// An observer's mirror, which is no part of the fleet.

@@ -9,7 +9,7 @@ const ENTRIES_PER_MESSAGE: usize = 2_048;
 
 pub(super) fn of(engine: &Engine) -> Vec<Reply> {
     let mut pods = engine
-        .books()
+        .pod_nodes()
         .map(|(key, node)| (key.to_string(), node.map(ToString::to_string).unwrap_or_default()))
         .peekable();
     let mut nodes = engine.node_names().map(ToString::to_string).peekable();

@@ -9,7 +9,7 @@ use std::time::Duration;
 use arc_swap::ArcSwapOption;
 use berth_engine::config::PartitionConfig;
 use berth_engine::model::{Input, Name, Time};
-use berth_engine::{Census, Engine, Snapshot};
+use berth_engine::{Engine, ObjectCounts, Snapshot};
 use tokio::sync::oneshot;
 use tonic::Status;
 use tracing::Span;
@@ -170,7 +170,8 @@ impl Worker<'_> {
     }
 
     fn apply(&mut self, inputs: Vec<Input>) {
-        self.engine.apply_all(self.with_operators_taints(inputs), self.now());
+        let (inputs, now) = (self.with_operators_taints(inputs), self.now());
+        inputs.into_iter().for_each(|input| self.engine.apply(input, now));
         self.mark_changed();
     }
 
@@ -192,7 +193,8 @@ impl Worker<'_> {
 
     /// Refusing some objects would leave the rest to be scheduled on a false picture of the cluster.
     fn check_size(&self) -> ControlFlow<()> {
-        let Census { pods, nodes, applications, gangs, objects, .. } = self.engine.census();
+        let ObjectCounts { pods, nodes, applications, gangs, objects, .. } =
+            self.engine.object_counts();
         if pods + nodes + applications + gangs + objects <= self.link.max_objects {
             return ControlFlow::Continue(());
         }
@@ -244,7 +246,7 @@ impl Worker<'_> {
     }
 
     fn mark_changed(&mut self) {
-        let pods = if self.is_hurried() { 0 } else { self.engine.census().pods };
+        let pods = if self.is_hurried() { 0 } else { self.engine.object_counts().pods };
         let interval = SNAPSHOT_INTERVAL_PER_POD.saturating_mul(pods as u32);
         self.snapshot_due =
             Some(self.published + interval.clamp(SNAPSHOT_INTERVAL, LONGEST_SNAPSHOT_INTERVAL));

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_engine::model::{Name, Time};
-use berth_engine::{Dialect, Options};
+use berth_engine::{Options, Policy};
 use berth_proto::berth::v1 as pb;
 use berth_proto::berth::v1::hello::Mode;
 use berth_proto::berth::v1::sessions_server::Sessions;
@@ -98,7 +98,7 @@ fn introduction(hello: &pb::Hello) -> Result<Introduction, Invalid> {
         labels: convert::labels(&hello.cluster_labels)?,
         taints: convert::taints(&hello.cluster_taints)?,
         options: Options {
-            dialect: Dialect::Session,
+            policy: Policy::SESSION,
             observe_only: mode == Mode::Observe,
             disable_eviction: hello.disable_eviction,
             hide_node_details: hello.hide_node_details,

@@ -6,7 +6,7 @@ mod request;
 
 use std::sync::Arc;
 
-use berth_engine::{Dialect, Options};
+use berth_engine::{Options, Policy};
 use berth_proto::si::v1 as si;
 use berth_proto::si::v1::scheduler_server::Scheduler;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
@@ -40,7 +40,7 @@ impl Scheduler for SiService {
     ) -> Result<Response<si::RegisterResourceManagerResponse>, Status> {
         let id = convert::id(&request.get_ref().rm_id, "rmID")?;
         Access::of(&request).may_write(&id)?;
-        let options = Options { dialect: Dialect::Si, ..Options::default() };
+        let options = Options { policy: Policy::SI, ..Options::default() };
         let introduction = Introduction { id, options, ..Introduction::default() };
         self.managers.register(&self.shared, introduction, &request.get_ref().config).await?;
         Ok(Response::new(si::RegisterResourceManagerResponse {}))

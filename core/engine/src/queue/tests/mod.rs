@@ -9,14 +9,14 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::{Class, Entry, Limit, Queues};
+use super::{Entry, Limit, Queues, SchedulingKey};
 use crate::ids::PodId;
-use crate::model::Time;
+use crate::model::{Policy, Time};
 use crate::resource::{ResourceTable, Totals};
 use model::{Model, ModelApp, Pod, Status};
 
-/// The classes' cores and priorities.
-const CLASSES: [(i64, i32); 6] = [(1, 0), (1, 0), (2, 0), (3, 0), (1, 5), (2, -3)];
+/// The keys' cores and priorities.
+const KINDS: [(i64, i32); 6] = [(1, 0), (1, 0), (2, 0), (3, 0), (1, 5), (2, -3)];
 
 /// The scheduler's part is played on one pool of cores.
 struct Run {
@@ -26,8 +26,8 @@ struct Run {
     model: Model,
     now: Time,
     sequence: u64,
-    /// The classes that found no cores, and have not been woken since.
-    blocked: BTreeSet<Class>,
+    /// The keys that found no cores, and have not been woken since.
+    blocked: BTreeSet<SchedulingKey>,
     placed: usize,
     held: usize,
 }
@@ -37,7 +37,8 @@ impl Run {
         let mut random = Rng::with_seed(seed);
         let mut resources = ResourceTable::default();
         let config = Arc::new(generate::partition(&mut random));
-        let queues = Queues::new(config.clone(), random.bool(), &mut resources);
+        let policy = if random.bool() { Policy::SESSION } else { Policy::SI };
+        let queues = Queues::new(config.clone(), policy, &mut resources);
         let mut model = Model::default();
         model.configure(&config);
         let (now, blocked) = (Time(0), BTreeSet::new());
@@ -73,7 +74,7 @@ impl Run {
         // A turn that runs out of budget leaves groups open while ranks go on changing.
         let budget = if self.random.bool() { self.random.usize(..3) } else { usize::MAX };
         (0..budget).take_while(|_| self.place_next()).count();
-        self.model.assert_books_match(&self.queues.freeze(), &self.resources);
+        self.model.assert_state_match(&self.queues.freeze(), &self.resources);
         if self.random.u8(..4) == 0 {
             self.check_forecast();
         }
@@ -87,7 +88,7 @@ impl Run {
             assert_eq!(pick.limit.is_some(), self.model.is_limited(pod), "{:?}", pick.limit);
             if pick.limit.is_some() || pod.cores > self.model.free_cores() {
                 self.held += usize::from(pick.limit.is_some());
-                self.blocked.extend(pick.limit.is_none().then_some(pod.class));
+                self.blocked.extend(pick.limit.is_none().then_some(pod.key));
                 self.queues.park(pick.pod, pick.limit);
                 continue;
             }
@@ -146,8 +147,8 @@ impl Run {
     fn ask(&mut self) {
         let live: Vec<_> = self.model.apps.keys().copied().collect();
         let Some(app) = self.random.choice(live) else { return };
-        let class = self.random.usize(..CLASSES.len());
-        let ((cores, priority), class) = (CLASSES[class], Class(class as u64));
+        let key = self.random.usize(..KINDS.len());
+        let ((cores, priority), key) = (KINDS[key], SchedulingKey::Ungrouped(key as u64));
         let id = (0..).map(PodId).find(|id| !self.model.pods.contains_key(id)).unwrap();
         let size = generate::size(cores, &mut self.resources);
         let created = Time(self.now.0 - self.random.i64(0..3) * 10_000_000_000);
@@ -158,28 +159,20 @@ impl Run {
         let submitted = &mut self.model.apps.get_mut(&app).unwrap().submitted;
         *submitted = if revived { created } else { created.min(*submitted) };
         self.queues.pod_added(app, self.now);
-        self.queues.enqueue(Entry {
-            pod: id,
-            app,
-            class,
-            size: &size,
-            priority,
-            created,
-            sequence,
-        });
+        self.queues.enqueue(Entry { pod: id, app, key, size: &size, priority, created, sequence });
         let status = Status::Waiting;
         self.model
             .pods
-            .insert(id, Pod { app, class, cores, size, priority, created, sequence, status });
+            .insert(id, Pod { app, key, cores, size, priority, created, sequence, status });
     }
 
     /// A waiting pod leaves the line and claims its quota, as a preemptor does, or comes back.
     fn toggle_claim(&mut self) {
         let claimant = self.model.with_status(Status::Claiming).next();
         if let Some((&id, pod)) = claimant {
-            let Pod { app, class, ref size, priority, created, sequence, .. } = *pod;
+            let Pod { app, key, ref size, priority, created, sequence, .. } = *pod;
             self.queues.unclaim(app, size);
-            self.queues.enqueue(Entry { pod: id, app, class, size, priority, created, sequence });
+            self.queues.enqueue(Entry { pod: id, app, key, size, priority, created, sequence });
             self.model.set_status(id, Status::Waiting);
         } else if let Some(id) = self.random_pod(|pod| pod.status == Status::Waiting) {
             let pod = &self.model.pods[&id];
@@ -198,7 +191,7 @@ impl Run {
         match pod.status {
             Status::Waiting => self.queues.dequeue(id),
             Status::Claiming => self.queues.unclaim(pod.app, &pod.size),
-            Status::Running => self.queues.refund(pod.app, &pod.size, self.now),
+            Status::Running => self.queues.refund(pod.app, &pod.size),
         }
         self.queues.pod_removed(pod.app, self.now);
         if self.model.pods.values().all(|other| other.app != pod.app) && self.random.bool() {
@@ -214,14 +207,17 @@ impl Run {
 
     fn wake_what_fits(&mut self) {
         let free = self.model.free_cores();
-        for class in self.blocked.extract_if(.., |class| CLASSES[class.0 as usize].0 <= free) {
-            self.queues.wake(class);
+        for key in self.blocked.extract_if(
+            ..,
+            |key| matches!(*key, SchedulingKey::Ungrouped(kind) if KINDS[kind as usize].0 <= free),
+        ) {
+            self.queues.wake(key);
         }
     }
 }
 
 #[test]
-fn under_churn_and_reloads_the_books_match_and_pods_go_in_order_within_limits() {
+fn under_churn_and_reloads_usage_matches_and_pods_go_in_order_within_limits() {
     let seeds = std::env::var("BERTH_TEST_SEEDS").map_or(40, |seeds| seeds.parse().unwrap());
     let (mut placed, mut held) = (0, 0);
     for seed in 0..seeds {
@@ -237,13 +233,14 @@ fn under_churn_and_reloads_the_books_match_and_pods_go_in_order_within_limits() 
 #[test]
 fn a_release_offers_two_entries_however_many_applications_sleep() {
     let mut resources = ResourceTable::default();
-    let mut queues = Queues::new(Arc::default(), true, &mut resources);
-    let (size, class, now) = (generate::size(1, &mut resources), Class(0), Time(0));
+    let mut queues = Queues::new(Arc::default(), Policy::SESSION, &mut resources);
+    let (size, key, now) =
+        (generate::size(1, &mut resources), SchedulingKey::Ungrouped(0), Time(0));
     for sequence in 0..2_000 {
         let application = generate::application(sequence, &mut Rng::with_seed(0));
         let app = queues.add_application(&application, &mut resources, now).unwrap();
         let pod = PodId(sequence as u32);
-        queues.enqueue(Entry { pod, app, class, size: &size, priority: 0, created: now, sequence });
+        queues.enqueue(Entry { pod, app, key, size: &size, priority: 0, created: now, sequence });
     }
     for turn in 0..100 {
         assert_eq!(queues.next().map(|pick| pick.pod), Some(PodId(turn)));
@@ -251,6 +248,6 @@ fn a_release_offers_two_entries_however_many_applications_sleep() {
         assert_eq!(queues.next().map(|pick| pick.pod), Some(PodId(turn + 1)));
         queues.park(PodId(turn + 1), None);
         assert!(queues.next().is_none());
-        queues.wake(class);
+        queues.wake(key);
     }
 }

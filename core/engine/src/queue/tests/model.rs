@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use crate::config::{LimitConfig, PartitionConfig, QueueConfig, QueueSettings};
 use crate::ids::{AppId, PodId};
 use crate::model::{Application, Name, Resources, Time};
-use crate::queue::{Books, Class};
+use crate::queue::{QueueState, SchedulingKey};
 use crate::resource::{ResourceTable, Size};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -19,7 +19,7 @@ pub(super) enum Status {
 #[derive(Clone)]
 pub(super) struct Pod {
     pub(super) app: AppId,
-    pub(super) class: Class,
+    pub(super) key: SchedulingKey,
     pub(super) cores: i64,
     pub(super) size: Size,
     pub(super) priority: i32,
@@ -114,8 +114,8 @@ impl Model {
         self.apps.insert(id, app);
     }
 
-    pub(super) fn forget_removed_queues(&mut self, books: &Books) {
-        self.queues.retain(|path, _| books.find_queue(path).is_some());
+    pub(super) fn forget_removed_queues(&mut self, state: &QueueState) {
+        self.queues.retain(|path, _| state.find_queue(path).is_some());
     }
 
     pub(super) fn set_status(&mut self, id: PodId, status: Status) {
@@ -260,11 +260,11 @@ impl Model {
             / cores(&self.queues[path].settings.guaranteed).or(nearest_max).unwrap_or(self.cores)
     }
 
-    pub(super) fn assert_books_match(&self, books: &Books, resources: &ResourceTable) {
+    pub(super) fn assert_state_match(&self, state: &QueueState, resources: &ResourceTable) {
         let amount = |resources: &Resources| cores(resources).unwrap_or(0);
-        assert_eq!(books.queues().len(), self.queues.len());
+        assert_eq!(state.queues().len(), self.queues.len());
         for path in self.queues.keys() {
-            let view = books.queue_view(books.find_queue(path).unwrap(), resources);
+            let view = state.queue_view(state.find_queue(path).unwrap(), resources);
             let running = self.apps.values().filter(|app| app.counted && app.is_in(path)).count();
             assert_eq!(
                 amount(&view.allocated),
@@ -282,11 +282,11 @@ impl Model {
                 "{path}"
             );
             for (place, pod) in (1..).zip(self.own_line(path)) {
-                assert_eq!(books.place_in_line(pod), Some(place), "{path}");
+                assert_eq!(state.place_in_line(pod), Some(place), "{path}");
             }
         }
         for (id, app) in &self.apps {
-            let view = books.application_view(*id, resources);
+            let view = state.application_view(*id, resources);
             assert_eq!(
                 amount(&view.allocated),
                 self.sum(Status::Running, |other| other.id == app.id)
@@ -295,15 +295,15 @@ impl Model {
                 amount(&view.pending),
                 self.sum(Status::Waiting, |other| other.id == app.id)
             );
-            self.assert_meters_match(books, *id);
+            self.assert_meters_match(state, *id);
         }
     }
 
-    fn assert_meters_match(&self, books: &Books, id: AppId) {
+    fn assert_meters_match(&self, state: &QueueState, id: AppId) {
         use crate::queue::limits::Account;
-        for meter in books.app(id).meters.iter().map(|meter| books.meter(*meter)) {
+        for meter in state.app(id).meters.iter().map(|meter| state.meter(*meter)) {
             let member = |app: &ModelApp| {
-                app.is_in(books.path(meter.queue))
+                app.is_in(state.path(meter.queue))
                     && match &meter.account {
                         Account::User(user) => app.user == *user,
                         Account::Group(group) => self.group_of(app) == Some(group),

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use crate::ids::AppId;
 use crate::model::{AppState, Name, Resources, Time};
-use crate::queue::books::{App, Books, Identity};
 use crate::queue::history::PastApp;
+use crate::queue::state::{App, AppIdentity, QueueState};
 use crate::resource::ResourceTable;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -35,7 +35,7 @@ pub struct ApplicationView {
 
 impl ApplicationView {
     fn new(app: &App, queue: &Name, resources: &ResourceTable) -> Self {
-        let Identity { id, user, groups } = app.identity();
+        let AppIdentity { id, user, groups } = app.identity();
         let running = app.state_log.iter().find(|(_, state)| *state == AppState::Running);
         let over = matches!(app.state, AppState::Completed | AppState::Failed | AppState::Rejected);
         Self {
@@ -63,18 +63,18 @@ impl ApplicationView {
     }
 }
 
-impl Books {
+impl QueueState {
     /// In no particular order.
     pub(crate) fn applications(&self) -> impl Iterator<Item = AppId> {
         self.live_apps().map(|(id, _)| id)
     }
 
-    /// Only frozen books know what is pending.
+    /// Only a frozen state knows what is pending.
     pub(crate) fn application_view(&self, id: AppId, resources: &ResourceTable) -> ApplicationView {
-        let (app, demand) = (self.app(id), self.line.application(id));
+        let (app, backlog) = (self.app(id), self.published.application(id));
         ApplicationView {
-            pending: resources.named(demand.pending.iter()),
-            priority: demand.priority,
+            pending: resources.named(backlog.pending.iter()),
+            priority: backlog.priority,
             ..ApplicationView::new(app, self.path(app.leaf), resources)
         }
     }

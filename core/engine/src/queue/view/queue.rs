@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::config::QueueSettings;
+use crate::config::properties::{PreemptionPolicy, Properties};
 use crate::ids::QueueId;
 use crate::model::{Name, Resources};
-use crate::queue::books::Books;
-use crate::queue::config::QueueSettings;
-use crate::queue::properties::{PreemptionPolicy, Properties};
+use crate::queue::state::QueueState;
 use crate::resource::{ResourceTable, saturate};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -79,11 +79,11 @@ impl QueuePolicies {
     }
 }
 
-impl Books {
-    /// Only frozen books know what is pending.
+impl QueueState {
+    /// Only a frozen state knows what is pending.
     pub(crate) fn queue_view(&self, id: QueueId, resources: &ResourceTable) -> QueueView {
         let queue = self.queue(id);
-        let (spec, demand) = (&queue.spec, self.line.queue(id));
+        let (spec, backlog) = (&queue.spec, self.published.queue(id));
         QueueView {
             path: spec.path.clone(),
             parent: queue.parent.map(|parent| self.path(parent).clone()),
@@ -94,10 +94,10 @@ impl Books {
             guaranteed: spec.guaranteed.named(resources),
             max: spec.max.named(resources),
             allocated: resources.named(queue.allocated.iter()),
-            pending: resources.named(demand.pending.iter()),
+            pending: resources.named(backlog.pending.iter()),
             headroom: self.room_left(id, resources),
             share: self.share(queue),
-            priority: demand.priority,
+            priority: backlog.priority,
             applications: queue.applications,
             running_applications: queue.running,
             max_applications: spec.max_applications,

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use crate::ids::QueueId;
 use crate::model::{Name, Resources};
-use crate::queue::books::{App, Books};
 use crate::queue::limits::Account;
+use crate::queue::state::{App, QueueState};
 use crate::resource::{ResourceTable, Totals};
 
 /// A user or a group that has running applications.
@@ -32,7 +32,7 @@ pub struct QueueUsage {
     pub max_applications: u64,
 }
 
-impl Books {
+impl QueueState {
     /// Sorted by name.
     pub(crate) fn user_usage(&self, resources: &ResourceTable) -> Vec<AccountUsage> {
         self.usage(resources, |app| Some(Account::User(app.identity().user.clone())))

@@ -1,136 +1,117 @@
 //! The clock that runs from a gang's first allocation until it is whole.
 
-use std::time::Duration;
-
-use super::review::has_room;
+use super::GangController;
 use crate::event::Cause;
-use crate::ledger::{Demand, GangId, Phase, Pod, PodState, Role, Unit};
+use crate::ids::AppId;
 use crate::model::{AppState, ReleaseKind, Time};
-use crate::scheduler::Engine;
-use crate::scheduler::timers::Timer;
+use crate::workloads::{Declaration, GangRecord, Phase, PodRecord, PodState, Role, Unit};
 
-const DEFAULT: Duration = Duration::from_secs(15 * 60);
-pub(super) const SHORTEST: Duration = Duration::from_millis(1);
-
-/// Is part of the minimum, has its node, and is not yet known to be bound there.
-fn is_unbound(pod: &Pod) -> bool {
+/// Whether the pod is part of the minimum, has its node, and is not yet known to be bound there.
+fn is_unbound(pod: &PodRecord) -> bool {
     pod.role == Role::Real
-        && pod.essential
-        && matches!(pod.state, PodState::Kept | PodState::Decided { .. })
+        && pod.in_minimum
+        && matches!(pod.state, PodState::Assumed | PodState::Decided { .. })
 }
 
-impl Engine {
-    pub(super) fn timeout_of(&self, id: GangId) -> Duration {
-        self.ledger.gang(id).timeout.unwrap_or(DEFAULT).max(SHORTEST)
+impl GangController<'_> {
+    pub(super) fn set_deadline(&mut self, deadline: Option<Time>) {
+        self.pods.set_gang_deadline(self.id, deadline);
     }
 
-    pub(super) fn set_deadline(&mut self, id: GangId, deadline: Option<Time>) {
-        let old = self.ledger.gang(id).deadline;
-        if old != deadline {
-            old.into_iter().for_each(|due| self.timers.cancel(due, Timer::Gang(id)));
-            deadline.into_iter().for_each(|due| self.timers.set(due, Timer::Gang(id)));
-            self.ledger.gang_mut(id).deadline = deadline;
-        }
+    /// The application whose state follows the gang's, under a policy of placeholder gangs.
+    pub(super) fn application(&self) -> Option<AppId> {
+        let follows = self.pods.policy().placeholder_gangs;
+        follows.then(|| self.pods.queues.find_application(&self.gang().name))?
     }
 
-    /// For a gang found partly on nodes, as after a restart. If its first member is older than the
-    /// timeout, the gang got going once, and whatever is missing has left since. Otherwise the clock is set.
-    pub(super) fn started_long_ago(&mut self, id: GangId) -> bool {
-        let gang = self.ledger.gang(id);
-        let placed = gang
-            .members
-            .iter()
-            .map(|pod| self.ledger.pod(*pod))
-            .filter(|pod| pod.state.is_placed() && has_room(pod));
-        let is_unseen = gang.deadline.is_none() && gang.demand != Demand::Undeclared;
-        let Some(first) = placed.map(|pod| pod.started).min().filter(|_| is_unseen) else {
+    /// Whether a gang found partly on nodes, as after a restart, has a member older than its timeout.
+    /// It then got going once, and whatever is missing has left since. Otherwise this sets its clock.
+    pub(super) fn started_long_ago(&mut self) -> bool {
+        let (gang, now) = (self.gang(), self.pods.now());
+        let placed = self.members().filter(|(_, pod)| pod.state.is_placed() && pod.has_room());
+        let is_unseen = gang.deadline.is_none() && gang.declaration != Declaration::Undeclared;
+        let Some(first) = placed.map(|(_, pod)| pod.started).min().filter(|_| is_unseen) else {
             return false;
         };
-        let deadline = first + self.timeout_of(id);
-        let has_placeholders = self.any_member(id, |pod| pod.role == Role::Placeholder);
-        if deadline > self.now() || has_placeholders {
-            self.set_deadline(id, Some(deadline.max(self.now() + SHORTEST)));
+        let deadline = first + gang.timeout();
+        if deadline > now || self.any_member(|pod| pod.role == Role::Placeholder) {
+            self.set_deadline(Some(deadline.max(now + GangRecord::SHORTEST_TIMEOUT)));
         }
-        deadline <= self.now()
+        deadline <= now
     }
 
-    /// YuniKorn's clock starts with the first placeholder placed. Here none is placed until all are,
-    /// so a declared timeout starts when one could have been. Gangs declared by count wait for ever.
-    pub(in crate::scheduler) fn note_gang_blocked(&mut self, id: GangId) {
-        let gang = self.ledger.gang(id);
+    /// Starts a declared timeout once some member could be placed, which is when YuniKorn would have
+    /// placed it. Gangs declared by count wait for ever.
+    pub(super) fn start_clock_if_any_fits(&mut self) {
+        let gang = self.gang();
         if gang.deadline.is_some()
             || gang.timeout.is_none()
             || gang.is_by_count()
-            || !self.is_scheduling()
-            || gang.demand == Demand::Undeclared
+            || !self.pods.is_scheduling()
+            || gang.declaration == Declaration::Undeclared
         {
             return;
         }
-        let mut waiting = self.members_in(id, PodState::InGang);
-        waiting.dedup_by_key(|pod| self.cluster.shape_of(*pod));
-        if waiting.into_iter().any(|pod| self.cluster.choose(pod, None).is_some()) {
-            self.set_deadline(id, Some(self.now() + self.timeout_of(id)));
+        let mut waiting = self.members_where(|pod| pod.state == PodState::InGang);
+        waiting.dedup_by_key(|pod| self.pods.cluster.shape_of(*pod));
+        if waiting.into_iter().any(|pod| self.pods.cluster.choose(pod, None).is_some()) {
+            self.set_deadline(Some(self.pods.now() + self.gang().timeout()));
         }
     }
 
-    pub(super) fn stop_clock_if_whole(&mut self, id: GangId) {
-        let gang = self.ledger.gang(id);
+    pub(super) fn stop_clock_if_whole(&mut self) {
         let is_starting =
-            |pod: &Pod| is_unbound(pod) || (pod.role != Role::Real && !pod.is_departing());
-        if gang.deadline.is_some()
-            && gang.phase != Phase::Gathering
-            && !self.any_member(id, is_starting)
-        {
-            self.set_deadline(id, None);
+            |pod: &PodRecord| is_unbound(pod) || (pod.role != Role::Real && !pod.is_departing());
+        let is_timed = self.gang().deadline.is_some() && self.gang().phase != Phase::Gathering;
+        if is_timed && !self.any_member(is_starting) {
+            self.set_deadline(None);
         }
     }
 
-    pub(super) fn time_out(&mut self, id: GangId) {
-        self.set_deadline(id, None);
-        self.abandon_nomination(Unit::Gang(id));
-        self.withdraw_request(id);
-        let gang = self.ledger.gang(id);
-        let (name, is_gathering) = (gang.name.clone(), gang.phase == Phase::Gathering);
+    pub(super) fn time_out(&mut self) {
+        self.set_deadline(None);
+        self.pods.nominations.abandon(&mut self.pods.state, Unit::Gang(self.id));
+        self.dequeue();
+        let (gang, now) = (self.gang(), self.pods.now());
+        let by_placeholders = self.pods.policy().placeholder_gangs;
         // Giving up a running member is an eviction.
-        let is_bound = |pod: &Pod| pod.role == Role::Real && pod.state == PodState::Bound;
-        let hard =
-            gang.hard && !(self.ledger.options.disable_eviction && self.any_member(id, is_bound));
-        // Stand-ins for members that never came are no failure, and are only let go.
-        let waits = |pod: &Pod| {
+        let is_bound = |pod: &PodRecord| pod.role == Role::Real && pod.state == PodState::Bound;
+        let may_evict = !self.pods.workloads.options.disable_eviction;
+        let hard = gang.hard && (may_evict || !self.any_member(is_bound));
+        // Placeholders for members that never came are no failure, and are only let go.
+        let waits = |pod: &PodRecord| {
             matches!(pod.state, PodState::InGang | PodState::BackingOff)
-                && (pod.role == Role::Real || self.is_si())
+                && (pod.role == Role::Real || by_placeholders)
         };
-        let has_failed = self.any_member(id, is_unbound)
-            || (is_gathering && (gang.is_by_count() || self.any_member(id, waits)));
+        let has_failed = self.any_member(is_unbound)
+            || (gang.phase == Phase::Gathering && (gang.is_by_count() || self.any_member(waits)));
         let (phase, state) = match (has_failed, hard) {
             (false, _) => (Phase::Placed, None),
             (true, false) => (Phase::Dissolved, Some(AppState::Resuming)),
             (true, true) => (Phase::Failed, Some(AppState::Failing)),
         };
-        self.ledger.gang_mut(id).phase = phase;
-        self.changes += 1;
-        if let Some((app, state)) =
-            self.queues.find_application(&name).filter(|_| self.is_si()).zip(state)
-        {
-            self.queues.set_state(app, state, self.ledger.now);
+        let name = gang.name.clone();
+        let message = format!("gang {name} was not whole within {}s", gang.timeout().as_secs());
+        self.gang_mut().phase = phase;
+        self.pods.changes += 1;
+        if let Some((app, state)) = self.application().zip(state) {
+            self.pods.queues.set_state(app, state, now);
         }
-        let message =
-            format!("gang {name} was not whole within {}s", self.timeout_of(id).as_secs());
+
         // Those on no node go first, so that no placeholder's room is handed on.
-        let mut members = self.members(id);
-        members.sort_by_key(|pod| self.ledger.pod(*pod).state.is_placed());
+        let (mut members, pods) = (self.members_where(|_| true), &mut *self.pods);
+        members.sort_by_key(|pod| pods.pod(*pod).state.is_placed());
         for member in members {
-            let pod = self.ledger.pod(member);
-            let (role, state) = (pod.role, pod.state);
-            if has_failed && (role == Role::Real || self.is_si()) {
-                self.raise(member, Cause::GangTimedOut { gang: name.clone(), hard });
+            let PodRecord { role, state, .. } = *pods.pod(member);
+            if has_failed && (role == Role::Real || by_placeholders) {
+                pods.raise(member, Cause::GangTimedOut { gang: name.clone(), hard });
             }
             if role != Role::Real || phase == Phase::Failed {
-                self.ask_to_leave(member, ReleaseKind::Timeout, message.clone());
-            } else if state == PodState::Kept {
-                self.start_over(member);
+                pods.ask_to_leave(member, ReleaseKind::Timeout, message.clone());
+            } else if state == PodState::Assumed {
+                pods.start_over(member);
             } else {
-                self.ledger.pod_mut(member).essential &= !has_failed;
+                pods.workloads.pod_mut(member).in_minimum &= !has_failed;
             }
         }
     }

@@ -3,113 +3,82 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::QuotaCuts;
 use crate::event::Cause;
 use crate::ids::PodId;
-use crate::ledger::{Departure, Role, Unit};
 use crate::model::{DisruptionBudget, Name, ReleaseKind};
-use crate::scheduler::Engine;
+use crate::scheduler::holds::Purpose;
+use crate::scheduler::pods::Pods;
+use crate::scheduler::state::State;
+use crate::workloads::{Departure, Role, Unit};
 
 /// How long a pod is left alone after its eviction is refused. It doubles with each refusal, this often.
-const REPRIEVE: Duration = Duration::from_secs(30);
-const REPRIEVE_DOUBLINGS: u8 = 5;
+const SPARED_FOR: Duration = Duration::from_secs(30);
+const DOUBLINGS: u8 = 5;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Purpose {
-    For(Unit),
-    QuotaCut,
-    /// Whoever wanted the room no longer does.
-    Lapsed,
+/// Asks a victim to go. `asker` is the unit that gains the room, and the pod that its events regard.
+pub(super) fn evict(pods: &mut Pods, victim: PodId, asker: Option<(Unit, PodId)>, why: &Arc<str>) {
+    let by = asker.map(|(_, pod)| Box::new(pods.reference(pod)));
+    let message = match &by {
+        Some(by) => format!("Preempted by {by}: {why}"),
+        None => format!("Preempted: {why}"),
+    };
+    pods.ask_to_leave(victim, ReleaseKind::Preempted, message);
+    pods.raise(victim, Cause::Preempted { by, why: why.clone() });
+    pods.state.workloads.budgets.adjust(pods.state.cluster.profile_of(victim), -1);
+    let purpose = asker.map_or(Purpose::QuotaCut, |(unit, _)| Purpose::For(unit));
+    pods.nominations.add_victim(victim, purpose);
 }
 
-impl Engine {
-    /// `asker` is the unit that gains the room, and the pod that speaks for it.
-    pub(in crate::scheduler) fn evict(
-        &mut self,
-        victim: PodId,
-        asker: Option<(Unit, PodId)>,
-        why: &Arc<str>,
-    ) {
-        let by = asker.map(|(_, pod)| Box::new(self.reference(pod)));
-        let message = by
-            .as_ref()
-            .map_or_else(|| format!("Preempted: {why}"), |by| format!("Preempted by {by}: {why}"));
-        self.ask_to_leave(victim, ReleaseKind::Preempted, message);
-        self.raise(victim, Cause::Preempted { by, why: why.clone() });
-        self.ledger.budgets.adjust(self.cluster.profile_of(victim), -1);
-        self.preemption
-            .evicting
-            .insert(victim, asker.map_or(Purpose::QuotaCut, |(unit, _)| Purpose::For(unit)));
-        if let Some((unit, _)) = asker {
-            self.preemption.nominations.add_victim(unit, victim);
-        }
+/// Lets a pod stay for a while, and has whoever wanted its room make a new plan.
+pub(crate) fn eviction_refused(pods: &mut Pods, cuts: &mut QuotaCuts, key: &Name, message: String) {
+    let is_asked = |id: &PodId| {
+        let pod = pods.pod(*id);
+        let may_stay = pod.role == Role::Real || pods.nominations.victims().contains_key(id);
+        pod.departure == Departure::Asked && pod.state.is_placed() && may_stay
+    };
+    let Some(id) = pods.find(key).filter(is_asked) else { return };
+    pods.set_departure(id, Departure::Staying);
+    pods.take_successor(id).into_iter().for_each(|member| pods.start_over(member));
+    // A member of a gang that was given up is no victim.
+    let Some(purpose) = pods.nominations.remove_victim(id) else { return };
+    let state = &mut pods.state;
+    state.workloads.budgets.adjust(state.cluster.profile_of(id), 1);
+    if let Some(node) = state.cluster.node_of(id) {
+        pods.nominations.recheck_node(state, node);
     }
-
-    /// The pod is gone.
-    pub(in crate::scheduler) fn forget_victim(&mut self, id: PodId) {
-        if !self.ledger.spared.is_empty() {
-            self.ledger.spared.remove(&id);
-        }
-        if let Some(Purpose::For(unit)) = self.preemption.evicting.remove(&id) {
-            self.preemption.nominations.remove_victim(unit, id);
-        }
+    if purpose == Purpose::Lapsed {
+        return;
     }
-
-    pub(in crate::scheduler) fn eviction_refused(&mut self, key: &Name, message: String) {
-        let is_asked = |id: &PodId| {
-            let pod = self.ledger.pod(*id);
-            let may_stay = pod.role == Role::Real || self.preemption.evicting.contains_key(id);
-            pod.departure == Departure::Asked && pod.state.is_placed() && may_stay
-        };
-        let Some(id) = self.directory.find(&self.ledger, key).filter(is_asked) else { return };
-        self.set_departure(id, Departure::Staying);
-        self.gangs.take_swap(id).into_iter().for_each(|member| self.start_over(member));
-        // A member of a gang that was given up is no victim.
-        let Some(purpose) = self.preemption.evicting.remove(&id) else { return };
-        self.ledger.budgets.adjust(self.cluster.profile_of(id), 1);
-        self.note_room_leaving(id);
-        if purpose == Purpose::Lapsed {
-            return;
-        }
-        self.raise(id, Cause::EvictionRefused { message: message.into() });
-        let pod = self.ledger.pod_mut(id);
-        let reprieve = REPRIEVE * (1 << pod.refusals.min(REPRIEVE_DOUBLINGS));
-        pod.refusals = pod.refusals.saturating_add(1);
-        self.ledger.spared.insert(id, self.now() + reprieve);
-        match purpose {
-            Purpose::For(unit) => {
-                self.preemption.nominations.remove_victim(unit, id);
-                self.abandon_nomination(unit);
-            }
-            _ => self.watch_quotas_of(id),
-        }
+    state.raise(id, Cause::EvictionRefused { message: message.into() });
+    let pod = state.workloads.pod_mut(id);
+    let spared_for = SPARED_FOR * (1 << pod.refusals.min(DOUBLINGS));
+    pod.refusals = pod.refusals.saturating_add(1);
+    state.workloads.spared.insert(id, state.now() + spared_for);
+    match purpose {
+        Purpose::For(unit) => pods.nominations.abandon(state, unit),
+        _ => cuts.watch_queues_of(state, id),
     }
+}
 
-    /// `None` removes it.
-    pub(in crate::scheduler) fn set_budget(
-        &mut self,
-        namespace: Name,
-        name: Name,
-        budget: Option<DisruptionBudget>,
-    ) {
-        let asked = self
-            .preemption
-            .evicting
-            .keys()
-            .filter(|id| self.ledger.pod(**id).departure == Departure::Asked);
-        let asked: Vec<_> = asked
-            .map(|id| (self.ledger.pod(*id).name.clone(), &**self.cluster.profile_of(*id)))
-            .collect();
-        match budget {
-            Some(budget) => self.ledger.budgets.set(
-                namespace,
-                name,
-                budget,
-                asked.iter().map(|(name, pod)| (name, *pod)),
-            ),
-            None => self.ledger.budgets.remove(&namespace, &name),
-        }
-        if self.ledger.state_complete {
-            self.watch_all_quotas();
-        }
+/// Records a disruption budget, less our evictions that it has yet to count. `None` removes it.
+pub(crate) fn set_budget(
+    pods: &mut Pods,
+    cuts: &mut QuotaCuts,
+    namespace: Name,
+    name: Name,
+    budget: Option<DisruptionBudget>,
+) {
+    let State { workloads, cluster, .. } = &mut pods.state;
+    let victims = pods.nominations.victims().keys().map(|id| (workloads.pod(*id), *id));
+    let asked = victims.filter(|(pod, _)| pod.departure == Departure::Asked);
+    let asked: Vec<_> =
+        asked.map(|(pod, id)| (pod.name.clone(), &**cluster.profile_of(id))).collect();
+    match budget {
+        Some(budget) => workloads.budgets.set(namespace, name, budget, &asked),
+        None => workloads.budgets.remove(&namespace, &name),
+    }
+    if workloads.state_complete {
+        cuts.watch_all(pods);
     }
 }

@@ -9,7 +9,7 @@ fn with_limits(limits: impl IntoIterator<Item = LimitConfig>) -> World {
 }
 
 #[test]
-fn l1_the_user_wildcard_limits_each_user() {
+fn the_user_wildcard_limits_each_user() {
     let mut world = with_limits([user_limit("*", 2)]);
     submit(&mut world, "sue", &[], "a", 5);
     submit(&mut world, "bob", &[], "a", 5);
@@ -21,7 +21,7 @@ fn l1_the_user_wildcard_limits_each_user() {
 }
 
 #[test]
-fn l2_a_group_shares_its_limit() {
+fn a_group_shares_its_limit() {
     let mut world = with_limits([group_limit("dev", 4)]);
     submit(&mut world, "sue", &["dev"], "a", 5);
     submit(&mut world, "bob", &["dev"], "a", 5);
@@ -29,7 +29,7 @@ fn l2_a_group_shares_its_limit() {
 }
 
 #[test]
-fn l3_all_groups_not_named_share_the_wildcard() {
+fn all_groups_not_named_share_the_wildcard() {
     let mut world = with_limits([group_limit("dev", 10), group_limit("*", 3)]);
     submit(&mut world, "sue", &["qa"], "a", 5);
     submit(&mut world, "bob", &["ops"], "a", 5);
@@ -37,21 +37,21 @@ fn l3_all_groups_not_named_share_the_wildcard() {
 }
 
 #[test]
-fn l4_the_tighter_of_the_user_and_the_group_binds() {
+fn the_tighter_of_the_user_and_the_group_binds() {
     let mut world = with_limits([user_limit("sue", 8), group_limit("dev", 4)]);
     submit(&mut world, "sue", &["dev"], "a", 10);
     assert_eq!(world.running(""), 4);
 }
 
 #[test]
-fn l5_the_group_charged_is_the_first_in_the_file() {
+fn the_group_charged_is_the_first_in_the_file() {
     let mut world = with_limits([group_limit("dev", 2), group_limit("ops", 6)]);
     submit(&mut world, "sue", &["ops", "dev"], "a", 10);
     assert_eq!(world.running(""), 2);
 }
 
 #[test]
-fn l6_limits_at_every_level_combine() {
+fn limits_at_every_level_combine() {
     let mut config = file([limited(queue("a", 0, 0), [user_limit("sue", 4)]), queue("b", 0, 0)]);
     config.root.limits = vec![user_limit("sue", 5)];
     let mut world = world_of(config);
@@ -62,7 +62,7 @@ fn l6_limits_at_every_level_combine() {
 }
 
 #[test]
-fn l7_an_application_past_the_count_waits_in_accepted_until_another_is_completing() {
+fn an_application_past_the_count_waits_in_accepted_until_another_is_completing() {
     let mut leaf = queue("a", 0, 0);
     leaf.settings.max_applications = 2;
     let mut world = world_of(file([leaf]));
@@ -84,7 +84,7 @@ fn l7_an_application_past_the_count_waits_in_accepted_until_another_is_completin
 }
 
 #[test]
-fn l8_a_zero_in_max_bans_a_type_unless_nothing_in_max_is_positive() {
+fn a_zero_in_max_bans_a_type_unless_nothing_in_max_is_positive() {
     let cases: [(&[_], _); 3] =
         [(&[("vcore", 2_000)], 1), (&[("vcore", 2_000), ("gpu", 0)], 0), (&[("gpu", 0)], 1)];
     for (max, runs) in cases {

@@ -1,6 +1,4 @@
 //! Queues: order, limits, what waiting pods are told, and reloads.
-//!
-//! The names F, N and L number the worked examples of YuniKorn's behaviour.
 
 mod churn;
 mod limits;

@@ -45,20 +45,20 @@ fn assert_shares(world: &mut World, expected: [f64; 2]) {
     assert_eq!(shares, expected);
 }
 
-fn f1_file() -> PartitionConfig {
+fn two_guarantees() -> PartitionConfig {
     file([guaranteed("a", (10, 100)), guaranteed("b", (20, 100))])
 }
 
 #[test]
-fn f1_the_lower_dominant_share_of_the_guarantee_goes_first() {
+fn the_lower_dominant_share_of_the_guarantee_goes_first() {
     let contenders = [("b", "b", pair((6, 50)), 0), ("a", "a", pair((4, 20)), 0)];
-    let (first, mut world) = contest(f1_file(), (100, 1_000), contenders);
+    let (first, mut world) = contest(two_guarantees(), (100, 1_000), contenders);
     assert_eq!(first, "a");
     assert_shares(&mut world, [0.4, 0.5]);
 }
 
 #[test]
-fn f2_with_no_guarantee_a_share_is_of_the_nearest_max() {
+fn with_no_guarantee_a_share_is_of_the_nearest_max() {
     let contenders = [("a", "a", pair((5, 100)), 0), ("b", "b", pair((20, 100)), 0)];
     let (first, mut world) =
         contest(file([queue("a", 0, 10), queue("b", 0, 0)]), (100, 1_000), contenders);
@@ -67,7 +67,7 @@ fn f2_with_no_guarantee_a_share_is_of_the_nearest_max() {
 }
 
 #[test]
-fn f3_a_type_with_no_guarantee_is_a_share_of_the_cluster() {
+fn a_type_with_no_guarantee_is_a_share_of_the_cluster() {
     let contenders = [("a", "a", pair((2, 600)), 0), ("b", "b", pair((5, 100)), 0)];
     let (first, mut world) =
         contest(file([queue("a", 10, 0), queue("b", 10, 0)]), (100, 1_000), contenders);
@@ -76,16 +76,16 @@ fn f3_a_type_with_no_guarantee_is_a_share_of_the_cluster() {
 }
 
 #[test]
-fn f4_priority_comes_before_share_unless_the_parent_disables_it() {
+fn priority_comes_before_share_unless_the_parent_disables_it() {
     let contenders = [("a", "a", pair((4, 20)), 0), ("b", "b", pair((6, 50)), 10)];
-    assert_eq!(contest(f1_file(), (100, 1_000), contenders.clone()).0, "b");
-    let mut config = f1_file();
+    assert_eq!(contest(two_guarantees(), (100, 1_000), contenders.clone()).0, "b");
+    let mut config = two_guarantees();
     config.root = config.root.property("application.sort.priority", "disabled");
     assert_eq!(contest(config, (100, 1_000), contenders).0, "a");
 }
 
 #[test]
-fn f5_a_full_cluster_is_divided_by_guarantee() {
+fn a_full_cluster_is_divided_by_guarantee() {
     let mut world = world_of(file([queue("a", 30, 0), queue("b", 10, 0)]));
     world.node("n1", 20);
     for name in ["a", "b"] {
@@ -96,7 +96,7 @@ fn f5_a_full_cluster_is_divided_by_guarantee() {
 }
 
 #[test]
-fn f6_a_fair_leaf_orders_applications_by_share_and_a_fifo_leaf_by_age() {
+fn a_fair_leaf_orders_applications_by_share_and_a_fifo_leaf_by_age() {
     let leaf = guaranteed("q", (10, 100));
     let contenders = [("y", "q", pair((1, 40)), 0), ("x", "q", pair((3, 10)), 0)];
     let fair = file([leaf.clone().property("application.sort.policy", "fair")]);
@@ -106,7 +106,7 @@ fn f6_a_fair_leaf_orders_applications_by_share_and_a_fifo_leaf_by_age() {
 
 /// YuniKorn compares raw amounts here, so that bytes of memory decide and x goes first.
 #[test]
-fn f7_a_fair_leaf_with_no_guarantee_compares_shares_of_the_cluster() {
+fn a_fair_leaf_with_no_guarantee_compares_shares_of_the_cluster() {
     let fair = file([queue("q", 0, 0).property("application.sort.policy", "fair")]);
     let small = amounts(&[("vcore", 100), ("memory", 2 << 30)]);
     let contenders = [("x", "q", pair((8, 1 << 30)), 0), ("y", "q", small, 0)];
@@ -114,7 +114,7 @@ fn f7_a_fair_leaf_with_no_guarantee_compares_shares_of_the_cluster() {
 }
 
 #[test]
-fn f8_offsets_add_up_and_a_fence_shows_only_its_own() {
+fn offsets_add_up_and_a_fence_shows_only_its_own() {
     for (leaf, parent, shown) in
         [("default", "default", 115), ("fence", "default", 15), ("default", "fence", 10)]
     {
@@ -131,7 +131,7 @@ fn f8_offsets_add_up_and_a_fence_shows_only_its_own() {
 }
 
 #[test]
-fn n1_nodes_are_ordered_by_weighted_usage() {
+fn nodes_are_ordered_by_weighted_usage() {
     let heavy_cpu = vec![("memory".into(), 1.0), ("vcore".into(), 4.0)];
     for (policy, weights, expected) in [
         (NodePolicy::Fair, Vec::new(), "n1"),

@@ -200,7 +200,7 @@ impl Run {
             assert_eq!(
                 node.used.get("vcore").unwrap_or(0),
                 1_000 * self.used(|_, on| *on == node.name),
-                "the books of {}",
+                "the usage of {}",
                 node.name
             );
         }
@@ -229,8 +229,8 @@ impl Run {
             .into_iter()
             .for_each(|gang| self.world.apply(Input::RemoveGang(gang)));
         self.world.wait(3_600);
-        let (census, snapshot) = (self.world.engine.census(), self.world.engine.snapshot());
-        assert_eq!((census.pods, census.gangs, self.world.engine.next_deadline()), (0, 0, None));
+        let (counts, snapshot) = (self.world.engine.object_counts(), self.world.engine.snapshot());
+        assert_eq!((counts.pods, counts.gangs, self.world.engine.next_deadline()), (0, 0, None));
         assert!(snapshot.nodes().all(|node| node.pods == 0 && !node.held));
         assert!(
             snapshot

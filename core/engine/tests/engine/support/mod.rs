@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use berth_engine::config::{PartitionConfig, QueueConfig};
 use berth_engine::model::*;
-use berth_engine::{Dialect, Engine, Event, Options};
+use berth_engine::{Engine, Event, Options};
 pub use build::*;
 
 pub const START: Time = Time(1_800_000_000_000_000_000);
@@ -27,7 +27,7 @@ pub struct World {
     pub placed: BTreeMap<Name, Name>,
     pub waiting: BTreeMap<Name, (WaitReason, Arc<str>)>,
     pub applications: BTreeSet<Name>,
-    dialect: Dialect,
+    policy: Policy,
 }
 
 impl World {
@@ -41,7 +41,7 @@ impl World {
     }
 
     pub fn si(children: impl IntoIterator<Item = QueueConfig>) -> Self {
-        Self::with(Options { dialect: Dialect::Si, ..Options::default() }, queue_file(children))
+        Self::with(Options { policy: Policy::SI, ..Options::default() }, queue_file(children))
     }
 
     pub fn with(options: Options, config: PartitionConfig) -> Self {
@@ -53,7 +53,7 @@ impl World {
     /// Has not been told that its state is complete.
     pub fn loading(options: Options, config: PartitionConfig) -> Self {
         Self {
-            dialect: options.dialect,
+            policy: options.policy,
             engine: Engine::new(options, Arc::new(config)),
             now: START,
             outputs: Vec::new(),
@@ -158,7 +158,7 @@ impl World {
             Output::Decision(decision) => {
                 self.waiting.remove(&decision.key);
                 self.placed.insert(decision.key.clone(), decision.node.clone());
-                if self.dialect == Dialect::Session {
+                if self.policy == Policy::SESSION {
                     let earlier = self.in_flight.insert(decision.key.clone(), decision.clone());
                     assert!(earlier.is_none(), "{} has two decisions in flight", decision.key);
                     if self.binds {

@@ -1,0 +1,58 @@
+//! The conventions in which the engine's two protocols differ.
+
+/// What an engine does where berth.v1 and si.v1 disagree. It is chosen once, at registration.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Policy {
+    /// The caller replays its state on connecting, and nothing is allocated until `StateComplete`.
+    pub replays_state: bool,
+    /// A decision awaits its `BindResult`. Otherwise it is final.
+    pub(crate) confirms_binds: bool,
+    /// Waiting pods and nominations are reported.
+    pub(crate) reports_status: bool,
+    /// An application stays, idle or refused, until it is removed, and may be sent again.
+    pub(crate) keeps_applications: bool,
+    /// A user's name must be of the form that YuniKorn accepts. Kubernetes allows any.
+    pub(crate) checks_user_names: bool,
+    /// An ask is checked against the known nodes, stays its application's, and changes only in size.
+    pub(crate) strict_asks: bool,
+    /// The engine frees allocations itself, as with their node, and echoes each that comes or goes.
+    pub(crate) owns_allocations: bool,
+    /// A gang is an application's placeholders, and its timeout moves that application's state.
+    pub(crate) placeholder_gangs: bool,
+    /// An ask that requires a node preempts there even if it may not otherwise.
+    pub(crate) required_node_always_preempts: bool,
+}
+
+impl Policy {
+    /// berth.v1, for a Kubernetes cluster.
+    pub const SESSION: Self = Self {
+        replays_state: true,
+        confirms_binds: true,
+        reports_status: true,
+        keeps_applications: true,
+        checks_user_names: false,
+        strict_asks: false,
+        owns_allocations: false,
+        placeholder_gangs: false,
+        required_node_always_preempts: false,
+    };
+
+    /// si.v1, as YuniKorn's core behaves.
+    pub const SI: Self = Self {
+        replays_state: false,
+        confirms_binds: false,
+        reports_status: false,
+        keeps_applications: false,
+        checks_user_names: true,
+        strict_asks: true,
+        owns_allocations: true,
+        placeholder_gangs: true,
+        required_node_always_preempts: true,
+    };
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self::SESSION
+    }
+}

@@ -1,0 +1,102 @@
+//! The line as snapshots see it. It is copied when one is taken, so that an entry which comes and
+//! goes between two snapshots costs them nothing.
+
+use std::cmp::Reverse;
+use std::sync::{Arc, OnceLock};
+
+use super::{Age, PendingQueue};
+use crate::cow_vec::CowVec;
+use crate::ids::{AppId, PodId, QueueId};
+use crate::queue::state::QueueState;
+use crate::resource::Totals;
+
+#[derive(Clone, Default)]
+pub(in crate::queue) struct Published {
+    entries: CowVec<Option<Waiter>>,
+    apps: CowVec<Backlog>,
+    queues: CowVec<Backlog>,
+    /// By pod. Worked out for all at once, by the first reader to ask.
+    places: Arc<OnceLock<Vec<u32>>>,
+}
+
+#[derive(Clone, Copy)]
+struct Waiter {
+    app: AppId,
+    priority: i32,
+    age: Age,
+}
+
+/// What waits in an application or a queue.
+#[derive(Clone, Default)]
+pub(in crate::queue) struct Backlog {
+    pub(in crate::queue) pending: Totals,
+    pub(in crate::queue) priority: Option<i32>,
+}
+
+impl Published {
+    pub(in crate::queue) fn application(&self, app: AppId) -> Backlog {
+        self.apps.get(app.index()).cloned().unwrap_or_default()
+    }
+
+    pub(in crate::queue) fn queue(&self, queue: QueueId) -> Backlog {
+        self.queues.get(queue.index()).cloned().unwrap_or_default()
+    }
+}
+
+impl PendingQueue {
+    pub(in crate::queue) fn publish(&mut self, state: &mut QueueState) {
+        self.settle(state);
+        state.published.places = Arc::default();
+        while let Some(pod) = self.unpublished_pods.pop() {
+            let waiter = self.bucket_of[pod as usize].map(|bucket| {
+                let bucket = &self.buckets[bucket as usize];
+                Waiter { app: bucket.app, priority: bucket.priority, age: self.entries.key(pod) }
+            });
+            if waiter.is_some()
+                || matches!(state.published.entries.get(pod as usize), Some(Some(_)))
+            {
+                *state.published.entries.entry(pod as usize) = waiter;
+            }
+        }
+        while let Some(id) = self.unpublished_apps.pop() {
+            let app = &self.apps[id as usize];
+            let priority =
+                self.waiting_buckets.least(app.waiting_buckets).map(|priority| priority.0);
+            *state.published.apps.entry(id as usize) =
+                Backlog { pending: app.pending.clone(), priority };
+        }
+        while let Some(id) = self.unpublished_queues.pop() {
+            let pending = self.queues[id as usize].pending.clone();
+            let priority = self.queue_priority(QueueId(id), state);
+            *state.published.queues.entry(id as usize) = Backlog { pending, priority };
+        }
+    }
+}
+
+impl QueueState {
+    /// From 1, within the leaf. Only a frozen state knows it.
+    pub(crate) fn place_in_line(&self, pod: PodId) -> Option<u32> {
+        self.published.entries.get(pod.index())?.as_ref()?;
+        Some(self.published.places.get_or_init(|| self.places())[pod.index()])
+    }
+
+    fn places(&self) -> Vec<u32> {
+        let waiters = self.published.entries.iter().enumerate();
+        let mut order: Vec<_> = waiters
+            .filter_map(|(pod, waiter)| {
+                let Waiter { app, priority, age } = (*waiter)?;
+                let rank =
+                    self.application_rank(app, self.published.apps.get(app.index())?.priority?);
+                Some((self.leaf_of(app), rank, Reverse(priority), age, pod))
+            })
+            .collect();
+        order.sort_unstable();
+        let mut places = vec![0; self.published.entries.len()];
+        for leaf in order.chunk_by(|a, b| a.0 == b.0) {
+            for (place, (.., pod)) in (1..).zip(leaf) {
+                places[*pod] = place;
+            }
+        }
+        places
+    }
+}

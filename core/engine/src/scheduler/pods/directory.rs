@@ -1,0 +1,103 @@
+//! Finds pods by key and by application.
+
+use std::collections::BTreeSet;
+use std::hash::BuildHasher;
+
+use hashbrown::HashTable;
+
+use crate::ids::{AppId, IdPool, PodId, slot};
+use crate::model::Name;
+use crate::scheduler::state::State;
+use crate::workloads::{Owner, Workloads};
+
+#[derive(Default)]
+pub(super) struct Directory {
+    /// Each pod with its key's hash, so that growing the table reads no pod's record.
+    by_key: HashTable<(u32, PodId)>,
+    hasher: foldhash::fast::RandomState,
+    ids: IdPool,
+    sequence: u64,
+    by_app: Vec<Vec<PodId>>,
+    /// Of each pod in its application's list.
+    positions: Vec<u32>,
+    /// The pods of applications that no queue admits.
+    unadmitted: BTreeSet<(Name, PodId)>,
+}
+
+/// Repeats a hash in both halves, since the table reads its lowest and its highest bits.
+fn widen(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
+}
+
+impl Directory {
+    fn hash(&self, key: &str) -> u32 {
+        self.hasher.hash_one(key) as u32
+    }
+
+    pub fn len(&self) -> usize {
+        self.by_key.len()
+    }
+
+    pub fn find(&self, workloads: &Workloads, key: &str) -> Option<PodId> {
+        let hash = self.hash(key);
+        let found =
+            self.by_key.find(widen(hash), |it| it.0 == hash && workloads.pod(it.1).key == key);
+        found.map(|(_, id)| *id)
+    }
+
+    /// Hands out an id and an arrival number for a key that is not in use. An empty key is not indexed.
+    pub fn add(&mut self, key: &str) -> (PodId, u64) {
+        let (id, hash) = (PodId(self.ids.take()), self.hash(key));
+        if !key.is_empty() {
+            self.by_key.insert_unique(widen(hash), (hash, id), |(hash, _)| widen(*hash));
+        }
+        self.sequence += 1;
+        (id, self.sequence)
+    }
+
+    pub fn remove(&mut self, id: PodId, key: &str) {
+        if let Ok(entry) = self.by_key.find_entry(widen(self.hash(key)), |it| it.1 == id) {
+            entry.remove();
+        }
+        self.ids.give_back(id.0);
+    }
+
+    pub fn pods_of(&self, app: AppId) -> &[PodId] {
+        self.by_app.get(app.index()).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn unadmitted(&self, id: &Name) -> impl Iterator<Item = PodId> {
+        self.unadmitted.range((id.clone(), PodId(0))..=(id.clone(), PodId(u32::MAX))).map(|it| it.1)
+    }
+
+    /// Lists the pod under its application.
+    pub fn join_owner(&mut self, state: &mut State, id: PodId) {
+        match &state.workloads.pod(id).owner {
+            Owner::Foreign => {}
+            Owner::App(app) => {
+                let pods = slot(&mut self.by_app, app.index());
+                *slot(&mut self.positions, id.index()) = pods.len() as u32;
+                pods.push(id);
+                state.queues.pod_added(*app, state.workloads.now);
+            }
+            Owner::Unadmitted(it) => _ = self.unadmitted.insert((it.application.clone(), id)),
+        }
+    }
+
+    pub fn leave_owner(&mut self, state: &mut State, id: PodId) {
+        match &state.workloads.pod(id).owner {
+            Owner::Foreign => {}
+            Owner::App(app) => {
+                let (pods, position) = (&mut self.by_app[app.index()], self.positions[id.index()]);
+                pods.swap_remove(position as usize);
+                match pods.get(position as usize) {
+                    Some(moved) => self.positions[moved.index()] = position,
+                    None if pods.is_empty() => *pods = Vec::new(),
+                    None => {}
+                }
+                state.queues.pod_removed(*app, state.workloads.now);
+            }
+            Owner::Unadmitted(it) => _ = self.unadmitted.remove(&(it.application.clone(), id)),
+        }
+    }
+}

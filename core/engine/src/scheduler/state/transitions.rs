@@ -1,0 +1,158 @@
+//! The moves of a pod that undo nothing: into line, and onto a node.
+
+use super::State;
+use crate::cluster::Rank;
+use crate::event::Cause;
+use crate::ids::{NodeId, PodId};
+use crate::model::{Decision, DecisionExtras, Output};
+use crate::queue::SchedulingKey;
+use crate::workloads::{Owner, PodState, Role};
+
+impl State {
+    pub fn set_state(&mut self, id: PodId, state: PodState) {
+        self.workloads.pod_mut(id).state = state;
+        self.waiting.all.set(id, state.is_waiting());
+        self.waiting.arrivals.set(id, state.is_waiting());
+        if state.is_placed() {
+            self.waiting.forget(id);
+        }
+        self.decided.set(id, matches!(state, PodState::Decided { .. }));
+    }
+
+    /// Has an idle pod wait in whichever way suits it.
+    pub fn make_pending(&mut self, id: PodId) {
+        let pod = self.pod(id);
+        let state = match &pod.owner {
+            Owner::Foreign => return self.hold_for_foreign_nominee(id),
+            _ if pod.gated || pod.is_departing() => return,
+            Owner::Unadmitted(_) => PodState::Rejected,
+            _ if !self.cluster.profile_of(id).rules.unsupported.is_empty() => PodState::Unsupported,
+            _ if pod.gang.is_some() => PodState::InGang,
+            Owner::App(_) => return self.enqueue(id),
+        };
+        self.workloads.pod_mut(id).in_minimum = false;
+        self.set_state(id, state);
+        self.mark_gang_of(id);
+    }
+
+    /// Keeps another scheduler's nominee its room against pods of no higher priority, as that would.
+    fn hold_for_foreign_nominee(&mut self, id: PodId) {
+        let pod = self.workloads.pod(id);
+        if let Some(name) = pod.nominated_node().filter(|_| !pod.is_departing()) {
+            let node = self.cluster.node_slot(name);
+            self.cluster.hold(id, node, Rank::of_priority(pod.priority));
+        }
+    }
+
+    /// Puts the pod in its queue's line on its own, or moves it to the key that now suits it.
+    pub fn enqueue(&mut self, id: PodId) {
+        let pod = self.workloads.pod(id);
+        let keeps_to_domain =
+            pod.gang.is_some_and(|gang| self.workloads.gang(gang).topology.is_some());
+        let key = if keeps_to_domain || self.cluster.hold_of(id).is_some() {
+            SchedulingKey::Ungrouped(pod.sequence)
+        } else {
+            let (requires_node, shape) = (pod.required_node().is_some(), self.cluster.shape_of(id));
+            SchedulingKey::Alike { requires_node, may_preempt: pod.may_preempt, shape }
+        };
+        let Some(entry) = pod.entry(id, key, self.cluster.size_of(id)) else { return };
+        self.queues.enqueue(entry);
+        self.workloads.pod_mut(id).in_minimum = false;
+        self.set_state(id, PodState::Queued(key));
+    }
+
+    /// Charges and announces a pod that the cluster has just placed, one of `together` decisions.
+    pub fn decide(&mut self, id: PodId, node: NodeId, together: u32) {
+        self.workloads.pod_mut(id).started = self.now();
+        if self.pod(id).role == Role::Absent {
+            return self.charge(id, PodState::Assumed);
+        }
+        let decision = self.announce(id, node, together);
+        if self.policy().confirms_binds {
+            self.charge(id, PodState::Decided { decision, withdrawn: false });
+        } else {
+            self.charge(id, PodState::Bound);
+            self.raise(id, Cause::Scheduled { node: self.cluster.node_name(node).clone() });
+        }
+    }
+
+    /// Sends a decision, and returns its id.
+    pub fn announce(&mut self, id: PodId, node: NodeId, together: u32) -> u64 {
+        // Ids follow the clock, so that none repeats one that an earlier core left in flight.
+        self.last_decision = (self.last_decision + 1).max(self.now().0.max(0) as u64);
+        let (pod, assignment) = (self.pod(id), self.cluster.assignment_of(id));
+        let extras = (pod.extras.is_some() || !assignment.is_empty()).then(|| DecisionExtras {
+            gang: pod.gang.map(|gang| self.workloads.gang(gang).name.clone()).unwrap_or_default(),
+            gang_decisions: together,
+            task_group: pod.task_group().into(),
+            placeholder: pod.role == Role::Placeholder,
+            assignment,
+        });
+        self.outputs.push(Output::Decision(Decision {
+            id: self.last_decision,
+            key: pod.key.clone(),
+            application: self.application_of(id),
+            node: self.cluster.node_name(node).clone(),
+            node_uid: self.cluster.node_uid(node).clone(),
+            profile: self.cluster.profile_of(id).clone(),
+            preemptible: pod.preemptible,
+            may_preempt: pod.may_preempt,
+            originator: pod.originator,
+            asked: pod.created,
+            extras: extras.map(Box::new),
+        }));
+        self.last_decision
+    }
+
+    /// Charges a pod that the cluster has on a node to its queue, and gives it this state.
+    pub fn charge(&mut self, id: PodId, state: PodState) {
+        self.changes += 1;
+        self.set_state(id, state);
+        let pod = self.workloads.pod(id);
+        let Some(app) = pod.app() else { return };
+        let (priority, is_departing) = (pod.priority, pod.is_departing());
+        self.queues.charge(app, self.cluster.size_of(id), self.workloads.now);
+        *self.priorities.entry(priority).or_default() += 1;
+        if self.workloads.lowest_priority.is_none_or(|lowest| priority < lowest) {
+            self.workloads.lowest_priority = Some(priority);
+            let above = priority.checked_add(1).map(|above| self.outranked.split_off(&above));
+            above.into_iter().flatten().flat_map(|it| it.1).for_each(|key| self.queues.wake(key));
+        }
+        if is_departing {
+            self.count_departure(id, 1);
+        }
+    }
+
+    /// Takes back what `charge` counted.
+    pub fn refund(&mut self, id: PodId) {
+        let pod = self.workloads.pod(id);
+        let Some(app) = pod.app() else { return };
+        let (priority, is_departing) = (pod.priority, pod.is_departing());
+        self.queues.refund(app, self.cluster.size_of(id));
+        let count = self.priorities.get_mut(&priority).expect("a placed pod was charged");
+        *count -= 1;
+        if *count == 0 {
+            self.priorities.remove(&priority);
+            self.workloads.lowest_priority = self.priorities.keys().next().copied();
+        }
+        if is_departing {
+            self.count_departure(id, -1);
+        }
+    }
+
+    /// Adds a placed pod to the usage that is on its way out (+1), or takes it away (-1).
+    pub fn count_departure(&mut self, id: PodId, sign: i128) {
+        if let Some(app) = self.pod(id).app() {
+            self.workloads.departing.adjust(&self.queues, app, self.cluster.size_of(id), sign);
+        }
+    }
+
+    /// Whether the pod fits in room that was its own before anyone's hold.
+    pub fn fits_despite_holds(&mut self, id: PodId, node: NodeId) -> bool {
+        self.cluster.begin();
+        self.cluster.unhold_all_on(node);
+        let fits = self.cluster.fits(id, node);
+        self.cluster.rollback();
+        fits
+    }
+}

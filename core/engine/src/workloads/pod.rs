@@ -1,0 +1,161 @@
+//! One pod: whose it is, and how far it has come.
+
+use std::sync::Arc;
+
+use super::GangId;
+use crate::ids::{AppId, PodId};
+use crate::model::{AskExtras, Name, Time};
+use crate::queue::{Entry, QueueState, SchedulingKey};
+use crate::resource::Size;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct PodRecord {
+    pub(crate) key: Name,
+    pub(crate) name: Name,
+    pub(crate) owner: Owner,
+    pub(crate) state: PodState,
+    pub(crate) role: Role,
+    pub(crate) priority: i32,
+    pub(crate) created: Time,
+    /// When it was placed.
+    pub(crate) started: Time,
+    /// Arrival order. Unlike the id, it is never reused.
+    pub(crate) sequence: u64,
+    pub(crate) preemptible: bool,
+    pub(crate) may_preempt: bool,
+    pub(crate) originator: bool,
+    pub(crate) gated: bool,
+    pub(crate) departure: Departure,
+    pub(crate) gang: Option<GangId>,
+    /// Was planned as part of its gang's minimum.
+    pub(crate) in_minimum: bool,
+    /// Binds or evictions refused in a row.
+    pub(crate) refusals: u8,
+    pub(crate) extras: Option<Arc<AskExtras>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) enum Owner {
+    /// Another scheduler's.
+    #[default]
+    Foreign,
+    App(AppId),
+    /// No queue admits its application, so it is charged to none.
+    Unadmitted(Arc<Refusal>),
+}
+
+#[derive(Debug)]
+pub(crate) struct Refusal {
+    pub(crate) application: Name,
+    pub(crate) reason: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum PodState {
+    /// The id is not in use.
+    #[default]
+    Vacant,
+    /// On no node and not asking for one: gated, terminating, or another scheduler's.
+    Idle,
+    Rejected,
+    Unsupported,
+    Queued(SchedulingKey),
+    /// Waits with its gang.
+    InGang,
+    BackingOff,
+    /// Holds room that its victims are leaving.
+    Nominated,
+    /// Waits for this placeholder to go.
+    Replacing(PodId),
+    /// On a node with no bind under way: an absent member, or one whose bind was refused.
+    Assumed,
+    Decided {
+        decision: u64,
+        withdrawn: bool,
+    },
+    Bound,
+}
+
+impl PodState {
+    pub(crate) fn is_placed(self) -> bool {
+        matches!(self, Self::Assumed | Self::Decided { .. } | Self::Bound)
+    }
+
+    /// Whether the pod is owed a reason for waiting.
+    pub(crate) fn is_waiting(self) -> bool {
+        matches!(
+            self,
+            Self::Rejected | Self::Unsupported | Self::Queued(_) | Self::InGang | Self::Nominated
+        )
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Role {
+    #[default]
+    Real,
+    Placeholder,
+    /// A task-group member that has no pod yet, built from the group's template.
+    Absent,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Departure {
+    #[default]
+    Staying,
+    /// We asked for it to go.
+    Asked,
+    Terminating,
+}
+
+impl PodRecord {
+    pub(crate) fn app(&self) -> Option<AppId> {
+        match self.owner {
+            Owner::App(app) => Some(app),
+            _ => None,
+        }
+    }
+
+    /// The id of its application. `None` for another scheduler's pod.
+    pub(crate) fn application<'a>(&'a self, queues: &'a QueueState) -> Option<&'a Name> {
+        match &self.owner {
+            Owner::Foreign => None,
+            Owner::App(app) => Some(queues.application_id(*app)),
+            Owner::Unadmitted(refusal) => Some(&refusal.application),
+        }
+    }
+
+    /// The place in line of a unit that it leads. `None` if no queue has admitted it.
+    pub(crate) fn entry<'a>(
+        &self,
+        pod: PodId,
+        key: SchedulingKey,
+        size: &'a Size,
+    ) -> Option<Entry<'a>> {
+        let Self { priority, created, sequence, .. } = *self;
+        Some(Entry { pod, app: self.app()?, key, size, priority, created, sequence })
+    }
+
+    /// Whether it has a node to stay on, or is about to get its placeholder's.
+    pub(crate) fn has_room(&self) -> bool {
+        (self.state.is_placed() && !self.is_departing())
+            || matches!(self.state, PodState::Replacing(_))
+    }
+
+    pub(crate) fn is_departing(&self) -> bool {
+        self.departure != Departure::Staying
+    }
+
+    pub(crate) fn required_node(&self) -> Option<&Name> {
+        self.extras.as_ref()?.required_node.as_ref()
+    }
+
+    /// As the pod arrived with it.
+    pub(crate) fn nominated_node(&self) -> Option<&Name> {
+        self.extras.as_ref()?.nominated_node.as_ref()
+    }
+
+    pub(crate) fn task_group(&self) -> &str {
+        self.extras.as_ref().map_or("", |extras| &extras.task_group)
+    }
+}
