@@ -12,6 +12,7 @@ mod cluster;
 mod cow_vec;
 mod ids;
 pub mod model;
+mod opaque;
 mod plan;
 mod queue;
 mod resource;

@@ -109,12 +109,6 @@ impl FrozenCluster {
     }
 }
 
-impl Clone for FrozenCluster {
-    fn clone(&self) -> Self {
-        Self { state: self.state.clone(), filters: self.filters.fork() }
-    }
-}
-
 impl std::ops::Deref for Cluster {
     type Target = ClusterState;
 

@@ -6,6 +6,7 @@ use super::Snapshot;
 use crate::cluster::{Cluster, FreeRoom, ReplicaIndex, words};
 use crate::ids::PodId;
 use crate::model::{Application, Name, Profile, Resources, kubernetes_name};
+use crate::opaque::OpaqueSend;
 use crate::queue::QueueState;
 use crate::queue::headroom::{Destination, ExpectedUsage};
 use crate::resource::{Size, Totals};
@@ -49,8 +50,8 @@ pub struct Fit {
 /// A private overlay on a snapshot, in which pods that are expected take their room.
 #[derive(Default)]
 pub struct CapacityEstimator {
-    cluster: Cluster,
-    queues: QueueState,
+    cluster: OpaqueSend<Cluster>,
+    queues: OpaqueSend<QueueState>,
     expected: Vec<ExpectedUsage>,
     next_pod: u32,
     free: FreeRoom,
@@ -67,7 +68,7 @@ impl CapacityEstimator {
     /// Forgets what was assumed. It costs about as much as differs from the last snapshot.
     pub fn reset(&mut self, snapshot: &Snapshot) {
         self.cluster.restart_from(&snapshot.cluster, &mut self.free);
-        self.queues = snapshot.queues.clone();
+        *self.queues = snapshot.queues.clone();
         self.expected.clear();
         self.next_pod = snapshot.cluster.first_unused_pod().0;
         self.replicas.follow(&snapshot.cluster);

@@ -16,20 +16,20 @@ use crate::cluster::FrozenCluster;
 use crate::cluster::view::NodeView;
 use crate::config::PartitionConfig;
 use crate::model::Time;
+use crate::opaque::Opaque;
 use crate::queue::QueueState;
 use crate::queue::view::{AccountUsage, ApplicationView, QueueView};
 use crate::workloads::Workloads;
 
-#[derive(Clone)]
 pub struct Snapshot {
-    cluster: FrozenCluster,
-    queues: QueueState,
-    workloads: Workloads,
+    cluster: Opaque<FrozenCluster>,
+    queues: Opaque<QueueState>,
+    workloads: Opaque<Workloads>,
 }
 
 impl Snapshot {
     pub(crate) fn new(cluster: FrozenCluster, queues: QueueState, workloads: Workloads) -> Self {
-        Self { cluster, queues, workloads }
+        Self { cluster: cluster.into(), queues: queues.into(), workloads: workloads.into() }
     }
 
     pub fn is_state_complete(&self) -> bool {
