@@ -19,7 +19,7 @@ impl<T: Send + Sync + 'static> From<T> for Opaque<T> {
 
 impl<T: Default + Send + 'static> Default for OpaqueSend<T> {
     fn default() -> Self {
-        Self(Box::new(T::default()), PhantomData)
+        Self(Box::<T>::default(), PhantomData)
     }
 }
 

@@ -95,8 +95,10 @@ impl Cluster {
             self.filters.store(self.index.over(&self.state), &object, &mut self.sleepers)
         };
         self.state.layout_version += u64::from(is_changed);
+        self.rekey_stale();
     }
 
+    #[inline]
     fn notify(&mut self, event: ClusterEvent) {
         self.filters.observe(self.index.over(&self.state), event, &mut self.sleepers);
     }

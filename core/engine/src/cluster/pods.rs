@@ -12,6 +12,8 @@ use crate::model::{Assignment, Profile};
 impl Cluster {
     /// Registers a pod that is on no node. The caller picks the id. A shape includes the priority.
     pub(crate) fn add_pod(&mut self, pod: PodId, profile: &Arc<Profile>, priority: i32) -> ShapeId {
+        self.notify(ClusterEvent::PodAdded(pod, profile));
+        self.rekey_stale();
         let shape = self.intern_shape(profile, priority);
         self.state.shapes[shape.index()].pods += 1;
         *self.state.pods.entry(pod.index()) =
@@ -23,6 +25,7 @@ impl Cluster {
     pub(crate) fn remove_pod(&mut self, pod: PodId) {
         self.vacate(pod);
         let gone = std::mem::take(&mut self.state.pods[pod.index()]);
+        gone.profile.iter().for_each(|profile| self.notify(ClusterEvent::PodRemoved(profile)));
         self.release_shape(gone.shape);
     }
 
@@ -42,8 +45,7 @@ impl Cluster {
     /// Puts the pod on the node with whatever the filters assign it there, and drops its hold.
     /// Checks nothing, so it may overcommit.
     pub(crate) fn place(&mut self, pod: PodId, node: NodeId) {
-        let (cx, shape) = (self.index.over(&self.state), self.state.shape_of(pod));
-        let assignment = self.filters.assign(cx, shape, node);
+        let assignment = self.filters.assign(self.index.over(&self.state), pod, node);
         self.restore(pod, node, assignment);
     }
 

@@ -77,14 +77,19 @@ impl Cluster {
         hide_node_details: bool,
         read: impl FnOnce(FilterResults) -> T,
     ) -> T {
-        let id = self.shape_of(pod);
         self.shed_topologies();
-        let Self { state, index, filters, order, .. } = self;
-        let (cx, shape) = (index.over(state), state.shape(id));
-        order.prepare(state, &shape.size);
-        let checks = filters.prepare(cx, id, holds);
-        let case = Case { cx, state, shape, order, holds: holds.if_any(state), hide_node_details };
-        read(FilterResults::new(case, &checks.survey(case)))
+        let survey = |Self { state, index, filters, order, .. }: &mut Self, id| {
+            let (cx, shape, holds) = (index.over(state), state.shape(id), holds.if_any(state));
+            order.prepare(state, &shape.size);
+            let checks = filters.prepare(cx, id, holds);
+            let case = Case { cx, state, shape, order, holds, hide_node_details };
+            read(FilterResults::new(case, &checks.survey(case)))
+        };
+        if self.is_generalised(pod) {
+            let profile = Profile::clone(self.profile_of(pod));
+            return self.with_shape(profile, self.pod_shape(pod).priority, survey);
+        }
+        survey(self, self.shape_of(pod))
     }
 
     /// Makes the changes, finds the nodes that then take the pod, and undoes them.

@@ -58,7 +58,8 @@ fn keys_read_by(rules: &Rules) -> impl Iterator<Item = &Name> {
 }
 
 impl Cluster {
-    /// Takes the pods on no node whose `shape_of` changed, because a selector began to read one of their labels.
+    /// Takes the pods on no node whose shape has changed: a selector began to read one of their
+    /// labels, or an object that they name has changed.
     pub(crate) fn take_reshaped(&mut self) -> Vec<PodId> {
         if self.shapes.reshaped.is_empty() {
             return Vec::new();
@@ -75,7 +76,7 @@ impl Cluster {
         pods
     }
 
-    /// Calls `look` with the shape that a pod of this profile would have.
+    /// Calls `look` with a shape that is exactly this profile, names and all.
     pub(super) fn with_shape<T>(
         &mut self,
         profile: Profile,
@@ -83,7 +84,7 @@ impl Cluster {
         look: impl FnOnce(&mut Self, ShapeId) -> T,
     ) -> T {
         let size = self.state.resources.size(&profile.request);
-        let shape = self.shape_for(&profile, size, priority);
+        let shape = self.shape_for(&profile, profile.rules.clone(), size, priority);
         self.state.shapes[shape.index()].pods += 1;
         let seen = look(self, shape);
         self.release_shape(shape);
@@ -103,17 +104,51 @@ impl Cluster {
         if keys_read_by(&profile.rules).any(|key| !self.state.read_keys.contains(key)) {
             self.start_reading(&profile.rules);
         }
-        let shape = self.shape_for(profile, size, priority);
+        let rules = self.generalised(profile);
+        let is_general = !Arc::ptr_eq(&rules, &profile.rules);
+        let shape = self.shape_for(profile, rules, size, priority);
+        if is_general {
+            return shape;
+        }
         let generation = *slot(&mut self.shapes.generations, shape.index());
         *slot(&mut self.shapes.recent, position) =
             Some(Recent { profile: profile.clone(), priority, shape, generation });
         shape
     }
 
-    fn shape_for(&mut self, profile: &Profile, size: Size, priority: i32) -> ShapeId {
+    fn generalised(&self, profile: &Profile) -> Arc<Rules> {
+        let mut rules = profile.rules.clone();
+        self.filters.generalise(profile, &mut rules);
+        rules
+    }
+
+    /// Whether the pod's shape leaves out names that its messages need.
+    pub(crate) fn is_generalised(&self, pod: PodId) -> bool {
+        self.pod_shape(pod).rules != self.profile_of(pod).rules
+    }
+
+    /// Finds new shapes for the pods that the filters have named.
+    pub(super) fn rekey_stale(&mut self) {
+        while let Some(pod) = self.sleepers.stale_keys.pop() {
+            let (old, profile) = (self.shape_of(pod), self.profile_of(pod).clone());
+            let (rules, shape) = (self.generalised(&profile), self.state.shape(old));
+            if rules != shape.rules {
+                let new = self.shape_for(&profile, rules, shape.size.clone(), shape.priority);
+                self.reshape(pod, old, new);
+            }
+        }
+    }
+
+    fn shape_for(
+        &mut self,
+        profile: &Profile,
+        rules: Arc<Rules>,
+        size: Size,
+        priority: i32,
+    ) -> ShapeId {
         let read = profile.labels.iter().filter(|(key, _)| self.state.read_keys.contains(*key));
         let labels = read.map(|(key, value)| (key.clone(), value.clone())).collect();
-        let (namespace, rules) = (profile.namespace.clone(), profile.rules.clone());
+        let namespace = profile.namespace.clone();
         let shape = Shape { size, priority, namespace, labels, rules };
         if let Some(id) = self.shapes.ids.get(&shape) {
             return *id;
@@ -162,7 +197,7 @@ impl Cluster {
             let (old, address) = (self.shape_of(pod), Arc::as_ptr(self.profile_of(pod)));
             let new = *successors.entry((old, address)).or_insert_with(|| {
                 let (profile, shape) = (self.profile_of(pod).clone(), self.state.shape(old));
-                self.shape_for(&profile, shape.size.clone(), shape.priority)
+                self.shape_for(&profile, shape.rules.clone(), shape.size.clone(), shape.priority)
             });
             if new != old {
                 self.reshape(pod, old, new);

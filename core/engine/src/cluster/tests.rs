@@ -6,13 +6,14 @@
 mod naive;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use naive::World;
 use naive::random::{Random, Step, seeds};
 
 use super::{Cluster, FreeRoom};
 use crate::ids::{PodId, ShapeId};
-use crate::model::Time;
+use crate::model::*;
 
 struct Pair {
     seed: u64,
@@ -190,4 +191,30 @@ fn holds_trials_and_waking_agree_with_the_naive_scheduler() {
         woken += pair.woken;
     }
     assert!(woken > 0, "no shape ever slept and woke");
+}
+
+#[test]
+fn pods_share_a_shape_while_their_own_claims_ask_for_the_same() {
+    let mut cluster = Cluster::default();
+    let set_claim = |cluster: &mut Cluster, name: &str, volume: &str| {
+        let claim = Claim { uid: name.into(), volume: volume.into(), ..Claim::default() };
+        let (namespace, name, body) = (Name::default(), name.into(), ObjectBody::Claim(claim));
+        cluster.update_object(SharedObject { namespace, name, deleted: false, body });
+    };
+    let add_pod = |cluster: &mut Cluster, id, claim: &str| {
+        let claims = vec![ClaimUse { name: claim.into(), ..ClaimUse::default() }];
+        let rules = Arc::new(Rules { claims, ..Rules::default() });
+        cluster.add_pod(PodId(id), &Arc::new(Profile { rules, ..Profile::default() }), 0);
+    };
+    let shapes = |cluster: &Cluster| {
+        [0, 1, 2].map(|id| cluster.shape_of(PodId(id))).into_iter().collect::<BTreeSet<_>>().len()
+    };
+    (0..).zip(["a", "b", "c"]).for_each(|(id, claim)| add_pod(&mut cluster, id, claim));
+    assert_eq!(shapes(&cluster), 3, "claims that do not exist ask for nothing yet");
+    ["a", "b", "c"].into_iter().for_each(|claim| set_claim(&mut cluster, claim, ""));
+    assert_eq!(shapes(&cluster), 1);
+    set_claim(&mut cluster, "a", "volume");
+    assert_eq!(shapes(&cluster), 2, "a bound claim asks for its own volume");
+    add_pod(&mut cluster, 3, "b");
+    assert_eq!(shapes(&cluster), 3, "a shared claim ties its pods together");
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Name, Resources};
+use super::{Claim, Name, Resources};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Labels(Vec<(Name, Name)>);
@@ -212,6 +212,8 @@ pub struct ClaimUse {
     pub name: Name,
     pub owner_uid: Name,
     pub owner_name: Name,
+    /// Set only in a shape, where it stands for any claim that asks for this.
+    pub request: Option<Arc<Claim>>,
 }
 
 impl ClaimUse {

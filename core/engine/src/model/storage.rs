@@ -52,7 +52,7 @@ pub struct ClaimRef {
     pub uid: Name,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Claim {
     pub uid: Name,
     pub volume: Name,

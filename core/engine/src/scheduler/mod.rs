@@ -119,6 +119,7 @@ impl Engine {
         pods.set_clock(now);
         applications::run_timers(pods);
         self.nodes.refresh_capacity(pods);
+        turn::requeue_reshaped(pods);
         if pods.workloads.state_complete && pods.workloads.options.observe_only {
             // A mirror places nothing, but its gangs stand in line so that they can be explained.
             gangs::review_marked(pods);

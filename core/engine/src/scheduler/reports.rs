@@ -164,7 +164,9 @@ impl Reports {
         let limit = state.workloads.limit_on(state.workloads.lead_of(id));
         let key = match (pod.state, pod.app(), limit) {
             (PodState::Queued(key), Some(app), Some(it)) => Some(StatusKey::Limited(key, app, it)),
-            (PodState::Queued(key), ..) => Some(StatusKey::Alike(key, state.leaf_of(id))),
+            (PodState::Queued(key), ..) if !state.cluster.is_generalised(id) => {
+                Some(StatusKey::Alike(key, state.leaf_of(id)))
+            }
             (PodState::InGang, ..) => pod.gang.map(StatusKey::Gang),
             _ => None,
         };

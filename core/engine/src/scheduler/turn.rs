@@ -66,15 +66,20 @@ impl Engine {
     }
 }
 
-/// Acts on what the last step made possible. Cheap when that is nothing.
-fn catch_up(pods: &mut Pods) {
-    gangs::review_marked(pods);
-    pods.land_nominees();
+/// Files the pods whose shapes have changed under their new ones.
+pub(super) fn requeue_reshaped(pods: &mut Pods) {
     for pod in pods.cluster.take_reshaped() {
         if matches!(pods.pod(pod).state, PodState::Queued(_)) {
             pods.enqueue(pod);
         }
     }
+}
+
+/// Acts on what the last step made possible. Cheap when that is nothing.
+fn catch_up(pods: &mut Pods) {
+    gangs::review_marked(pods);
+    pods.land_nominees();
+    requeue_reshaped(pods);
     for shape in pods.cluster.take_woken() {
         SchedulingKey::all_of(shape).into_iter().for_each(|key| pods.queues.wake(key));
     }

@@ -136,7 +136,7 @@ fn a_running_pod_with_anothers_ephemeral_claim_counts_and_stops_nobody() {
         bound_claim(&mut world, name, volume_of(EBS_DRIVER));
     }
     let (name, owner_uid, owner_name) = ("squatter-scratch".into(), "u".into(), "squatter".into());
-    let scratch = ClaimUse { name, owner_uid, owner_name };
+    let scratch = ClaimUse { name, owner_uid, owner_name, request: None };
     world.add(pod("squatter", 1).rules(|rules| rules.claims.push(scratch)).on("n1"));
     assert_eq!(world.schedule(pod("first", 1).claiming("first")), Some("n1"));
     assert_eq!(world.schedule(pod("second", 1).claiming("second")), None);

@@ -198,6 +198,7 @@ fn claim_use(message: &pb::ClaimUse) -> Result<ClaimUse, Invalid> {
         name: name(&message.name, "claim name")?,
         owner_uid: Name::new(&message.owner_uid),
         owner_name: Name::new(&message.owner_name),
+        request: None,
     })
 }
 

@@ -7,13 +7,15 @@ mod resources;
 mod taints;
 mod volumes;
 
+use std::sync::Arc;
+
 use crate::cluster::explain::{Survey, survey};
 use crate::cluster::framework::{Case, Check, ClusterEvent, CopyLimit, Coupling, Filter, NodeRule};
 use crate::cluster::index::Context;
 use crate::cluster::sleepers::{Sleepers, Topic};
 use crate::cluster::state::{Holds, Node, NodeSet, Shape};
-use crate::ids::{NodeId, ShapeId};
-use crate::model::{Assignment, Rules, SharedObject};
+use crate::ids::{NodeId, PodId, ShapeId};
+use crate::model::{Assignment, Profile, Rules, SharedObject};
 
 /// Defines [`Filters`] and [`Checks`], whose methods run the same method of each filter in turn.
 macro_rules! filters {
@@ -55,6 +57,10 @@ macro_rules! filters {
                 }
             }
 
+            pub(crate) fn generalise(&self, profile: &Profile, rules: &mut Arc<Rules>) {
+                $(self.$name.generalise(profile, rules);)*
+            }
+
             pub(crate) fn fork(&self) -> Self {
                 Self { $($name: self.$name.fork(),)* }
             }
@@ -75,9 +81,9 @@ macro_rules! filters {
             }
 
             #[inline]
-            pub(crate) fn assign(&mut self, cx: Context, shape: ShapeId, node: NodeId) -> Assignment {
+            pub(crate) fn assign(&mut self, cx: Context, pod: PodId, node: NodeId) -> Assignment {
                 let mut assignment = Assignment::default();
-                $(self.$name.assign(cx, shape, node, &mut assignment);)*
+                $(self.$name.assign(cx, pod, node, &mut assignment);)*
                 assignment
             }
         }

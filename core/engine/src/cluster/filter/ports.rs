@@ -1,12 +1,14 @@
 //! Host ports: no two pods on a node share a port, protocol and address.
 
+use std::sync::Arc;
+
 use crate::cluster::framework::words::list;
 use crate::cluster::framework::*;
 use crate::cluster::index::Context;
 use crate::cluster::sleepers::{Sleepers, Topic};
 use crate::cluster::state::{NodeSet, PodsByNode, members};
 use crate::ids::{NodeId, PodId, ShapeId};
-use crate::model::{Assignment, HostPort, Rules, SharedObject};
+use crate::model::{Assignment, HostPort, Profile, Rules, SharedObject};
 
 const ANY_ADDRESS: &str = "0.0.0.0";
 
@@ -24,6 +26,8 @@ impl Filter for NodePorts {
     fn coupling(_: &Rules) -> Coupling<'_> {
         Coupling::default()
     }
+
+    fn generalise(&self, _: &Profile, _: &mut Arc<Rules>) {}
 
     fn fork(&self) -> Self {
         self.clone()
@@ -52,7 +56,7 @@ impl Filter for NodePorts {
         (!wanted.is_empty()).then_some(WantedPorts { wanted, users: &self.users })
     }
 
-    fn assign(&mut self, _: Context, _: ShapeId, _: NodeId, _: &mut Assignment) {}
+    fn assign(&mut self, _: Context, _: PodId, _: NodeId, _: &mut Assignment) {}
 }
 
 pub(crate) struct WantedPorts<'a> {

@@ -1,13 +1,15 @@
 //! Requests against what nodes have free. The node order's index keeps the free amounts in columns,
 //! and the sleepers are filed by what they are short of, so neither runs this check node by node.
 
+use std::sync::Arc;
+
 use crate::cluster::framework::words::{list, plural, quantity, sentence};
 use crate::cluster::framework::*;
 use crate::cluster::index::Context;
 use crate::cluster::sleepers::{Sleepers, Topic};
 use crate::cluster::state::{NodeSet, keep, members};
 use crate::ids::{NodeId, PodId, ResourceId, ShapeId};
-use crate::model::{Amount, Assignment, Name, Rules, SharedObject, kubernetes_name};
+use crate::model::{Amount, Assignment, Name, Profile, Rules, SharedObject, kubernetes_name};
 use crate::resource::{Size, Totals};
 
 #[derive(Default)]
@@ -21,6 +23,8 @@ impl Filter for NodeResources {
     fn coupling(_: &Rules) -> Coupling<'_> {
         Coupling::default()
     }
+
+    fn generalise(&self, _: &Profile, _: &mut Arc<Rules>) {}
 
     fn fork(&self) -> Self {
         Self
@@ -41,7 +45,7 @@ impl Filter for NodeResources {
         Some(Requests(&cx.state.shape(shape).size))
     }
 
-    fn assign(&mut self, _: Context, _: ShapeId, _: NodeId, _: &mut Assignment) {}
+    fn assign(&mut self, _: Context, _: PodId, _: NodeId, _: &mut Assignment) {}
 }
 
 pub(crate) struct Requests<'a>(&'a Size);

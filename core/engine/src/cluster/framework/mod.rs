@@ -9,6 +9,7 @@ mod remedy;
 pub(crate) mod words;
 
 use std::hash::Hash;
+use std::sync::Arc;
 
 pub(crate) use explain::*;
 pub(crate) use remedy::*;
@@ -17,7 +18,7 @@ use crate::cluster::index::Context;
 use crate::cluster::sleepers::{Sleepers, Topic};
 use crate::cluster::state::{Node, NodeSet, Shape};
 use crate::ids::{NodeId, PodId, ShapeId};
-use crate::model::{Assignment, Name, Rules, SharedObject};
+use crate::model::{Assignment, Name, Profile, Rules, SharedObject};
 
 /// One rule about where a pod may run, with whatever it must remember of the cluster.
 pub(crate) trait Filter: Default {
@@ -29,6 +30,10 @@ pub(crate) trait Filter: Default {
     fn node_rule(rules: &Rules) -> impl NodeRule;
 
     fn coupling(rules: &Rules) -> Coupling<'_>;
+
+    /// Rewrites the rules by which a pod's shape is found, so that pods which name different objects
+    /// but ask for the same thing share one. [`Sleepers::rekey`] has it done again.
+    fn generalise(&self, profile: &Profile, rules: &mut Arc<Rules>);
 
     /// Copies the filter for a snapshot, cheaply. What can be derived again is left out.
     fn fork(&self) -> Self;
@@ -42,8 +47,8 @@ pub(crate) trait Filter: Default {
     /// Works out what checking this shape takes. `None` if the rule does not bear on it.
     fn prepare<'a>(&'a mut self, cx: Context<'a>, shape: ShapeId) -> Option<Self::Check<'a>>;
 
-    /// Chooses what a pod of this shape takes on the node, besides resources.
-    fn assign(&mut self, cx: Context, shape: ShapeId, node: NodeId, assignment: &mut Assignment);
+    /// Chooses what the pod takes on the node, besides resources.
+    fn assign(&mut self, cx: Context, pod: PodId, node: NodeId, assignment: &mut Assignment);
 }
 
 /// One filter as it bears on one shape, as things stand.
@@ -92,10 +97,12 @@ pub(crate) enum ClusterEvent<'a> {
     Removed(PlacedPod<'a>),
     /// A placed pod has begun to terminate.
     Terminating(PodId, NodeId),
-    /// A placed pod has left this shape for one that differs only in labels that nothing read before.
+    /// A placed pod has left this shape for one that the rules about other pods treat alike.
     Reshaped(PodId, ShapeId),
     /// A pod on no node has joined a gang, or left one.
     InGang(PodId, bool),
+    PodAdded(PodId, &'a Profile),
+    PodRemoved(&'a Profile),
     ShapeAdded(ShapeId, &'a Shape),
     ShapeRemoved(ShapeId, &'a Shape),
     /// The node came, went or changed in more than its size.
@@ -171,6 +178,8 @@ impl<F: NodeFilter> Filter for F {
         Coupling::default()
     }
 
+    fn generalise(&self, _: &Profile, _: &mut Arc<Rules>) {}
+
     fn fork(&self) -> Self {
         Self::default()
     }
@@ -185,7 +194,7 @@ impl<F: NodeFilter> Filter for F {
         Some(F::rule(&cx.state.shape(shape).rules))
     }
 
-    fn assign(&mut self, _: Context, _: ShapeId, _: NodeId, _: &mut Assignment) {}
+    fn assign(&mut self, _: Context, _: PodId, _: NodeId, _: &mut Assignment) {}
 }
 
 /// The shape's cached set of admitted nodes stands in for all but `passes`.

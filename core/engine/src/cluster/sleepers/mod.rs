@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::cluster::index::NodeOrderIndex;
 use crate::cluster::state::{ClusterState, NodeSet};
-use crate::ids::{NodeId, ShapeId, slot};
+use crate::ids::{NodeId, PodId, ShapeId, slot};
 use crate::resource::{Size, Totals};
 
 /// With more changed nodes than this, a search per sleeper is quicker than trying each node.
@@ -64,6 +64,8 @@ pub(crate) struct Sleepers {
     room: RoomWatch,
     by_topic: FxHashMap<Topic, FxHashSet<ShapeId>>,
     changes: Vec<Hint>,
+    /// Pods whose shapes must be found again.
+    pub(super) stale_keys: Vec<PodId>,
 }
 
 impl Sleepers {
@@ -131,6 +133,10 @@ impl Sleepers {
         if !self.is_empty() && self.changes.len() < MAX_CHANGES {
             self.changes.push(change());
         }
+    }
+
+    pub(crate) fn rekey(&mut self, pod: PodId) {
+        self.stale_keys.push(pod);
     }
 
     pub(crate) fn node_changed(&mut self, node: NodeId) {

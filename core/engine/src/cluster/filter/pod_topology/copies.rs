@@ -3,7 +3,7 @@
 use fixedbitset::FixedBitSet;
 
 use super::counter::Levels;
-use super::rules::{Role, Rule, TopologyCheck};
+use super::rules::{Rule, RuleKind, TopologyCheck};
 use crate::cluster::framework::{CopyCounter, CopyLimit};
 use crate::cluster::index::{Context, DomainId, Topology};
 use crate::cluster::state::ClusterState;
@@ -17,8 +17,8 @@ impl<'a> TopologyCheck<'a> {
         let is_own = |term: &&PodTerm| term.selector.iter().any(|it| it.matches(&shape.labels));
         let apart: Vec<_> = shape.rules.anti_affinity.iter().filter(is_own).collect();
         let own_spread =
-            |(position, rule): (usize, &Rule<'a>)| match (rule.role, &rule.counts.spread) {
-                (Role::Spread { slack, min_domains, .. }, Some(levels))
+            |(position, rule): (usize, &Rule<'a>)| match (rule.kind, &rule.counts.spread) {
+                (RuleKind::Spread { slack, min_domains, .. }, Some(levels))
                     if rule.counter.subject.selects(state, shape) =>
                 {
                     Some((position, levels, (slack + 1).max(0) as u64, min_domains))

@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 
 use super::counter::{self, Counter, Counts, EligibleDomains, Levels, Scope, Subject};
 use super::pods_by_shape::PodsByShape;
-use super::rules::{self, Role, Rule};
+use super::rules::{self, Rule, RuleKind};
 use crate::cluster::index::{Context, SelectorIndex};
 use crate::cluster::sleepers::Sleepers;
 use crate::cluster::state::{ClusterState, Shape};
@@ -25,7 +25,7 @@ type CounterId = usize;
 #[derive(Default)]
 struct ShapeCounters {
     /// For the shape's own rules. `None` until one of its pods is checked.
-    own: Option<Vec<(Role, CounterId)>>,
+    own: Option<Vec<(RuleKind, CounterId)>>,
     /// Of the pods that have the same terms as this shape.
     declared: Vec<CounterId>,
     /// The counters whose selectors pick this shape, as of `Counters::generation`.
@@ -89,10 +89,10 @@ impl Counters {
     ) -> impl Iterator<Item = Rule<'a>> {
         self.prepare(cx, id);
         let this = &*self;
-        this.checking(id).filter_map(move |(role, id)| {
+        this.checking(id).filter_map(move |(kind, id)| {
             let counter = this.counter(id);
             let counts = counter.counts.as_ref()?;
-            Some(Rule { role, counter, counts, topology: cx.topology_by_id(counts.topology) })
+            Some(Rule { kind, counter, counts, topology: cx.topology_by_id(counts.topology) })
         })
     }
 
@@ -102,7 +102,7 @@ impl Counters {
             self.declare_those_picking(state, state.shape(id));
             let own = rules::subjects(state, state.shape(id)).into_iter();
             self.by_shape[id.index()].own =
-                Some(own.map(|(role, subject)| (role, self.acquire(subject, id))).collect());
+                Some(own.map(|(kind, subject)| (kind, self.acquire(subject, id))).collect());
         }
         if self.by_subject.is_empty() {
             return;
@@ -120,7 +120,7 @@ impl Counters {
     }
 
     /// Lists the shape's own rules, then those of other pods that concern it.
-    fn checking(&self, shape: ShapeId) -> impl Iterator<Item = (Role, CounterId)> + '_ {
+    fn checking(&self, shape: ShapeId) -> impl Iterator<Item = (RuleKind, CounterId)> + '_ {
         let by_shape = &self.by_shape[shape.index()];
         let selecting = if by_shape.generation == self.generation {
             by_shape.selecting.as_slice()
@@ -128,8 +128,8 @@ impl Counters {
             &[]
         };
         let felt = selecting.iter().filter_map(|id| match *self.counter(*id).subject {
-            Subject::Declaring(_, None) => Some((Role::Repelled, *id)),
-            Subject::Declaring(_, Some(weight)) => Some((Role::Preference(weight.into()), *id)),
+            Subject::Declaring(_, None) => Some((RuleKind::Repelled, *id)),
+            Subject::Declaring(_, Some(weight)) => Some((RuleKind::Preference(weight.into()), *id)),
             _ => None,
         });
         by_shape.own.iter().flatten().copied().chain(felt)

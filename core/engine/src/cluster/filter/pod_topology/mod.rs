@@ -10,8 +10,10 @@ mod explain;
 mod pods_by_shape;
 mod rules;
 
+use std::sync::Arc;
+
 use counters::Counters;
-use rules::{Role, Rule, TopologyCheck};
+use rules::{Rule, RuleKind, TopologyCheck};
 use smallvec::SmallVec;
 
 use crate::cluster::framework::*;
@@ -19,7 +21,7 @@ use crate::cluster::index::Context;
 use crate::cluster::sleepers::{Sleepers, Topic};
 use crate::cluster::state::NodeSet;
 use crate::ids::{NodeId, PodId, ShapeId};
-use crate::model::{Assignment, Rules, SharedObject};
+use crate::model::{Assignment, Profile, Rules, SharedObject};
 
 #[derive(Default)]
 pub(crate) struct PodTopology(Counters);
@@ -31,7 +33,7 @@ impl PodTopology {
         cx: Context<'a>,
         shape: ShapeId,
     ) -> impl Iterator<Item = Rule<'a>> {
-        self.0.rules(cx, shape).filter(|rule| rule.role.is_preference())
+        self.0.rules(cx, shape).filter(|rule| rule.kind.is_preference())
     }
 }
 
@@ -44,6 +46,8 @@ impl Filter for PodTopology {
         let needs_near = rules.affinity.first().map(|term| &term.topology_key);
         Coupling { needs_near, bars_other_nodes: !rules.anti_affinity.is_empty() }
     }
+
+    fn generalise(&self, _: &Profile, _: &mut Arc<Rules>) {}
 
     fn fork(&self) -> Self {
         Self(Counters::inheriting())
@@ -74,7 +78,8 @@ impl Filter for PodTopology {
             ClusterEvent::NodeChanged { .. } | ClusterEvent::TopologiesDropped => {
                 counters.forget_counts(state, sleepers);
             }
-            ClusterEvent::InGang(..) => {}
+            ClusterEvent::InGang(..) | ClusterEvent::PodAdded(..) | ClusterEvent::PodRemoved(_) => {
+            }
         }
     }
 
@@ -83,20 +88,20 @@ impl Filter for PodTopology {
     }
 
     fn prepare<'a>(&'a mut self, cx: Context<'a>, id: ShapeId) -> Option<TopologyCheck<'a>> {
-        let mut rules = self.0.rules(cx, id).filter(|rule| !rule.role.is_preference()).peekable();
+        let mut rules = self.0.rules(cx, id).filter(|rule| !rule.kind.is_preference()).peekable();
         rules.peek()?;
         let (shape, mut required): (_, SmallVec<_>) = (cx.state.shape(id), rules.collect());
-        let is_affinity = |rule: &Rule| matches!(rule.role, Role::Affinity { .. });
+        let is_affinity = |rule: &Rule| matches!(rule.kind, RuleKind::Affinity { .. });
         let may_be_first = required.iter().filter(|rule| is_affinity(rule)).all(|rule: &Rule| {
             rule.counts.by_domain.is_empty() && rule.counter.subject.selects(cx.state, shape)
         });
         for rule in required.iter_mut().filter(|rule| is_affinity(rule)) {
-            rule.role = Role::Affinity { may_be_first };
+            rule.kind = RuleKind::Affinity { may_be_first };
         }
         Some(TopologyCheck { shape, required })
     }
 
-    fn assign(&mut self, _: Context, _: ShapeId, _: NodeId, _: &mut Assignment) {}
+    fn assign(&mut self, _: Context, _: PodId, _: NodeId, _: &mut Assignment) {}
 }
 
 impl<'a> Check<'a> for TopologyCheck<'a> {

@@ -16,7 +16,7 @@ use crate::model::{Labels, PodTerm, Selector, Spread};
 const MAX_DOMAINS_TO_GATHER: usize = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Role {
+pub(super) enum RuleKind {
     /// `slack` is the skew allowed, less one if the pod counts itself.
     Spread {
         rule: usize,
@@ -34,29 +34,32 @@ pub(super) enum Role {
 }
 
 /// Lists the counters that a shape's own rules need.
-pub(super) fn subjects(state: &ClusterState, shape: &Shape) -> Vec<(Role, Subject)> {
+pub(super) fn subjects(state: &ClusterState, shape: &Shape) -> Vec<(RuleKind, Subject)> {
     let rules = &shape.rules;
     let mut subjects = Vec::new();
     for (position, rule) in rules.spread.iter().enumerate() {
         let (term, scope) = spreading(shape, rule);
         let slack = i64::from(rule.max_skew) - i64::from(term_matches(state, &term, shape));
-        let hard = Role::Spread { rule: position, slack, min_domains: rule.min_domains as usize };
+        let hard =
+            RuleKind::Spread { rule: position, slack, min_domains: rule.min_domains as usize };
         subjects.push((
-            if rule.preferred { Role::SoftSpread } else { hard },
+            if rule.preferred { RuleKind::SoftSpread } else { hard },
             Subject::Spreading(term, scope),
         ));
     }
     for first in 0..rules.affinity.len() {
         let mut terms: Vec<PodTerm> = rules.affinity.iter().map(as_own).collect();
         terms.swap(0, first);
-        subjects.push((Role::Affinity { may_be_first: false }, Subject::Attracting(terms)));
+        subjects.push((RuleKind::Affinity { may_be_first: false }, Subject::Attracting(terms)));
     }
     for term in &rules.anti_affinity {
-        subjects.push((Role::AntiAffinity, Subject::Matching(as_own(term))));
+        subjects.push((RuleKind::AntiAffinity, Subject::Matching(as_own(term))));
     }
     for rule in &rules.preferred_pods {
-        subjects
-            .push((Role::Preference(rule.weight.into()), Subject::Matching(as_own(&rule.term))));
+        subjects.push((
+            RuleKind::Preference(rule.weight.into()),
+            Subject::Matching(as_own(&rule.term)),
+        ));
     }
     subjects
 }
@@ -92,7 +95,7 @@ fn spreading(shape: &Shape, rule: &Spread) -> (PodTerm, Scope) {
 
 /// One rule, with the counter that answers it.
 pub(crate) struct Rule<'a> {
-    pub(super) role: Role,
+    pub(super) kind: RuleKind,
     pub(super) counter: &'a Counter,
     pub(super) counts: &'a Counts,
     pub(super) topology: &'a Topology,
@@ -117,7 +120,7 @@ pub(crate) struct TopologyCheck<'a> {
     pub(super) required: SmallVec<[Rule<'a>; 2]>,
 }
 
-impl Role {
+impl RuleKind {
     pub(super) fn is_preference(self) -> bool {
         matches!(self, Self::Preference(_) | Self::SoftSpread)
     }
@@ -127,8 +130,8 @@ impl Rule<'_> {
     /// Whether a domain passes, with `extra` more of the counted pods in it.
     pub(super) fn allows(&self, domain: DomainId, extra: u32) -> bool {
         let count = self.counts.of(domain);
-        match (self.role, &self.counts.spread) {
-            (Role::Spread { slack, min_domains, .. }, Some(levels)) => {
+        match (self.kind, &self.counts.spread) {
+            (RuleKind::Spread { slack, min_domains, .. }, Some(levels)) => {
                 let lowest = match extra {
                     _ if levels.eligible.domains < min_domains => 0,
                     0 => levels.lowest(),
@@ -136,7 +139,7 @@ impl Rule<'_> {
                 };
                 i64::from(count + extra) - i64::from(lowest) <= slack
             }
-            (Role::Affinity { may_be_first }, _) => count > 0 || may_be_first,
+            (RuleKind::Affinity { may_be_first }, _) => count > 0 || may_be_first,
             _ => count + extra == 0,
         }
     }
@@ -152,21 +155,21 @@ impl Rule<'_> {
     }
 
     pub(super) fn needs_label(&self) -> bool {
-        matches!(self.role, Role::Spread { .. } | Role::Affinity { .. })
+        matches!(self.kind, RuleKind::Spread { .. } | RuleKind::Affinity { .. })
     }
 
     pub(super) fn reason(&self, unlabelled: bool) -> Reason {
-        match self.role {
-            Role::Spread { rule, .. } => Reason::Spread { rule, unlabelled },
-            Role::Affinity { .. } => Reason::Affinity,
-            Role::AntiAffinity => Reason::AntiAffinity,
-            Role::Repelled | Role::Preference(_) | Role::SoftSpread => Reason::Repelled,
+        match self.kind {
+            RuleKind::Spread { rule, .. } => Reason::Spread { rule, unlabelled },
+            RuleKind::Affinity { .. } => Reason::Affinity,
+            RuleKind::AntiAffinity => Reason::AntiAffinity,
+            RuleKind::Repelled | RuleKind::Preference(_) | RuleKind::SoftSpread => Reason::Repelled,
         }
     }
 
     /// Gives a preferred term's weight. `None` for a spread constraint.
     pub(crate) fn weight(&self) -> Option<i64> {
-        if let Role::Preference(weight) = self.role { Some(weight) } else { None }
+        if let RuleKind::Preference(weight) = self.kind { Some(weight) } else { None }
     }
 
     /// Gives the nodes that a spread constraint counts.
@@ -188,7 +191,7 @@ impl Rule<'_> {
     /// closed zone node by node.
     pub(super) fn bound(&self, state: &ClusterState) -> Option<NodeSet> {
         if self.needs_label() {
-            let needs_pods = self.role == Role::Affinity { may_be_first: false };
+            let needs_pods = self.kind == RuleKind::Affinity { may_be_first: false };
             return self.gather(state, needs_pods, |domain| self.allows(domain, 0));
         }
         let mut nodes = self.gather(state, false, |domain| !self.allows(domain, 0))?;

@@ -2,9 +2,9 @@
 
 use super::migration::Plugin;
 use super::storage::{Key, Storage, group};
-use crate::cluster::state::{ClusterState, Shape};
+use crate::cluster::state::ClusterState;
 use crate::ids::{NodeId, PodId};
-use crate::model::{Disk, DiskKind, Name};
+use crate::model::{Disk, DiskKind, Name, Rules};
 
 /// One volume, as its CSI driver counts it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,14 +36,15 @@ fn handle(driver: &Name, volume: &Name) -> Option<Handle> {
         .then(|| Handle { driver: driver.clone(), identity: Identity::Volume(volume.clone()) })
 }
 
-/// Lists the shape's volumes, perhaps with repeats.
+/// Lists the pod's volumes, perhaps with repeats.
 pub(super) fn handles<'a>(
     storage: &'a Storage,
-    shape: &'a Shape,
+    namespace: &'a Name,
+    rules: &'a Rules,
 ) -> impl Iterator<Item = Handle> + 'a {
-    let claimed = shape.rules.claims.iter().filter_map(|used| {
-        let key = (shape.namespace.clone(), used.name.clone());
-        let claim = storage.claims.get(&key)?;
+    let claimed = rules.claims.iter().filter_map(|used| {
+        let key = (namespace.clone(), used.name.clone());
+        let claim = storage.claim(&key, used)?;
         if let Some(volume) = storage.volume(&claim.volume) {
             return handle(&volume.driver, &volume.handle);
         }
@@ -52,7 +53,7 @@ pub(super) fn handles<'a>(
         let driver = if is_in_tree { &class.provisioner } else { &class.driver }.clone();
         (!driver.is_empty()).then_some(Handle { driver, identity: Identity::Claim(key) })
     });
-    claimed.chain(shape.rules.disks.iter().filter_map(|disk| handle(&disk.driver, &disk.id)))
+    claimed.chain(rules.disks.iter().filter_map(|disk| handle(&disk.driver, &disk.id)))
 }
 
 /// Whether the wanted volumes would pass a limit, with the `held` pods on the node too.
@@ -72,10 +73,12 @@ pub(super) fn exceeds_limit(
     if held.is_empty() && limits.iter().all(|(_, limit)| at_most <= *limit as usize) {
         return false;
     }
-    let neighbours = storage.users.on(id).iter().chain(held).map(|pod| state.pod_shape(*pod));
+    let neighbours = storage.users.on(id).iter().chain(held).map(|pod| state.profile_of(*pod));
     let counted = |handle: Handle| handle.counted(limits);
-    let mut attached: Vec<Handle> =
-        neighbours.flat_map(|shape| handles(storage, shape)).filter_map(counted).collect();
+    let mut attached: Vec<Handle> = neighbours
+        .flat_map(|it| handles(storage, &it.namespace, &it.rules))
+        .filter_map(counted)
+        .collect();
     let mut new: Vec<Handle> = wanted.iter().cloned().filter_map(counted).collect();
     new.retain(|handle| !attached.contains(handle));
     new.sort_unstable();

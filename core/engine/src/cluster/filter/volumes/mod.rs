@@ -6,23 +6,28 @@ mod explain;
 mod migration;
 mod plan;
 mod reason;
+mod requests;
 mod storage;
 
 use std::sync::Arc;
 
 use plan::{VolumeCheck, VolumePlan};
-use storage::Storage;
+use requests::ClaimUsers;
+use storage::{Part, Storage};
 
 use crate::cluster::framework::{ClusterEvent, Coupling, Filter, NodeRule};
 use crate::cluster::index::Context;
 use crate::cluster::sleepers::{Sleepers, Topic};
 use crate::cluster::state::Shape;
 use crate::ids::{NodeId, PodId, ShapeId};
-use crate::model::{Assignment, Rules, SharedObject};
+use crate::model::{Assignment, Profile, Rules, SharedObject};
 
 #[derive(Default)]
 pub(crate) struct Volumes {
     storage: Storage,
+    users: ClaimUsers,
+    /// A fork does not know the claims' users, so it keeps the shapes that it inherits.
+    is_fork: bool,
     /// The plan made last, which the next call usually wants again. Any change drops it.
     last_plan: Option<(Arc<Shape>, VolumePlan)>,
 }
@@ -40,15 +45,19 @@ impl Filter for Volumes {
         Coupling::default()
     }
 
+    fn generalise(&self, profile: &Profile, rules: &mut Arc<Rules>) {
+        self.users.generalise(&self.storage, profile, rules);
+    }
+
     fn fork(&self) -> Self {
-        Self { storage: self.storage.clone(), last_plan: None }
+        Self { storage: self.storage.clone(), is_fork: true, ..Self::default() }
     }
 
     #[inline]
     fn observe(&mut self, cx: Context, event: ClusterEvent, sleepers: &mut Sleepers) {
         match event {
             ClusterEvent::Placed(it) if has_volumes(it.shape) => {
-                self.storage.mount(it);
+                self.storage.mount(it, cx.state.profile_of(it.pod));
                 self.mounts_changed(cx, it.pod, it.assignment, sleepers);
                 // A disk that is attached already counts against no limit.
                 if !it.shape.rules.disks.is_empty() {
@@ -56,7 +65,7 @@ impl Filter for Volumes {
                 }
             }
             ClusterEvent::Removed(it) if has_volumes(it.shape) => {
-                self.storage.unmount(it);
+                self.storage.unmount(it, cx.state.profile_of(it.pod));
                 self.mounts_changed(cx, it.pod, it.assignment, sleepers);
                 sleepers.node_eased(it.node);
             }
@@ -66,6 +75,10 @@ impl Filter for Volumes {
                     self.mounts_changed(cx, pod, &cx.state.assignment_of(pod), sleepers);
                 }
             }
+            ClusterEvent::PodAdded(pod, profile) if !self.is_fork => {
+                self.users.add(pod, profile, |other| sleepers.rekey(other));
+            }
+            ClusterEvent::PodRemoved(profile) => self.users.remove(profile),
             ClusterEvent::InGang(pod, in_gang) => {
                 let has_claims = !cx.state.pod_shape(pod).rules.claims.is_empty();
                 self.storage.set_in_gang(pod, in_gang && has_claims);
@@ -74,6 +87,7 @@ impl Filter for Volumes {
             | ClusterEvent::Removed(_)
             | ClusterEvent::NodeChanged { .. }
             | ClusterEvent::Terminating(..)
+            | ClusterEvent::PodAdded(..)
             | ClusterEvent::Reshaped(..)
             | ClusterEvent::ShapeAdded(..)
             | ClusterEvent::ShapeRemoved(..)
@@ -85,7 +99,12 @@ impl Filter for Volumes {
     fn store(&mut self, cx: Context, object: &SharedObject, sleepers: &mut Sleepers) -> bool {
         self.last_plan = None;
         let (parts, nodes) = self.storage.update(object.clone());
-        parts.iter().for_each(|part| sleepers.topic_changed(Topic::of(part)));
+        for part in &parts {
+            sleepers.topic_changed(Topic::of(part));
+            if let Part::Claim(claim) = part {
+                self.users.only_user(claim).into_iter().for_each(|pod| sleepers.rekey(pod));
+            }
+        }
         let present = nodes.iter().filter_map(|name| cx.find_node(name));
         present.for_each(|node| sleepers.node_eased(node));
         !parts.is_empty() || !nodes.is_empty()
@@ -101,10 +120,15 @@ impl Filter for Volumes {
     }
 
     #[inline]
-    fn assign(&mut self, cx: Context, shape: ShapeId, node: NodeId, assignment: &mut Assignment) {
-        if let Some(check) = self.prepare(cx, shape) {
-            let choices = binding::choose(&check.plan.unbound, cx.state.node(node));
-            assignment.volumes = choices.unwrap_or_default();
+    fn assign(&mut self, cx: Context, pod: PodId, node: NodeId, assignment: &mut Assignment) {
+        let Some(check) = self.prepare(cx, cx.state.shape_of(pod)) else { return };
+        let choices = binding::choose(&check.plan.unbound, cx.state.node(node));
+        assignment.volumes = choices.unwrap_or_default();
+        let names = || check.shape.rules.claims.iter().zip(&cx.state.profile_of(pod).rules.claims);
+        for choice in &mut assignment.volumes {
+            if let Some((_, own)) = names().find(|(general, _)| general.name == choice.claim) {
+                choice.claim = own.name.clone();
+            }
         }
     }
 }
@@ -120,7 +144,7 @@ impl Volumes {
     ) {
         self.last_plan = None;
         if sleepers.has_topics() {
-            let parts = self.storage.parts_used(cx.state.pod_shape(pod), it);
+            let parts = self.storage.parts_used(cx.state.profile_of(pod), it);
             parts.for_each(|part| sleepers.topic_changed(Topic::of(part)));
         }
     }

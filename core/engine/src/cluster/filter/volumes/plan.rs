@@ -112,7 +112,7 @@ impl VolumePlan {
                 continue;
             }
             let key = (shape.namespace.clone(), used.name.clone());
-            let added = match storage.claims.get(&key) {
+            let added = match storage.claim(&key, used) {
                 Some(claim) => plan.add(state, storage, &key, used, claim),
                 None if used.is_ephemeral() => Err(ClaimFault::NotYetCreated(used.name.clone())),
                 None => Err(ClaimFault::Missing(used.name.clone())),
@@ -122,7 +122,7 @@ impl VolumePlan {
         }
         plan.fault = faults.into_iter().min_by_key(ClaimFault::pass);
         plan.unbound.sort_by_key(Unbound::turn);
-        plan.handles = attach::handles(storage, shape).collect();
+        plan.handles = attach::handles(storage, &shape.namespace, &shape.rules).collect();
         plan.handles.sort();
         plan.handles.dedup();
         if plan.fault.is_none() && !plan.handles.is_empty() {
@@ -213,7 +213,7 @@ impl VolumeCheck<'_> {
         sink.fail_if(shares_disk, Reason::DiskInUse)?;
 
         let held_for_another = |claim: &Name| {
-            held.iter().map(|pod| state.pod_shape(*pod)).any(|other| {
+            held.iter().map(|pod| state.profile_of(*pod)).any(|other| {
                 other.namespace == shape.namespace
                     && other.rules.claims.iter().any(|used| used.name == *claim)
             })

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use imbl::{HashMap, HashSet, OrdMap};
 
 use crate::cluster::framework::PlacedPod;
-use crate::cluster::state::{PodsByNode, Shape};
+use crate::cluster::state::PodsByNode;
 use crate::cow_vec::CowVec;
 use crate::ids::{NodeId, PodId};
 use crate::model::{
-    Assignment, Attachment, Claim, Name, ObjectBody, SharedObject, StorageCapacity, StorageClass,
-    Volume,
+    Assignment, Attachment, Claim, ClaimUse, Name, ObjectBody, Profile, SharedObject,
+    StorageCapacity, StorageClass, Volume,
 };
 
 /// A namespace and a name.
@@ -139,6 +139,11 @@ impl Storage {
         self.volumes.by_key.get(&(Name::default(), name.clone()))
     }
 
+    /// Finds a claim, or the request that stands for it.
+    pub(super) fn claim<'a>(&'a self, key: &Key, used: &'a ClaimUse) -> Option<&'a Arc<Claim>> {
+        used.request.as_ref().or_else(|| self.claims.get(key))
+    }
+
     pub(super) fn mounts_of(&self, claim: &Key) -> impl Iterator<Item = &Mount> + use<'_> {
         self.mounts.get(claim).into_iter().flat_map(OrdMap::values)
     }
@@ -166,21 +171,25 @@ impl Storage {
         }
     }
 
-    pub(super) fn mount(&mut self, PlacedPod { pod, shape, node, assignment }: PlacedPod) {
+    pub(super) fn mount(
+        &mut self,
+        PlacedPod { pod, node, assignment, .. }: PlacedPod,
+        profile: &Profile,
+    ) {
         let choices = &assignment.volumes;
         self.users.insert(node, pod);
-        *self.counts.entry(node.index()) += shape.rules.claims.len() + shape.rules.disks.len();
-        for used in &shape.rules.claims {
+        *self.counts.entry(node.index()) += profile.rules.claims.len() + profile.rules.disks.len();
+        for used in &profile.rules.claims {
             let provisions = choices.iter().any(|it| it.claim == used.name && it.volume.is_none());
             let mount = Mount { node, ephemeral: used.is_ephemeral(), provisions };
             self.mounts
-                .entry((shape.namespace.clone(), used.name.clone()))
+                .entry((profile.namespace.clone(), used.name.clone()))
                 .or_default()
                 .insert(pod, mount);
         }
         for choice in choices {
             if let Some(volume) = &choice.volume {
-                let claim = (shape.namespace.clone(), choice.claim.clone());
+                let claim = (profile.namespace.clone(), choice.claim.clone());
                 self.assumed
                     .entry(volume.clone())
                     .or_insert(AssumedVolume { claim, pods: 0 })
@@ -189,11 +198,15 @@ impl Storage {
         }
     }
 
-    pub(super) fn unmount(&mut self, PlacedPod { pod, shape, node, assignment }: PlacedPod) {
+    pub(super) fn unmount(
+        &mut self,
+        PlacedPod { pod, node, assignment, .. }: PlacedPod,
+        profile: &Profile,
+    ) {
         self.users.remove(node, pod);
-        self.counts[node.index()] -= shape.rules.claims.len() + shape.rules.disks.len();
-        for used in &shape.rules.claims {
-            let claim = (shape.namespace.clone(), used.name.clone());
+        self.counts[node.index()] -= profile.rules.claims.len() + profile.rules.disks.len();
+        for used in &profile.rules.claims {
+            let claim = (profile.namespace.clone(), used.name.clone());
             if self
                 .mounts
                 .get_mut(&claim)
@@ -212,9 +225,13 @@ impl Storage {
     }
 
     /// Lists what changes for others when a pod comes or goes with this assignment.
-    pub(super) fn parts_used(&self, shape: &Shape, it: &Assignment) -> impl Iterator<Item = Part> {
-        let claims = shape.rules.claims.iter();
-        let claims = claims.map(|used| Part::Claim((shape.namespace.clone(), used.name.clone())));
+    pub(super) fn parts_used(
+        &self,
+        profile: &Profile,
+        it: &Assignment,
+    ) -> impl Iterator<Item = Part> {
+        let claims = profile.rules.claims.iter();
+        let claims = claims.map(|used| Part::Claim((profile.namespace.clone(), used.name.clone())));
         let volumes = it.volumes.iter().filter_map(|choice| self.volume(choice.volume.as_ref()?));
         claims.chain(volumes.map(|volume| Part::Class(volume.storage_class.clone())))
     }
@@ -244,6 +261,8 @@ impl Storage {
                             .chain(&new)
                             .map(|volume| Part::Class(volume.storage_class.clone())),
                     );
+                    let reserved = old.iter().chain(&new).filter(|it| it.claim.is_some());
+                    parts.extend(reserved.map(|volume| Part::Claim(volume_group(volume))));
                     parts.push(Part::Volume(name));
                 }
             }
