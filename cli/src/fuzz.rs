@@ -1,6 +1,6 @@
 //! Damaged values for the flags that have parsers of Berth's own. No command is run.
 
-use berth_fuzz::{fuzz, mutate, pick, show};
+use berth_fuzz::{Just, Strategy, damage, fuzz, select};
 use clap::Parser;
 
 use crate::Cli;
@@ -11,7 +11,6 @@ fn accepts(command_and_flag: &str, value: &str) -> bool {
     let line = format!("berth {command_and_flag}");
     let (command, flag) = line.rsplit_once(' ').unwrap();
     let assignment = format!("{flag}={value}");
-    show((command, &assignment));
     let outcome = Cli::try_parse_from(command.split(' ').chain([&*assignment]));
     // A refusal is a usage error that names the flag.
     let check = |error: &clap::Error| {
@@ -38,19 +37,17 @@ fn fuzz_flags() {
     ];
     assert!(seeds.iter().all(|(flag, value)| accepts(flag, value)));
     assert!(!accepts(ADMIT, &format!("a{}", "*".repeat(245))));
-    fuzz(500, |rng| {
-        let (flag, seed) = pick(rng, &seeds);
-        accepts(flag, &mutate::text(rng, seed))
-    });
+    let inputs = select(seeds.to_vec()).prop_flat_map(|(flag, it)| (Just(flag), damage::text(it)));
+    fuzz(500, inputs, |(flag, value)| accepts(flag, &value));
 }
 
 /// Only the port is damaged, since a damaged host would be looked up.
 #[test]
 fn fuzz_listen_addresses() {
-    fuzz(300, |rng| {
-        let flag = pick(rng, &["core --listen", "simulate f --serve --http"]);
-        let host = pick(rng, &["127.0.0.1", "0.0.0.0", ""]);
-        let port = mutate::text(rng, "9090").replace(':', "");
+    let flags = select(vec!["core --listen", "simulate f --serve --http"]);
+    let hosts = select(vec!["127.0.0.1", "0.0.0.0", ""]);
+    fuzz(300, (flags, hosts, damage::text("9090")), |(flag, host, port)| {
+        let port = port.replace(':', "");
         let is_accepted = accepts(flag, &format!("{host}:{port}"));
         let is_allowed = host == "127.0.0.1" || flag.starts_with("core");
         assert_eq!(is_accepted, is_allowed && port.parse::<u16>().is_ok(), "{host}:{port}");

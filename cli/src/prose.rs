@@ -15,21 +15,13 @@ static WIDTH: LazyLock<usize> = LazyLock::new(|| {
 
 /// Writes `text` after `lead`, with later lines indented as far.
 pub fn paragraph(out: &mut impl Write, lead: &str, text: &str) -> io::Result<()> {
-    let indent = lead.width();
-    let mut column = indent;
-    write!(out, "{lead}")?;
-    for (position, word) in printable(text).split(' ').enumerate() {
-        if position > 0 && column + 1 + word.width() > *WIDTH {
-            write!(out, "\n{:indent$}", "")?;
-            column = indent;
-        } else if position > 0 {
-            write!(out, " ")?;
-            column += 1;
-        }
-        write!(out, "{word}")?;
-        column += word.width();
-    }
-    writeln!(out)
+    let indent = " ".repeat(lead.width());
+    let options = textwrap::Options::new(*WIDTH)
+        .initial_indent(lead)
+        .subsequent_indent(&indent)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation)
+        .break_words(false);
+    writeln!(out, "{}", textwrap::fill(&printable(text), options))
 }
 
 /// As in `1 pod` and `2 pods`.

@@ -84,7 +84,7 @@ fn has_too_many_items(mut bytes: &[u8]) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use berth_fuzz::{fuzz, mutate};
+    use berth_fuzz::{damage, fuzz};
 
     use super::*;
     use crate::si::v1 as si;
@@ -95,8 +95,7 @@ mod tests {
         let opening = si::NodeRequest { nodes, rm_id: "rm".into() }.encode_to_vec();
         let item = si::NodeRequest { nodes: Vec::new(), rm_id: "x".into() }.encode_to_vec();
         let flood = item.repeat(MAX_MESSAGE_ITEMS + 1);
-        fuzz(12, |rng| {
-            let opening = mutate::bytes(rng, &opening);
+        fuzz(12, damage::bytes(&opening), |opening| {
             let is_refused = has_too_many_items(&[&opening[..], &flood].concat());
             // No field that the decoder would get past hides the items behind it.
             assert!(is_refused || si::NodeRequest::decode(&*opening).is_err(), "{opening:?}");

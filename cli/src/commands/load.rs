@@ -6,7 +6,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use berth_integration::{
+use berth_load::{
     MAX_ASKS, MAX_CLIENTS, MAX_NODES, Options, Protocol, Report, Scale, Source, Target, Workload,
 };
 use berth_proto::client::CoreAddress;
@@ -140,14 +140,14 @@ pub async fn run(args: Args) -> Result<()> {
     let options = Options {
         source: args.source(),
         target,
-        name: args.cluster_id.clone().unwrap_or_else(berth_integration::fresh_name),
+        name: args.cluster_id.clone().unwrap_or_else(berth_load::fresh_name),
         clients: args.clients.unwrap_or(default_clients),
         rate: args.rate,
         seed: args.seed,
         patience: Duration::from_secs_f64(args.patience),
     };
     let (name, clients) = (options.name.clone(), options.clients);
-    let report = berth_integration::run(options, stop).await;
+    let report = berth_load::run(options, stop).await;
     if let Some(address) = args.core.address().filter(|_| args.cluster_id.is_none()) {
         let _ = tokio::time::timeout(CLEAN_UP_TIMEOUT, forget_run(address, name, clients)).await;
     }

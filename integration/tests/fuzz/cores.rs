@@ -2,15 +2,19 @@
 
 use std::time::Duration;
 
-use berth_fuzz::{Rng, fuzz};
+use berth_fuzz::{Strategy, fuzz};
 use berth_proto::client::Connection;
 use berth_server::{Core, Options};
 
 /// A case that takes this long has hung.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-pub fn fuzz_with_core(cases: u64, mut case: impl AsyncFnMut(&mut Rng, &Connection) -> bool) {
-    fuzz(cases, |rng| with_core(async |_, connection| case(rng, connection).await));
+pub fn fuzz_with_core<S: Strategy>(
+    cases: u32,
+    inputs: S,
+    target: impl AsyncFn(S::Value, &Connection) -> bool,
+) {
+    fuzz(cases, inputs, |input| with_core(async |_, connection| target(input, connection).await));
 }
 
 /// Gives a case a core of its own, whose tasks run on the case's thread.

@@ -1,6 +1,6 @@
 //! Quantities, manifests and annotations, from the bytes through to a simulation.
 
-use berth_fuzz::{fuzz, mutate, pick, show};
+use berth_fuzz::{Just, Strategy, damage, fuzz, prop_oneof, select, yaml};
 use berth_proto::berth::v1 as pb;
 use berth_proto::client::Connection;
 use berth_shim::manifest::{ManifestCluster, NodeCopies, NodeSet, Purpose, TaintPattern, WhatIf};
@@ -16,9 +16,9 @@ pub const GANGS: &str = include_str!("corpus/gangs.yaml");
 
 #[test]
 fn quantities() {
-    fuzz(30_000, |rng| {
-        let seed = pick(rng, &["2", "500m", "1.5Gi", "1e9", "+.5E-3", "7Ei", "100n"]);
-        let Ok(quantity) = mutate::text(rng, seed).parse::<Quantity>() else { return false };
+    let texts = damage::text_among(&["2", "500m", "1.5Gi", "1e9", "+.5E-3", "7Ei", "100n"]);
+    fuzz(30_000, texts, |text| {
+        let Ok(quantity) = text.parse::<Quantity>() else { return false };
         if let Ok(millis) = quantity.millis() {
             assert_eq!(format!("{millis}m").parse(), Ok(quantity));
             assert_eq!(
@@ -33,9 +33,7 @@ fn quantities() {
 
 #[test]
 fn what_if_flags() {
-    fuzz(5_000, |rng| {
-        let seed = pick(rng, &["n1=3", "zone=a", "spot=yes:NoSchedule"]);
-        let text = mutate::text(rng, seed);
+    fuzz(5_000, damage::text_among(&["n1=3", "zone=a", "spot=yes:NoSchedule"]), |text| {
         text.parse::<NodeCopies>().is_ok()
             & text.parse::<NodeSet>().is_ok()
             & text.parse::<TaintPattern>().is_ok()
@@ -43,34 +41,29 @@ fn what_if_flags() {
 }
 
 fn load(bytes: &[u8]) -> Option<ManifestCluster> {
-    show(String::from_utf8_lossy(bytes));
     let loaded = ManifestCluster::from_bytes("input", bytes, &WhatIf::default(), Purpose::Schedule);
     loaded.inspect_err(|error| assert!(!error.to_string().is_empty())).ok()
 }
 
 #[test]
 fn manifest_files() {
-    let list = mutate::yaml(CLUSTER);
+    let list = yaml(CLUSTER);
     let items = list["items"].as_array().unwrap().iter().map(Value::to_string);
     let documents = items.collect::<Vec<_>>().join("\n---\n");
-    fuzz(300, |rng| {
-        let text = pick(rng, &[CLUSTER, &documents]);
-        load(&mutate::document(rng, text, &list)).is_some()
-    });
+    let files = prop_oneof![7 => damage::document(CLUSTER), 1 => damage::bytes(documents.as_bytes())];
+    fuzz(300, files, |file| load(&file).is_some());
 }
 
 /// A live shim gets whatever the API server stores, with no check of a manifest's.
 #[test]
 fn watched_objects() {
-    let lists = [mutate::yaml(CLUSTER), mutate::yaml(GANGS)];
+    let lists = [yaml(CLUSTER), yaml(GANGS)];
     let items = lists.iter().flat_map(|list| list["items"].as_array().unwrap());
     let kind_of = |item: &Value| Kind::ALL.iter().copied().find(|kind| item["kind"] == kind.name());
-    let seeds: Vec<_> = items.filter_map(|item| Some((kind_of(item)?, item))).collect();
-    fuzz(5_000, |rng| {
-        let (kind, seed) = pick(rng, &seeds);
-        let json = mutate::value(rng, seed).to_string();
-        show(&json);
-        match Object::from_json(kind, &json) {
+    let seeds: Vec<_> = items.filter_map(|item| Some((kind_of(item)?, item.clone()))).collect();
+    let objects = select(seeds).prop_flat_map(|(kind, item)| (Just(kind), damage::value(&item)));
+    fuzz(5_000, objects, |(kind, object)| {
+        match Object::from_json(kind, &object.to_string()) {
             Err(_) => return false,
             Ok(Object::Node(node)) => drop(translate::node(&node)),
             Ok(Object::Pod(pod)) => {
@@ -101,17 +94,19 @@ async fn simulate(core: &Connection, list: &Value) -> bool {
 
 #[test]
 fn simulated_clusters() {
-    let list = mutate::yaml(CLUSTER);
-    fuzz_with_core(60, async |rng, core| simulate(core, &mutate::value(rng, &list)).await);
+    let lists = damage::value(&yaml(CLUSTER));
+    fuzz_with_core(60, lists, async |list, core| simulate(core, &list).await);
 }
 
 #[test]
 fn simulated_task_groups_and_annotations() {
-    let seed = mutate::yaml(GANGS);
-    fuzz_with_core(60, async |rng, core| {
+    let seed = yaml(GANGS);
+    let inputs = (1..3usize).prop_flat_map(|item| {
+        (Just(item), damage::value(&seed["items"][item]["metadata"]["annotations"]))
+    });
+    fuzz_with_core(60, inputs, async |(item, annotations), core| {
         let mut list = seed.clone();
-        let annotations = &mut list["items"][rng.usize(1..3)]["metadata"]["annotations"];
-        *annotations = mutate::value(rng, annotations);
+        list["items"][item]["metadata"]["annotations"] = annotations;
         simulate(core, &list).await
     });
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use berth_engine::model::{Application, Input, Time};
 use berth_engine::{Engine, Options};
-use berth_fuzz::{fuzz, mutate, pick, show};
+use berth_fuzz::{Just, any, damage, fuzz, prop_oneof, select};
 use berth_server::queue_file;
 use serde_json::json;
 
@@ -12,7 +12,6 @@ pub const QUEUES: &str = include_str!("corpus/queues.yaml");
 
 /// A refusal must say where, and whatever is accepted must be fit to put in force.
 fn load(bytes: &[u8]) -> bool {
-    show(String::from_utf8_lossy(bytes));
     let Ok(text) = queue_file::read_from(bytes) else { return false };
     let file = match queue_file::parse(&text) {
         Ok(file) => file,
@@ -38,25 +37,21 @@ fn load(bytes: &[u8]) -> bool {
 #[test]
 fn queue_files() {
     assert!(load(QUEUES.as_bytes()));
-    let parsed = mutate::yaml(QUEUES);
     let wrapped = json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"queues.yaml": QUEUES}});
-    fuzz(600, |rng| match rng.u32(..8) {
-        0 => load(mutate::value(rng, &wrapped).to_string().as_bytes()),
-        _ => load(&mutate::document(rng, QUEUES, &parsed)),
-    });
+    let files = prop_oneof![7 => damage::document(QUEUES), 1 => damage::document(&wrapped.to_string())];
+    fuzz(600, files, |file| load(&file));
 }
 
 #[test]
 fn acls_and_filters() {
     let nested = |depth| QUEUES.replace("s.*e|bob", &format!("s{}", "*".repeat(depth)));
     assert!(load(nested(60).as_bytes()) && !load(nested(245).as_bytes()));
-    fuzz(1_000, |rng| {
-        let seed = pick(rng, &["sue,bob dev,ops", " dev", "*", "system:node *", "^s[a-z]+$"]);
-        let name = mutate::text(rng, seed);
+    let names = &["sue,bob dev,ops", " dev", "*", "system:node *", "^s[a-z]+$"];
+    fuzz(1_000, (damage::text_among(names), any::<bool>()), |(name, has_filter)| {
         let filter = json!({"users": [name], "groups": [name]});
         let partition = json!({
             "name": "default",
-            "placementrules": [{"name": "user", "create": true, "filter": rng.bool().then_some(filter)}],
+            "placementrules": [{"name": "user", "create": true, "filter": has_filter.then_some(filter)}],
             "queues": [{"name": "root", "submitacl": name}],
         });
         load(json!({"partitions": [partition]}).to_string().as_bytes())
@@ -65,16 +60,14 @@ fn acls_and_filters() {
 
 #[test]
 fn durations_and_quantities() {
-    fuzz(1_000, |rng| {
-        let delay = pick(rng, &["90s", "1h30m", "+.5ms", "2562047h47m", "1µs", "0"]);
-        let amount = pick(rng, &["2", "500m", "16Gi", "7E"]);
-        let mut texts = [delay, amount].map(str::to_owned);
-        let damaged = &mut texts[rng.usize(..2)];
-        *damaged = mutate::text(rng, damaged);
-        let key =
-            pick(rng, &["preemption.delay", "preemption.minruntime", "quota.preemption.delay"]);
-        let max = json!({pick(rng, &["vcore", "memory"]): texts[1]});
-        let leaf = json!({"name": "a", "properties": {key: texts[0]}, "resources": {"max": max}});
+    let delays = damage::text_among(&["90s", "1h30m", "+.5ms", "2562047h47m", "1µs", "0"]);
+    let amounts = damage::text_among(&["2", "500m", "16Gi", "7E"]);
+    let texts = prop_oneof![(delays, Just("2".to_owned())), (Just("90s".to_owned()), amounts)];
+    let keys = select(vec!["preemption.delay", "preemption.minruntime", "quota.preemption.delay"]);
+    let resources = select(vec!["vcore", "memory"]);
+    fuzz(1_000, (texts, keys, resources), |((delay, amount), key, resource)| {
+        let max = json!({resource: amount});
+        let leaf = json!({"name": "a", "properties": {key: delay}, "resources": {"max": max}});
         let queues = json!([{"name": "root", "submitacl": "*", "queues": [leaf]}]);
         load(json!({"partitions": [{"name": "default", "queues": queues}]}).to_string().as_bytes())
     });

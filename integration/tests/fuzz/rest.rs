@@ -2,11 +2,12 @@
 
 use std::net::SocketAddr;
 
-use berth_fuzz::{fuzz, mutate, pick, show};
+use berth_fuzz::{Strategy, damage, fuzz, select};
 use berth_proto::berth::v1 as pb;
 use berth_proto::client::CoreAddress;
 use berth_server::{Options, Security};
 use berth_shim::manifest::{ManifestCluster, Purpose, WhatIf};
+use proptest::collection::vec;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -45,7 +46,6 @@ async fn status_with_header(address: SocketAddr, name: &str, value: &mut Vec<u8>
 }
 
 async fn answer(address: SocketAddr, request: &[u8]) -> u16 {
-    show(String::from_utf8_lossy(request));
     let mut stream = TcpStream::connect(address).await.unwrap();
     stream.write_all(request).await.unwrap();
     let mut start = [0; "HTTP/1.0 200".len()];
@@ -55,7 +55,8 @@ async fn answer(address: SocketAddr, request: &[u8]) -> u16 {
 
 #[test]
 fn paths_and_queries() {
-    fuzz(10, |rng| {
+    let targets = select(&TARGETS[..]).prop_flat_map(|target| damage::bytes(target.as_bytes()));
+    fuzz(10, vec(targets, 1..200), |targets| {
         with_core(async |core, connection| {
             let (bytes, what_if) = (GANGS.as_bytes(), WhatIf::default());
             let mut cluster =
@@ -63,9 +64,7 @@ fn paths_and_queries() {
             let options = cluster.options();
             let _connected = berth_shim::simulate(connection, &mut cluster, options).await.unwrap();
             let mut statuses = Vec::new();
-            for _ in 0..100 {
-                let seed = pick(rng, &TARGETS);
-                let target = mutate::bytes(rng, seed.as_bytes());
+            for target in targets {
                 statuses.push(status(core.http_addr().unwrap(), &target).await);
             }
             assert!(statuses.iter().all(|status| *status < 500), "{statuses:?}");
@@ -79,13 +78,12 @@ fn bearer_tokens() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "s3cret\n").unwrap();
     let security = Security { http_token: Some(file.path().into()), ..Security::default() };
-    fuzz(5, |rng| {
+    fuzz(5, vec(damage::bytes(b"Bearer s3cret"), 1..200), |values| {
         with_core_of(
             Options { security: security.clone(), ..Options::default() },
             async |core, _| {
                 let mut admitted = false;
-                for _ in 0..100 {
-                    let mut value = mutate::bytes(rng, b"Bearer s3cret");
+                for mut value in values.into_iter().map(Vec::from) {
                     let status =
                         status_with_header(core.http_addr().unwrap(), "Authorization", &mut value)
                             .await;
@@ -107,15 +105,12 @@ fn bearer_tokens() {
 
 #[test]
 fn host_headers() {
-    fuzz(5, |rng| {
+    let hosts = vec!["localhost:9080", "[::1]:80", "127.0.0.1", "web.example", "{a}.web.example"];
+    let values = select(hosts).prop_flat_map(|host| damage::bytes(host.as_bytes()));
+    fuzz(5, vec(values, 1..200), |values| {
         with_core(async |core, _| {
             let mut admitted = false;
-            for _ in 0..100 {
-                let seed = pick(
-                    rng,
-                    &["localhost:9080", "[::1]:80", "127.0.0.1", "web.example", "{a}.web.example"],
-                );
-                let mut value = mutate::bytes(rng, seed.as_bytes());
+            for mut value in values.into_iter().map(Vec::from) {
                 let status =
                     status_with_header(core.http_addr().unwrap(), "Host", &mut value).await;
                 let is_refused = matches!(status, 400 | 403);
@@ -130,15 +125,15 @@ fn host_headers() {
 
 #[test]
 fn event_cursors() {
-    fuzz(5, |rng| {
+    fuzz(5, vec(damage::text_among(&["CURSOR", "1700000000-12"]), 1..200), |cursors| {
         with_core(async |_, core| {
             let page = async |cursor| {
                 let request = pb::WatchEventsRequest { cursor, ..Default::default() };
                 core.inspector().watch_events(request).await?.into_inner().message().await
             };
-            let (seed, mut accepted) = (page(String::new()).await.unwrap().unwrap().cursor, false);
-            for _ in 0..100 {
-                match page(mutate::text(rng, &seed)).await {
+            let (valid, mut accepted) = (page(String::new()).await.unwrap().unwrap().cursor, false);
+            for cursor in cursors {
+                match page(cursor.replace("CURSOR", &valid)).await {
                     Ok(_) => accepted = true,
                     Err(status) => assert_eq!(status.code(), tonic::Code::InvalidArgument),
                 }
@@ -151,12 +146,10 @@ fn event_cursors() {
 /// Nothing is dialled: the runtime never runs, and a lazy connection waits for its first call.
 #[test]
 fn core_addresses() {
-    fuzz(2_000, |rng| {
+    let urls = &["localhost:9090", "http://[::1]:1/", "https://sue:hunter2@localhost"];
+    fuzz(2_000, damage::text_among(urls), |url| {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let _context = runtime.enter();
-        let seed =
-            pick(rng, &["localhost:9090", "http://[::1]:1/", "https://sue:hunter2@localhost"]);
-        let url = mutate::text(rng, seed);
         let has_password = url.rsplit_once('@').is_some_and(|(_, host)| !host.contains("hunter2"));
         let outcome = CoreAddress::new(&url).connect_lazy().map_err(|error| error.to_string());
         assert!(

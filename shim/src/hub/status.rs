@@ -163,8 +163,7 @@ mod tests {
         let mut seed = json!({"metadata": {"generation": 1}});
         seed["status"] = of(&seed, &decision, now);
         seed["status"] = with_publication(&seed, Some(&Ok(())), now).unwrap();
-        berth_fuzz::fuzz(500, |rng| {
-            let stored = berth_fuzz::mutate::value(rng, &seed);
+        berth_fuzz::fuzz(500, berth_fuzz::damage::value(&seed), |stored| {
             with_publication(&stored, Some(&Err("refused".into())), now);
             let status = of(&stored, &decision, now);
             // Whatever was stored, one write settles it.

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::sync::Mutex;
 
-use berth_fuzz::{fuzz, mutate, show};
+use berth_fuzz::{damage, fuzz};
 use http::{Method, Request, Response};
 use http_body_util::BodyExt;
 use kube::client::Body;
@@ -141,9 +141,7 @@ fn fuzz_lease_records() {
         "holderIdentity": "other", "leaseDurationSeconds": 15, "leaseTransitions": 3,
         "acquireTime": "2025-01-01T00:00:00.000000Z", "renewTime": "2025-01-01T00:00:00.000000Z",
     }});
-    fuzz(300, |rng| {
-        let lease = mutate::value(rng, &seed);
-        show(&lease);
+    fuzz(300, damage::value(&seed), |lease| {
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         runtime.enable_time().start_paused(true).build().unwrap().block_on(async {
             let server = Server(Arc::new(Mutex::new((Some(lease.clone()), 0))));

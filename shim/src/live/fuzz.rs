@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 
-use berth_fuzz::{Rng, fuzz, mutate, pick, show};
+use berth_fuzz::{Just, Strategy, damage, fuzz, prop_oneof, select};
 use bytes::Bytes;
 use http::{Request, Response};
 use http_body_util::StreamBody;
@@ -59,27 +59,26 @@ fn follow(replies: Vec<Reply>) -> (Vec<String>, Vec<String>) {
     (reports.map(|report| format!("{report:?}")).collect(), requests)
 }
 
-fn damaged_stream(rng: &mut Rng) -> Vec<u8> {
-    let mut events = [
+fn damaged_stream() -> impl Strategy<Value = Bytes> {
+    let events = [
         ("ADDED", pod("c", "3")),
         ("MODIFIED", pod("a", "4")),
         ("BOOKMARK", json!({"metadata": {"resourceVersion": "5"}})),
         ("DELETED", pod("b", "6")),
         ("ERROR", json!({"code": 410, "message": "too old"})),
     ];
-    let (_, object) = &mut events[rng.usize(..5)];
-    *object = mutate::value(rng, object);
-    let line = |(kind, object)| format!(r#"{{"type":"{kind}","object":{object}}}"#) + "\n";
-    let stream = events.map(line).concat().into_bytes();
-    if rng.bool() { mutate::bytes(rng, &stream) } else { stream }
+    let events = events.map(|(kind, object)| {
+        prop_oneof![4 => Just(object.clone()), 1 => damage::value(&object)]
+            .prop_map(move |object| format!(r#"{{"type":"{kind}","object":{object}}}"#) + "\n")
+    });
+    let streams = events.prop_map(|lines| Bytes::from(lines.concat()));
+    streams.prop_flat_map(|stream| prop_oneof![Just(stream.clone()), damage::bytes(&stream)])
 }
 
 #[test]
 fn fuzz_watch_streams() {
-    fuzz(500, |rng| {
-        let stream = damaged_stream(rng);
-        show(String::from_utf8_lossy(&stream));
-        let pieces = stream.chunks(pick(rng, &[1, 2, 7, 64, 200])).map(<[u8]>::to_vec).collect();
+    fuzz(500, (damaged_stream(), select(vec![1, 2, 7, 64, 200])), |(stream, size)| {
+        let pieces = stream.chunks(size).map(<[u8]>::to_vec).collect();
         let list = whole(200, page().to_string());
         let outcome = follow(vec![list.clone(), (200, pieces)]);
         assert_eq!(outcome, follow(vec![list, whole(200, stream)]), "the framing mattered");
@@ -92,9 +91,12 @@ fn fuzz_lists_and_refusals() {
     let mut first_page = page();
     first_page["metadata"]["continue"] = "next/page".into();
     let refusal = json!({"code": 410, "message": "Too large resource version"});
-    fuzz(500, |rng| {
-        let (status, seed) = pick(rng, &[(200, &first_page), (410, &refusal), (500, &refusal)]);
-        let damaged = whole(status, mutate::document(rng, &seed.to_string(), seed));
+    let replies = prop_oneof![
+        1 => (Just(200), damage::document(&first_page.to_string())),
+        2 => (select(vec![410, 500]), damage::document(&refusal.to_string())),
+    ];
+    fuzz(500, replies, |(status, body)| {
+        let damaged = whole(status, body);
         let good = whole(200, page().to_string());
         let (reports, _) = follow(vec![damaged, good]);
         assert!(reports.iter().any(|report| report == "Listed(Pod)"), "{reports:?}");

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::future::pending;
 use std::net::Ipv4Addr;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -19,6 +20,7 @@ use tokio::task::JoinSet;
 use crate::commands::shim::taint;
 use crate::output::printable;
 
+const MAX_FILE_BYTES: usize = 16 << 20;
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Deserialize)]
@@ -74,11 +76,11 @@ impl Fleet {
 }
 
 fn read(path: &Path) -> anyhow::Result<Vec<Member>> {
-    parse(&std::fs::read_to_string(path)?)
+    parse(&berth_text::read(File::open(path)?, MAX_FILE_BYTES)?)
 }
 
-fn parse(text: &str) -> anyhow::Result<Vec<Member>> {
-    let FleetFile { clusters } = serde_saphyr::from_str(text)?;
+fn parse(bytes: &[u8]) -> anyhow::Result<Vec<Member>> {
+    let FleetFile { clusters } = serde_saphyr::from_str(&berth_text::decode(bytes)?)?;
     let most = Options::default().limits.clusters;
     ensure!(clusters.len() <= most, "a core takes at most {most} clusters");
     let mut names = BTreeSet::new();
@@ -137,17 +139,13 @@ async fn settle(core: &Connection, count: usize) -> Result<(), tonic::Status> {
 
 #[cfg(test)]
 mod tests {
-    use berth_fuzz::{fuzz, mutate};
+    use berth_fuzz::{damage, fuzz};
 
     #[test]
     fn fuzz_fleet_files() {
         let text = include_str!("../../../../examples/federation/fleet.yaml");
-        let parsed = mutate::yaml(text);
-        fuzz(1_000, |rng| {
-            let damaged = mutate::document(rng, text, &parsed);
-            let Ok(members) = super::parse(&String::from_utf8_lossy(&damaged)) else {
-                return false;
-            };
+        fuzz(1_000, damage::document(text), |damaged| {
+            let Ok(members) = super::parse(&damaged) else { return false };
             let names: super::BTreeSet<_> = members.iter().map(|member| &*member.name).collect();
             assert!(names.len() == members.len() && !names.contains(""));
             true

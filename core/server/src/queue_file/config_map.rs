@@ -1,7 +1,8 @@
 //! A queue file that is still inside its ConfigMap.
 
+use berth_text::yaml::{Node, Value};
+
 use super::problem::{Origin, Position, Report};
-use super::yaml::{Node, Value};
 
 const KEY: &str = "queues.yaml";
 

@@ -1,7 +1,8 @@
 //! Typed reading of the tree. A value of the wrong type is reported and then counts as absent.
 
+use berth_text::yaml::{Node, Pair, Value};
+
 use super::problem::{Position, Report, closest, quote};
-use super::yaml::{Node, Pair, Value};
 
 /// A value read from the file, and where it was.
 #[derive(Clone, Copy)]
@@ -13,13 +14,13 @@ pub(super) struct Located<T> {
 /// A map whose keys have been checked.
 pub(super) struct Fields<'a> {
     pub(super) at: Position,
-    pairs: &'a [Pair],
+    pairs: &'a [Pair<'a>],
 }
 
 impl<'a> Fields<'a> {
     /// `what` names the map in messages, as in `a queue`.
     pub(super) fn new(
-        node: &'a Node,
+        node: &'a Node<'a>,
         what: &str,
         keys: &[&str],
         report: &mut Report,
@@ -41,7 +42,7 @@ impl<'a> Fields<'a> {
     }
 
     /// A key with no value counts as absent.
-    pub(super) fn get(&self, key: &str) -> Option<&'a Node> {
+    pub(super) fn get(&self, key: &str) -> Option<&'a Node<'a>> {
         self.pair(key).map(|pair| &pair.value).filter(|value| !value.is_null())
     }
 
@@ -91,7 +92,7 @@ impl<'a> Fields<'a> {
         count
     }
 
-    pub(super) fn list(&self, key: &str, max: usize, report: &mut Report) -> &'a [Node] {
+    pub(super) fn list(&self, key: &str, max: usize, report: &mut Report) -> &'a [Node<'a>] {
         let Some(node) = self.get(key) else { return &[] };
         match &node.value {
             Value::List(items) if items.len() <= max => return items,
@@ -137,7 +138,7 @@ impl<'a> Fields<'a> {
                 &[]
             }
         };
-        let entry = |pair: &'a Pair| {
+        let entry = |pair: &'a Pair<'a>| {
             let value = match pair.value.value {
                 Value::Null => Located { at: pair.at, value: "" },
                 _ => text(&pair.value, &quote(&pair.key), report)?,
@@ -147,13 +148,13 @@ impl<'a> Fields<'a> {
         pairs.iter().filter_map(entry).collect()
     }
 
-    fn pair(&self, key: &str) -> Option<&'a Pair> {
+    fn pair(&self, key: &str) -> Option<&'a Pair<'a>> {
         self.pairs.iter().find(|pair| *pair.key == *key)
     }
 }
 
 fn text<'a>(
-    node: &'a Node,
+    node: &'a Node<'a>,
     what: &dyn std::fmt::Display,
     report: &mut Report,
 ) -> Option<Located<&'a str>> {
@@ -166,7 +167,7 @@ fn text<'a>(
 fn describe(node: &Node) -> String {
     match &node.value {
         Value::Null => "nothing".to_owned(),
-        Value::Scalar(text) => quote(text),
+        Value::Plain(text) | Value::Quoted(text) => quote(text),
         Value::List(_) => "a list".to_owned(),
         Value::Map(_) => "a map".to_owned(),
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use berth_text::yaml::{Node, Value};
 use berth_engine::config::{LimitConfig, QueueSettings, WILDCARD, is_user_name};
 use berth_engine::model::Name;
 
@@ -9,7 +10,6 @@ use super::fields::{Fields, Located};
 use super::problem::{Position, Report, quote};
 use super::queue::Ancestor;
 use super::resources::Amounts;
-use super::yaml::Node;
 
 const KEYS: [&str; 5] = ["limit", "users", "groups", "maxresources", "maxapplications"];
 
@@ -145,7 +145,8 @@ impl Limits {
 impl Entry {
     fn check(&self, fields: &Fields<'_>, queue: &QueueSettings, report: &mut Report) {
         let Located { at, value: count } = self.max_applications;
-        let written = fields.get("maxresources").is_some_and(|node| !node.is_empty_map());
+        let is_empty = |node: &Node| matches!(&node.value, Value::Map(pairs) if pairs.is_empty());
+        let written = !fields.get("maxresources").is_none_or(is_empty);
         if !written && count == Some(0) {
             report.error(fields.at, "a limit needs `maxresources` or `maxapplications`");
         } else if !self.max.is_empty() && !self.max.has_positive() {

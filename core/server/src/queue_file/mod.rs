@@ -10,11 +10,11 @@ mod queue;
 mod resources;
 mod rules;
 mod text;
-mod yaml;
 
 use std::sync::Arc;
 
 use berth_engine::config::PartitionConfig;
+use berth_text::yaml::{self, Node};
 use sha2::{Digest, Sha256};
 
 use problem::{Position, Report};
@@ -23,6 +23,7 @@ pub use text::{read, read_again, read_from};
 
 /// A ConfigMap holds 1 MiB, or about ten times that compressed.
 pub(crate) const MAX_BYTES: usize = 16 << 20;
+const MAX_ALIASED_BYTES: usize = 4 * MAX_BYTES;
 
 /// A valid queue file.
 #[derive(Clone, Debug)]
@@ -43,15 +44,15 @@ impl Default for QueueFile {
     }
 }
 
-/// Empty text gives the default configuration. A ConfigMap manifest stands for its `queues.yaml`.
+/// Checks a queue file. Empty text gives the defaults, and a ConfigMap stands for its `queues.yaml`.
 pub fn parse(text: &str) -> Result<QueueFile, Problems> {
     let mut report = Report::default();
-    let mut text: Arc<str> = text.strip_prefix('\u{feff}').unwrap_or(text).into();
-    let mut documents = yaml::parse(&text, &mut report);
-    if config_map::is_manifest(&documents) {
-        text = config_map::unwrap(&text, &documents, &mut report).into();
-        documents = yaml::parse(&text, &mut report);
-    }
+    let outer = documents(text, &mut report);
+    let inner = config_map::is_manifest(&outer).then(|| config_map::unwrap(text, &outer, &mut report));
+    let (text, documents) = match &inner {
+        Some(inner) => (&**inner, documents(inner, &mut report)),
+        None => (text, outer),
+    };
     let partitions = match documents.as_slice() {
         [] => {
             if !report.has_errors() {
@@ -69,8 +70,26 @@ pub fn parse(text: &str) -> Result<QueueFile, Problems> {
     Ok(QueueFile {
         warnings: report.finish()?,
         partitions: partitions.into_iter().map(Arc::new).collect(),
-        checksum: checksum(&text),
+        checksum: checksum(text),
     })
+}
+
+/// Parses the YAML documents that are not empty. After a syntax error there are none.
+fn documents<'a>(text: &'a str, report: &mut Report) -> Vec<Node<'a>> {
+    let mut documents = Vec::new();
+    if text.len() > MAX_BYTES {
+        report.error(Position::START, format!("the file is over {} MiB", MAX_BYTES >> 20));
+        return documents;
+    }
+    let note = |error: berth_text::Error| {
+        report.error(error.at, error.cause);
+        Ok(())
+    };
+    if let Err(error) = yaml::parse(text, MAX_ALIASED_BYTES, note, |it| documents.push(it)) {
+        report.error(error.at, error.cause);
+        documents.clear();
+    }
+    documents
 }
 
 fn checksum(text: &str) -> String {

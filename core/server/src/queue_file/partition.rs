@@ -1,12 +1,12 @@
 //! The top of the file, and each partition's own settings.
 
+use berth_text::yaml::Node;
 use berth_engine::config::{NodeOrder, NodePolicy, PartitionConfig};
 
 use super::fields::{Fields, Located};
 use super::problem::{Report, quote, suggestion};
 use super::queue::TreeReader;
 use super::rules;
-use super::yaml::Node;
 
 const KEYS: [&str; 7] = [
     "name",

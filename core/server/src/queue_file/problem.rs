@@ -3,19 +3,10 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+pub(super) use berth_text::{Position, quote};
+
 /// Of errors, and apart from them of warnings. More than anyone fixes in one sitting.
 const MAX_PROBLEMS: usize = 500;
-
-/// Both count from 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Position {
-    pub(super) line: usize,
-    pub(super) column: usize,
-}
-
-impl Position {
-    pub(super) const START: Self = Self { line: 1, column: 1 };
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error, serde::Serialize)]
 #[error("line {line}, column {column}: {message}")]
@@ -95,13 +86,6 @@ fn record(list: &mut BTreeSet<Problem>, origin: Origin, at: Position, message: &
         }
     };
     list.insert(Problem { line, column, message });
-}
-
-/// The user's text, in quotes, escaped, and cut short if it is long.
-pub(super) fn quote(text: &str) -> String {
-    const MAX_BYTES: usize = 100;
-    let ellipsis = if text.len() > MAX_BYTES { "..." } else { "" };
-    format!("{:?}{ellipsis}", &text[..text.floor_char_boundary(MAX_BYTES)])
 }
 
 /// The candidate that `written` is most likely a slip for.

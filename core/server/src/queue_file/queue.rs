@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use berth_text::yaml::Node;
 use berth_engine::config::{
     Acl, MAX_QUEUE_DEPTH, PROPERTY_NAMES, PropertyError, QUEUE_NAME_RULE, QueueConfig,
     QueueSettings, ROOT, check_property, is_queue_name,
@@ -13,7 +14,6 @@ use super::fields::{Fields, Located};
 use super::limits::Limits;
 use super::problem::{Position, Report, quote, suggestion};
 use super::resources::Amounts;
-use super::yaml::Node;
 
 const KEYS: [&str; 10] = [
     "name",

@@ -1,5 +1,6 @@
 //! Placement rules, and whether the queues that they fix can be used.
 
+use berth_text::yaml::Node;
 use berth_engine::config::{
     PlacementRule, QUEUE_NAME_RULE, QueueConfig, QueueSource, ROOT, is_queue_name,
 };
@@ -7,7 +8,6 @@ use berth_engine::config::{
 use super::access::read_filter;
 use super::fields::{Fields, Located};
 use super::problem::{Position, Report, quote, suggestion};
-use super::yaml::Node;
 
 const KEYS: [&str; 5] = ["name", "create", "value", "parent", "filter"];
 const NAMES: [&str; 4] = ["provided", "user", "tag", "fixed"];

@@ -37,12 +37,10 @@ fn assert_only(problems: &[Problem], expected: &str, text: &str) {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn every_upstream_sample_loads() {
     let samples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/samples/queues");
-    let Ok(entries) = std::fs::read_dir(&samples) else {
-        assert!(std::env::var_os("BERTH_REQUIRE_SHARED").is_none(), "{samples:?} is missing");
-        return println!("skipped: {samples:?} is missing");
-    };
+    let entries = std::fs::read_dir(&samples).unwrap();
     let paths: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
     assert!(paths.len() >= 19);
     for path in paths {
@@ -289,7 +287,7 @@ fn hostile_nesting_and_aliases_are_refused() {
     let deep_queues =
         (0..30).fold(String::new(), |inner, _| format!("queues: [{{name: q, {inner}}}]"));
     for (text, expected) in [
-        (bomb, "aliases written out"),
+        (bomb, "aliases stand for over 64 MiB"),
         ("- ".repeat(10_000) + "x", "levels deep"),
         (with_root(&deep_queues), "nested over 24"),
         ("a: &a [*a]".to_owned(), "alias"),
@@ -344,14 +342,20 @@ fn every_encoding_gives_the_same_text() {
     let utf16 = |text: &str, unit: fn(u16) -> [u8; 2]| {
         text.encode_utf16().flat_map(unit).collect::<Vec<_>>()
     };
-    for bytes in [
-        windows.into(),
-        utf16(windows, u16::to_le_bytes),
-        utf16(windows, u16::to_be_bytes),
-        utf16(&windows[3..], u16::to_le_bytes),
-    ] {
-        assert_eq!(read_from(bytes.as_slice()).unwrap(), "a: é\nb: c\n");
+    for bytes in [windows.into(), utf16(windows, u16::to_le_bytes), utf16(windows, u16::to_be_bytes)] {
+        assert_eq!(read_from(bytes.as_slice()).unwrap(), "a: é\r\nb: c\r\n");
     }
+    let unmarked = read_from(&*utf16("a: b", u16::to_le_bytes)).unwrap();
+    assert_only(&parse(&unmarked).unwrap_err().errors, "save it as UTF-8", &unmarked);
     let latin1 = read_from(&b"a: b\nc: \xe9"[..]).unwrap_err();
-    assert!(latin1.to_string().contains("line 2 is not UTF-8"), "{latin1}");
+    assert!(latin1.to_string().contains("line 2: this is not UTF-8"), "{latin1}");
+}
+
+#[test]
+fn line_ends_and_a_byte_order_mark_move_no_problem() {
+    let text = "partitions:\n- name: default\n  queus: []\n";
+    let problems = |text: &str| parse(text).unwrap_err().errors;
+    for saved in [text.replace('\n', "\r\n"), text.replace('\n', "\r"), format!("\u{feff}{text}")] {
+        assert_eq!(problems(&saved), problems(text));
+    }
 }

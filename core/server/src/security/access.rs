@@ -103,7 +103,7 @@ impl Access {
 
 #[cfg(test)]
 mod tests {
-    use berth_fuzz::{fuzz, mutate, pick};
+    use berth_fuzz::{Just, Strategy, any, damage, fuzz, prop_oneof, select};
     use rcgen::{CertificateParams, KeyPair, SanType};
 
     use super::*;
@@ -113,17 +113,20 @@ mod tests {
         let key = KeyPair::generate().unwrap();
         let seeds =
             [ADMIN_NAME, READER_NAME, "east.cluster.berth.internal", "berth://cluster/east"];
-        fuzz(1_000, |rng| {
-            let seed = pick(rng, &seeds);
-            let name = if rng.bool() { seed.to_owned() } else { mutate::text(rng, seed) };
-            let Ok(ascii) = name.as_str().try_into() else { return false };
-            let is_uri = rng.bool();
+        let certificate = |name: &str, is_uri| {
+            let ascii = name.try_into().ok()?;
             let mut params = CertificateParams::default();
             params.subject_alt_names =
                 vec![if is_uri { SanType::URI(ascii) } else { SanType::DnsName(ascii) }];
-            let certificate = params.self_signed(&key).unwrap();
-            Access::of_certificate(&mutate::bytes(rng, certificate.der()).into());
-
+            Some(params.self_signed(&key).unwrap())
+        };
+        fuzz(1_000, damage::bytes(certificate(seeds[3], true).unwrap().der()), |damaged| {
+            Access::of_certificate(&damaged[..].into()).may_read_some().is_ok()
+        });
+        let names = select(seeds.to_vec())
+            .prop_flat_map(|name| prop_oneof![Just(name.to_owned()), damage::text(name)]);
+        fuzz(1_000, (names, any::<bool>()), |(name, is_uri)| {
+            let Some(certificate) = certificate(&name, is_uri) else { return false };
             let access = Access::of_certificate(certificate.der());
             assert_eq!(access.writes_all, !is_uri && name == ADMIN_NAME, "{name:?}");
             assert_eq!(access.reads_all, access.writes_all || (!is_uri && name == READER_NAME));

@@ -101,10 +101,10 @@ async fn a_queue_file_beyond_a_limit_is_refused_with_the_limit_named() {
     let client = connect(&core).await;
     let partition = |n| format!("- {{name: p{n}, queues: [{{name: root}}]}}\n");
     let partitions = format!("partitions:\n{}", (0..65).map(partition).collect::<String>());
-    let nested = format!("partitions: {}{}", "[".repeat(100), "]".repeat(100));
+    let nested = format!("partitions: {}{}", "[".repeat(200), "]".repeat(200));
     let doubling = |n| format!("k{}: &a{} [*a{n}, *a{n}]\n", n + 1, n + 1);
     let aliases = format!("k0: &a0 x\n{}", (0..40).map(doubling).collect::<String>());
-    for (file, words) in [(partitions, "over 64"), (nested, "80"), (aliases, "MiB")] {
+    for (file, words) in [(partitions, "over 64"), (nested, "128"), (aliases, "MiB")] {
         assert_refused(register(&client, "rm", &file).await, Code::InvalidArgument, words);
     }
 }

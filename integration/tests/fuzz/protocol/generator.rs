@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use berth_fuzz::{mutate, percent, pick};
+use berth_fuzz::damage;
 use fastrand::Rng;
 use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint};
@@ -10,6 +10,7 @@ use prost_types::field_descriptor_proto::{Label, Type};
 use prost_types::{DescriptorProto, FieldDescriptorProto, FileDescriptorSet};
 
 use super::vocabulary::{self, Place};
+use super::{percent, pick, sample};
 
 const EDGES: [i64; 8] = [0, -1, 1 << 60, i64::MAX, i64::MIN, (1 << 31) - 1, -(1 << 31), 65_536];
 
@@ -58,7 +59,7 @@ impl<'a> Generator<'a> {
     pub fn make<M: Message + Default>(&mut self, name: &str) -> M {
         let bytes = self.message(name);
         if self.is_wild()
-            && let Ok(damaged) = M::decode(&*mutate::bytes(self.rng, &bytes))
+            && let Ok(damaged) = M::decode(&*sample(self.rng, damage::bytes(&bytes)))
         {
             return damaged;
         }
@@ -130,7 +131,7 @@ impl<'a> Generator<'a> {
     }
 
     fn perhaps_damaged(&mut self, text: &str) -> String {
-        if self.is_wild() { mutate::text(self.rng, text) } else { text.to_owned() }
+        if self.is_wild() { sample(self.rng, damage::text(text)) } else { text.to_owned() }
     }
 }
 

@@ -5,13 +5,34 @@ mod session;
 mod si;
 mod vocabulary;
 
-use berth_fuzz::mutate;
+use berth_fuzz::{Strategy, damage, yaml};
 use berth_proto::berth::v1 as pb;
 use berth_proto::client::Connection;
 use fastrand::Rng;
+use proptest::strategy::ValueTree;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
 use tonic::{Response, Status, Streaming};
 
 use crate::queue_files::QUEUES;
+
+/// The seed of the opening, and one for each step, so that a failure shrinks to the steps it needs.
+fn scripts(most_steps: usize) -> impl Strategy<Value = (u64, Vec<u64>)> {
+    let seed = || proptest::num::u64::ANY.no_shrink();
+    (seed(), proptest::collection::vec(seed(), ..most_steps))
+}
+
+fn sample<S: Strategy>(rng: &mut Rng, strategy: S) -> S::Value {
+    let config = Config { rng_seed: RngSeed::Fixed(rng.u64(..)), ..Config::default() };
+    strategy.new_tree(&mut TestRunner::new(config)).unwrap().current()
+}
+
+fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
+
+fn percent(rng: &mut Rng, chance: u32) -> bool {
+    rng.u32(..100) < chance
+}
 
 /// The default, the corpus's, or a change of that, which may be invalid.
 fn queue_file(rng: &mut Rng) -> String {
@@ -20,9 +41,9 @@ fn queue_file(rng: &mut Rng) -> String {
         1 => QUEUES.replace("binpacking", "fair").replace("name: b", "name: c"),
         2 => QUEUES.to_owned(),
         _ => {
-            let mut file = mutate::yaml(QUEUES);
+            let mut file = yaml(QUEUES);
             let queues = &mut file["partitions"][0]["queues"];
-            *queues = mutate::value(rng, queues);
+            *queues = sample(rng, damage::value(queues));
             file.to_string()
         }
     }

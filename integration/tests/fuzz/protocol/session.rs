@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use berth_fuzz::{mutate, percent, pick, show};
+use berth_fuzz::damage;
 use berth_proto::berth::v1 as pb;
 use berth_proto::berth::v1::reply::Reply;
 use berth_proto::berth::v1::update::Update;
@@ -13,7 +13,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Status, Streaming};
 
 use super::generator::{Generator, Schema};
-use super::{assert_nothing_is_left, queue_file, read_everything};
+use super::{assert_nothing_is_left, percent, pick, queue_file, read_everything, sample, scripts};
 use crate::cores::fuzz_with_core;
 
 const SECOND: i64 = 1_000_000_000;
@@ -38,7 +38,6 @@ impl Session {
             mode: pb::hello::Mode::Schedule.into(),
             ..generator.make(".berth.v1.Hello")
         };
-        show(&hello);
         let (batches, outgoing) = mpsc::unbounded_channel();
         batches.send(pb::Batch { hello: Some(hello), ..Default::default() }).unwrap();
         let mut replies = core.sessions().open(UnboundedReceiverStream::new(outgoing)).await?;
@@ -48,8 +47,6 @@ impl Session {
     }
 
     async fn exchange(&mut self, profiles: Vec<pb::Profile>, updates: Vec<Update>) -> Vec<Reply> {
-        show((self.now / SECOND, &profiles));
-        updates.iter().for_each(show);
         updates.iter().for_each(|update| self.note(update));
         let sync = pb::Sync { id: OUR_SYNC, advance_to: self.now, report_waiting: false };
         let updates = updates.into_iter().chain([Update::Sync(sync)]);
@@ -60,7 +57,6 @@ impl Session {
             let message = self.replies.message().await.unwrap().expect("the session stays open");
             all.extend(message.replies.into_iter().filter_map(|reply| reply.reply));
         }
-        all.iter().for_each(show);
         all
     }
 
@@ -127,7 +123,7 @@ async fn call_other_services(core: &Connection, generator: &mut Generator<'_>) {
             .await
             .map(drop),
         2 => {
-            let cursor = mutate::text(generator.rng, "1700000000-12");
+            let cursor = sample(generator.rng, damage::text("1700000000-12"));
             let request = generator.make(".berth.v1.WatchEventsRequest");
             core.inspector()
                 .watch_events(pb::WatchEventsRequest { cursor, ..request })
@@ -149,7 +145,9 @@ async fn call_other_services(core: &Connection, generator: &mut Generator<'_>) {
 }
 
 /// Accepted means that it got as far as a decision.
-async fn run(core: &Connection, mut generator: Generator<'_>) -> bool {
+async fn run(core: &Connection, schema: &Schema, (opening, steps): (u64, Vec<u64>)) -> bool {
+    let rng = &mut fastrand::Rng::with_seed(opening);
+    let mut generator = Generator::new(schema, rng);
     let mut session = match Session::open(core, &mut generator).await {
         Ok(session) => session,
         Err(status) => {
@@ -163,7 +161,8 @@ async fn run(core: &Connection, mut generator: Generator<'_>) -> bool {
         updates.push(Update::AddApplication(generator.make(".si.v1.AddApplicationRequest")));
     }
     let mut has_decided = false;
-    for _ in 0..40 {
+    for seed in steps {
+        generator.rng.seed(seed);
         let profiles = (0..3).map(|_| generator.make(".berth.v1.Profile")).collect();
         updates.extend((0..generator.rng.u32(..5)).filter_map(|_| update(&mut generator)));
         generator.rng.shuffle(&mut updates);
@@ -186,5 +185,5 @@ async fn run(core: &Connection, mut generator: Generator<'_>) -> bool {
 #[test]
 fn sequences() {
     let schema = Schema::load();
-    fuzz_with_core(40, async |rng, core| run(core, Generator::new(&schema, rng)).await);
+    fuzz_with_core(40, scripts(80), async |script, core| run(core, &schema, script).await);
 }

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::fmt::Debug;
 
-use berth_fuzz::{percent, show};
 use berth_proto::berth::v1 as pb;
 use berth_proto::client::Connection;
 use berth_proto::si::v1 as si;
@@ -13,7 +12,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Response, Status, Streaming};
 
 use super::generator::{Generator, Schema};
-use super::{assert_nothing_is_left, queue_file, read_everything};
+use super::{assert_nothing_is_left, percent, queue_file, read_everything, scripts};
 use crate::cores::fuzz_with_core;
 
 const RM: &str = "rm";
@@ -31,7 +30,6 @@ impl<Q: Debug, R> Lane<Q, R> {
     }
 
     async fn exchange(&mut self, request: Q, marker: Q, is_answer: fn(&R) -> bool) -> Vec<R> {
-        show(&request);
         for each in [request, marker] {
             self.0.send(each).unwrap();
         }
@@ -111,7 +109,6 @@ impl Manager {
 
 async fn register(core: &Connection, generator: &mut Generator<'_>) -> bool {
     let (rm_id, config) = (RM.into(), queue_file(generator.rng));
-    show(&config);
     let request = si::RegisterResourceManagerRequest { rm_id, config, ..Default::default() };
     let outcome = core.si().register_resource_manager(request).await;
     let is_refusal =
@@ -120,7 +117,9 @@ async fn register(core: &Connection, generator: &mut Generator<'_>) -> bool {
 }
 
 /// Accepted means that it got as far as an allocation.
-async fn run(core: &Connection, mut generator: Generator<'_>) -> bool {
+async fn run(core: &Connection, schema: &Schema, (opening, steps): (u64, Vec<u64>)) -> bool {
+    let rng = &mut fastrand::Rng::with_seed(opening);
+    let mut generator = Generator::new(schema, rng);
     if !register(core, &mut generator).await {
         return false;
     }
@@ -132,7 +131,8 @@ async fn run(core: &Connection, mut generator: Generator<'_>) -> bool {
         keys: BTreeSet::new(),
     };
     let (mut confirmations, mut has_allocated) = (Vec::new(), false);
-    for step in 0..60 {
+    for (step, seed) in (0..).zip(steps) {
+        generator.rng.seed(seed);
         match if step < 6 { step } else { generator.rng.u32(..50) } {
             0..3 | 6..8 => {
                 let mut nodes = generator.make::<si::NodeRequest>(".si.v1.NodeRequest").nodes;
@@ -162,5 +162,5 @@ async fn run(core: &Connection, mut generator: Generator<'_>) -> bool {
 #[test]
 fn sequences() {
     let schema = Schema::load();
-    fuzz_with_core(30, async |rng, core| run(core, Generator::new(&schema, rng)).await);
+    fuzz_with_core(30, scripts(110), async |script, core| run(core, &schema, script).await);
 }

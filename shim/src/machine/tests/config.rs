@@ -3,7 +3,7 @@
 use std::io::Write as _;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use berth_fuzz::{fuzz, mutate};
+use berth_fuzz::{Strategy, damage, fuzz, prop_oneof};
 
 use super::bench::*;
 
@@ -117,11 +117,11 @@ fn fuzz_gzipped_config_maps() {
     let mut zipped = flate2::write::GzEncoder::new(Vec::new(), Default::default());
     zipped.write_all(text.as_bytes()).unwrap();
     let zipped = zipped.finish().unwrap();
-    fuzz(1_000, |rng| {
-        let encoded = match rng.bool() {
-            true => BASE64_STANDARD.encode(mutate::bytes(rng, &zipped)),
-            false => mutate::text(rng, &BASE64_STANDARD.encode(&zipped)),
-        };
+    let inputs = prop_oneof![
+        damage::bytes(&zipped).prop_map(|bytes| BASE64_STANDARD.encode(bytes)),
+        damage::text(&BASE64_STANDARD.encode(&zipped)),
+    ];
+    fuzz(1_000, inputs, |encoded| {
         let mut bench = bench();
         bench.apply(config_map("berth-configs", "before"));
         bench.told();

@@ -216,9 +216,8 @@ fn a_new_shim_evicts_marked_pods_only_if_their_gang_has_lately_lost_a_member() {
 fn fuzz_victim_marks() {
     let mut seed = marked("b")["status"]["conditions"][0].take();
     seed["message"] = "berth: preempting the whole gang of 3".into();
-    berth_fuzz::fuzz(1_000, |rng| {
-        let conditions = [berth_fuzz::mutate::value(rng, &seed)];
-        let pod = merged(member("b"), json!({"status": {"conditions": conditions}}));
+    berth_fuzz::fuzz(1_000, berth_fuzz::damage::value(&seed), |condition| {
+        let pod = merged(member("b"), json!({"status": {"conditions": [condition]}}));
         if Object::from_json(Kind::Pod, &pod.to_string()).is_err() {
             return false;
         }

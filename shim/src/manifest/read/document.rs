@@ -2,13 +2,16 @@
 
 use std::cell::Cell;
 
+use berth_text::yaml::{self, Node, Value};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
 use super::Fault;
-use super::yaml::{self, Node, Value};
+use super::typed::Typed;
 use crate::objects::{Kind, Object};
+
+const MAX_ALIASED_BYTES: usize = 256 << 20;
 
 #[derive(Clone, Copy)]
 pub(super) enum Document<'t, 'a> {
@@ -35,31 +38,28 @@ impl Lines<'_> {
 
 /// Calls `each` with every document of the text.
 pub(super) fn parse(text: &str, mut each: impl FnMut(Document)) -> Result<(), Fault> {
-    let start = text.trim_start();
-    if !start.starts_with(['{', '[']) {
-        return yaml::parse(text, |node| each(Document::Yaml(node)));
+    // Files joined with `cat` keep their byte order marks.
+    let text = if text.contains('\u{feff}') { &text.replace('\u{feff}', "") } else { text };
+    if !is_json(text) {
+        return Ok(yaml::parse(text, MAX_ALIASED_BYTES, Err, |node| each(Document::Yaml(&node)))?);
     }
-    let values = serde_json::Deserializer::from_str(text).into_iter();
-    match values.collect::<Result<Vec<&RawValue>, _>>() {
-        Ok(values) => {
-            let lines = Lines { text, last: Cell::new((0, 1)) };
-            values.iter().for_each(|value| each(Document::Json(value.get(), &lines)));
-            Ok(())
-        }
-        // It may be YAML's flow style, or JSON documents between `---` lines.
-        Err(error) => yaml::parse(text, |node| each(Document::Yaml(node))).map_err(|fault| {
-            let is_json =
-                start.trim_start_matches(['{', '[', ' ', '\t', '\r', '\n']).starts_with('"')
-                    && !text.contains("\n---");
-            let Fault { line, cause, .. } = json_fault(&error, 1);
-            match is_json {
-                true => {
-                    Fault { line, ..Fault::unplaced(format!("this is not valid JSON: {cause}")) }
-                }
-                false => fault,
-            }
-        }),
+    let lines = Lines { text, last: Cell::new((0, 1)) };
+    for value in serde_json::Deserializer::from_str(text).into_iter::<&RawValue>() {
+        let value = value.map_err(|error| {
+            let fault = json_fault(&error, 1);
+            Fault { cause: format!("this is not valid JSON: {}", fault.cause), ..fault }
+        })?;
+        each(Document::Json(value.get(), &lines));
     }
+    Ok(())
+}
+
+/// Tells JSON, whose first key is quoted and which has no `---` line, from YAML. Stdin has no name
+/// to go by, and the YAML parser would hold a whole JSON dump as tokens before it gave the first.
+fn is_json(text: &str) -> bool {
+    let text = text.trim_start();
+    let first = text.trim_start_matches(['{', '[', ' ', '\t', '\r', '\n']);
+    text.starts_with(['{', '[']) && first.starts_with(['"', ']', '}']) && !text.contains("\n---")
 }
 
 fn json_fault(error: &serde_json::Error, first_line: usize) -> Fault {
@@ -72,7 +72,7 @@ impl Document<'_, '_> {
     pub fn line(self) -> usize {
         match self {
             Self::Json(text, lines) => lines.of(text),
-            Self::Yaml(node) => node.line,
+            Self::Yaml(node) => node.at.line,
         }
     }
 
@@ -98,7 +98,7 @@ impl Document<'_, '_> {
     pub fn is_null(self) -> bool {
         match self {
             Self::Json(text, _) => text == "null",
-            Self::Yaml(node) => matches!(node.value, Value::Null),
+            Self::Yaml(node) => node.is_null(),
         }
     }
 
@@ -132,7 +132,7 @@ impl Document<'_, '_> {
             Self::Json(text, _) => {
                 serde_json::from_str(text).map_err(|it| json_fault(&it, self.line()))
             }
-            Self::Yaml(node) => Deserialize::deserialize(node),
+            Self::Yaml(node) => Deserialize::deserialize(Typed(node)),
         }
     }
 
@@ -141,7 +141,7 @@ impl Document<'_, '_> {
             Self::Json(text, _) => {
                 Object::from_json(kind, text).map_err(|it| json_fault(&it, self.line()))
             }
-            Self::Yaml(node) => Object::decode(kind, node),
+            Self::Yaml(node) => Object::decode(kind, Typed(node)),
         }
     }
 }

@@ -4,7 +4,6 @@ mod document;
 mod source;
 mod typed;
 mod validate;
-mod yaml;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -44,6 +43,12 @@ impl Fault {
 
     fn in_field(field: impl fmt::Display, cause: impl Into<String>) -> Self {
         Self { field: field.to_string(), ..Self::unplaced(cause) }
+    }
+}
+
+impl From<berth_text::Error> for Fault {
+    fn from(error: berth_text::Error) -> Self {
+        Self::at(error.at.line, error.cause)
     }
 }
 
@@ -125,7 +130,7 @@ pub(super) fn read(paths: &[PathBuf]) -> Result<Input, LoadError> {
 
 pub(super) fn read_bytes(name: &str, bytes: &[u8]) -> Result<Input, LoadError> {
     let mut reader = Reader { file: name.to_owned(), ..Reader::default() };
-    reader.read_text(source::decode(bytes.to_vec()));
+    reader.read_bytes(bytes).unwrap_or_else(|fault| reader.report("", fault));
     Ok(reader.finish()?.input)
 }
 
@@ -162,17 +167,16 @@ impl Reader {
     fn read_file(&mut self, path: &Path) {
         self.file =
             if source::is_stdin(path) { "stdin".into() } else { path.display().to_string() };
-        self.read_text(source::text(path));
+        let outcome = source::bytes(path).and_then(|bytes| self.read_bytes(&bytes));
+        outcome.unwrap_or_else(|fault| self.report("", fault));
     }
 
-    fn read_text(&mut self, text: Result<String, Fault>) {
-        if text.as_ref().is_ok_and(|text| text.trim().is_empty()) {
+    fn read_bytes(&mut self, bytes: &[u8]) -> Result<(), Fault> {
+        let text = berth_text::decode(bytes)?;
+        if text.trim().is_empty() {
             self.input.note("empty files", &self.file);
         }
-        let outcome = text.and_then(|text| document::parse(&text, |it| self.visit(it, None, 0)));
-        if let Err(fault) = outcome {
-            self.report("", fault);
-        }
+        document::parse(&text, |it| self.visit(it, None, 0))
     }
 
     fn report(&mut self, object: &str, fault: Fault) {

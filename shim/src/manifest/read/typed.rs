@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 use std::slice;
 
+use berth_text::yaml::{Node, Pair, Value};
 use serde::de::value::StrDeserializer;
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
 use super::Fault;
-use super::yaml::{Node, Value};
 
 impl de::Error for Fault {
     fn custom<T: std::fmt::Display>(cause: T) -> Self {
@@ -18,18 +18,21 @@ impl de::Error for Fault {
 impl Fault {
     /// The innermost place is kept, and the path grows outwards.
     fn within(mut self, step: &str, node: &Node) -> Self {
-        self.line.get_or_insert(node.line);
+        self.line.get_or_insert(node.at.line);
         let dot = if self.field.is_empty() || self.field.starts_with('[') { "" } else { "." };
         self.field = format!("{step:.100}{dot}{}", self.field);
         self
     }
 }
 
-impl<'de> Deserializer<'de> for &Node<'_> {
+/// A node as Kubernetes reads it.
+pub(super) struct Typed<'t, 'a>(pub &'t Node<'a>);
+
+impl<'de> Deserializer<'de> for Typed<'_, '_> {
     type Error = Fault;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        match &self.value {
+        match &self.0.value {
             Value::Null => visitor.visit_unit(),
             Value::Plain(text) => match integer(text) {
                 Some(number) => visitor.visit_i64(number),
@@ -49,7 +52,7 @@ impl<'de> Deserializer<'de> for &Node<'_> {
         fields: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Fault> {
-        match &self.value {
+        match &self.0.value {
             Value::Map(entries) => visitor.visit_map(Entries::new(entries, fields)),
             _ => self.deserialize_any(visitor),
         }
@@ -57,7 +60,7 @@ impl<'de> Deserializer<'de> for &Node<'_> {
 
     /// Kubernetes reads YAML 1.1, where `yes` and `on` are true as well.
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        let Value::Plain(text) = &self.value else { return self.deserialize_any(visitor) };
+        let Value::Plain(text) = &self.0.value else { return self.deserialize_any(visitor) };
         match text.to_ascii_lowercase().as_str() {
             "true" | "yes" | "y" | "on" => visitor.visit_bool(true),
             "false" | "no" | "n" | "off" => visitor.visit_bool(false),
@@ -66,7 +69,7 @@ impl<'de> Deserializer<'de> for &Node<'_> {
     }
 
     fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        match &self.value {
+        match &self.0.value {
             Value::Plain(text) => visitor.visit_str(text),
             _ => self.deserialize_any(visitor),
         }
@@ -77,7 +80,7 @@ impl<'de> Deserializer<'de> for &Node<'_> {
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        match self.value {
+        match self.0.value {
             Value::Null => visitor.visit_none(),
             _ => visitor.visit_some(self),
         }
@@ -122,7 +125,7 @@ impl<'de> SeqAccess<'de> for Items<'_, '_> {
         seed: T,
     ) -> Result<Option<T::Value>, Fault> {
         let Some((index, item)) = self.0.next() else { return Ok(None) };
-        seed.deserialize(item).map(Some).map_err(|fault| fault.within(&format!("[{index}]"), item))
+        seed.deserialize(Typed(item)).map(Some).map_err(|fault| fault.within(&format!("[{index}]"), item))
     }
 
     fn size_hint(&self) -> Option<usize> {
@@ -130,16 +133,14 @@ impl<'de> SeqAccess<'de> for Items<'_, '_> {
     }
 }
 
-type Entry<'a> = (Cow<'a, str>, Node<'a>);
-
 struct Entries<'t, 'a> {
-    rest: slice::Iter<'t, Entry<'a>>,
-    current: Option<&'t Entry<'a>>,
+    rest: slice::Iter<'t, Pair<'a>>,
+    current: Option<&'t Pair<'a>>,
     fields: &'static [&'static str],
 }
 
 impl<'t, 'a> Entries<'t, 'a> {
-    fn new(entries: &'t [Entry<'a>], fields: &'static [&'static str]) -> Self {
+    fn new(entries: &'t [Pair<'a>], fields: &'static [&'static str]) -> Self {
         Self { rest: entries.iter(), current: None, fields }
     }
 }
@@ -152,20 +153,20 @@ impl<'de> MapAccess<'de> for Entries<'_, '_> {
         seed: K,
     ) -> Result<Option<K::Value>, Fault> {
         self.current = self.rest.next();
-        let Some((key, value)) = self.current else { return Ok(None) };
+        let Some(Pair { key, value, .. }) = self.current else { return Ok(None) };
         // Skipping these like other unknown fields would drop a rule without a word.
         let meant = self.fields.iter().find(|it| it.eq_ignore_ascii_case(key) && **it != *key);
         if let Some(field) = meant {
             return Err(Fault::unplaced(format!("it is spelled `{field}`")).within(key, value));
         }
         if key.starts_with('\u{a0}') {
-            return Err(Fault::at(value.line, "indent with plain spaces, not no-break spaces"));
+            return Err(Fault::at(value.at.line, "indent with plain spaces, not no-break spaces"));
         }
         seed.deserialize(StrDeserializer::new(key)).map(Some)
     }
 
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Fault> {
-        let (key, value) = self.current.ok_or_else(|| Fault::unplaced("a value has no key"))?;
-        seed.deserialize(value).map_err(|fault| fault.within(key, value))
+        let Pair { key, value, .. } = self.current.ok_or_else(|| Fault::unplaced("a value has no key"))?;
+        seed.deserialize(Typed(value)).map_err(|fault| fault.within(key, value))
     }
 }

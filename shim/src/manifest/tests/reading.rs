@@ -97,7 +97,7 @@ fn an_error_gives_the_line_and_the_cause() {
         ),
         (YAML.replace("  hostNetwork", "\thostNetwork"), "f:8: this is not valid YAML"),
         (YAML.replace("kind: Pod", "kind: Pod."), "f:3: Pod. p: kind: it must be a word"),
-        (YAML.repeat(2), "f:14: the key `apiVersion` is given twice; is a `---` missing"),
+        (YAML.repeat(2), "f:14: the key \"apiVersion\" is given twice; is a `---` missing"),
         (
             YAML.replace("name: p", "name: {{ .Values.name }}"),
             "f:5: a key must be text; is this a template",

@@ -1,7 +1,7 @@
 //! Cluster traces in the CSV form of Alibaba's `cluster-trace-gpu-v2023`, as a test of packing.
 
 use std::collections::BTreeMap;
-use std::io::Read;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -13,6 +13,8 @@ use crate::plan::{Amounts, JobKind, Node, NodeKind, Plan};
 use crate::scenario::check_word;
 use crate::{MAX_ASKS, MAX_NODES};
 
+/// About 200 bytes for each row that a trace may have.
+const MAX_FILE_BYTES: usize = 4 << 30;
 const MODEL: &str = "model";
 
 /// A blank field means none.
@@ -45,18 +47,10 @@ impl Trace {
         let mut trace = Self::default();
         for path in paths {
             for file in csv_files(path).with_context(|| path.display().to_string())? {
-                let opened = std::fs::File::open(&file).map_err(anyhow::Error::from);
-                opened
-                    .and_then(|csv| trace.add(csv))
-                    .with_context(|| file.display().to_string())?;
+                let mut add = || trace.add(&berth_text::read(File::open(&file)?, MAX_FILE_BYTES)?);
+                add().with_context(|| file.display().to_string())?;
             }
         }
-        trace.complete()
-    }
-
-    pub(crate) fn parse(files: &[&[u8]]) -> Result<Self> {
-        let mut trace = Self::default();
-        files.iter().try_for_each(|&csv| trace.add(csv))?;
         trace.complete()
     }
 
@@ -66,8 +60,9 @@ impl Trace {
         Ok(self)
     }
 
-    fn add(&mut self, csv: impl Read) -> Result<()> {
-        let mut reader = csv::ReaderBuilder::new().trim(csv::Trim::All).from_reader(csv);
+    fn add(&mut self, bytes: &[u8]) -> Result<()> {
+        let text = berth_text::decode(bytes)?;
+        let mut reader = csv::ReaderBuilder::new().trim(csv::Trim::All).from_reader(text.as_bytes());
         let header = reader.headers()?.clone();
         let has = |column| header.iter().any(|name| name == column);
         for column in ["cpu_milli", "memory_mib"] {
@@ -125,7 +120,7 @@ fn csv_files(path: &Path) -> Result<Vec<PathBuf>> {
 }
 
 fn append<Row: DeserializeOwned, Kind>(
-    reader: &mut csv::Reader<impl Read>,
+    reader: &mut csv::Reader<&[u8]>,
     kinds: &mut Vec<Arc<Kind>>,
     limit: u32,
     convert: fn(Row) -> Result<Kind>,
@@ -178,5 +173,25 @@ impl PodRow {
             selector,
             ..JobKind::default()
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_fuzz::{Just, damage, fuzz, prop_oneof};
+
+    use super::*;
+
+    #[test]
+    fn fuzz_traces() {
+        let nodes = b"sn,cpu_milli,memory_mib,gpu,model\nn1,64000,262144,2,P100\nn2,8000,1024,0,\n";
+        let pods =
+            b"name,cpu_milli,memory_mib,num_gpu,gpu_spec\np1,500,64,1,P100|T4\n\"p,2\",1,1,0,\n";
+        let files = prop_oneof![(damage::bytes(nodes), Just(&pods[..])), (damage::bytes(pods), Just(&nodes[..]))];
+        fuzz(3_000, files, |(damaged, whole)| {
+            let mut trace = Trace::default();
+            let added = trace.add(&damaged).and(trace.add(whole));
+            added.and_then(|()| trace.complete()?.plan(100, 0)).is_ok()
+        });
     }
 }

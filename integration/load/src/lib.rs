@@ -103,16 +103,6 @@ pub async fn run(options: Options, stop: CancellationToken) -> Result<Report> {
     Ok(Report::new(&options, measurement))
 }
 
-/// Reads a scenario file's text, and says how many asks it has.
-pub fn check_scenario(text: &str) -> Result<u32> {
-    Ok(Scenario::parse(text)?.jobs.iter().map(|group| group.asks).sum())
-}
-
-/// Reads the contents of a trace's files, and says how many asks they make.
-pub fn check_trace(files: &[&[u8]]) -> Result<u32> {
-    Ok(Trace::parse(files)?.plan(100, 0)?.asks())
-}
-
 impl Options {
     fn plans(&self) -> Result<Vec<Arc<Plan>>> {
         let (count, plain_si) = match self.target {

@@ -9,7 +9,7 @@ const API_SERVER: Trust = Trust { in_order: false, own_queues: false };
 const CLEAN: [Rule; 0] = [];
 
 fn plan(yaml: &str) -> Plan {
-    Scenario::parse(yaml).unwrap().plan(0)
+    Scenario::parse(yaml.as_bytes()).unwrap().plan(0)
 }
 
 fn broken(plan: &Plan, trust: Trust, entries: &[Entry]) -> Vec<Rule> {

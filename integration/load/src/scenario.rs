@@ -1,7 +1,7 @@
 //! A workload as a user writes it. The built-in ones are scenarios too.
 
 use std::collections::BTreeMap;
-use std::io::Read;
+use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use serde::Deserialize;
 use crate::plan::{Amounts, HOST, JobKind, Node, NodeKind, Plan, Quota, Stage, ZONE};
 use crate::{MAX_ASKS, MAX_NODES};
 
-const MAX_FILE_BYTES: u64 = 16 << 20;
+const MAX_FILE_BYTES: usize = 16 << 20;
 const MAX_QUEUE_DEPTH: usize = 16;
 
 #[derive(Debug, Default, Deserialize)]
@@ -110,18 +110,12 @@ impl Default for JobGroup {
 
 impl Scenario {
     pub(crate) fn read(path: &Path) -> Result<Self> {
-        let read = || -> Result<Self> {
-            let mut text = String::new();
-            let mut file = std::fs::File::open(path)?.take(MAX_FILE_BYTES + 1);
-            let bytes = file.read_to_string(&mut text)?;
-            ensure!(bytes as u64 <= MAX_FILE_BYTES, "it is larger than {MAX_FILE_BYTES} bytes");
-            Self::parse(&text)
-        };
+        let read = || Self::parse(&berth_text::read(File::open(path)?, MAX_FILE_BYTES)?);
         read().with_context(|| path.display().to_string())
     }
 
-    pub(crate) fn parse(text: &str) -> Result<Self> {
-        let scenario: Self = serde_saphyr::from_str(text)?;
+    pub(crate) fn parse(bytes: &[u8]) -> Result<Self> {
+        let scenario: Self = serde_saphyr::from_str(&berth_text::decode(bytes)?)?;
         scenario.check()?;
         Ok(scenario)
     }
@@ -272,5 +266,20 @@ fn amount<E: serde::de::Error>(parsed: Result<i64, impl std::fmt::Display>) -> R
     match parsed.map_err(E::custom)? {
         amount @ 0..=MOST => Ok(amount),
         amount => Err(E::custom(format!("{amount} is not between 0 and {MOST}"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_fuzz::{damage, fuzz};
+
+    #[test]
+    fn fuzz_scenarios() {
+        let text = "
+nodes: [{count: 4, capacity: {cpu: 8, memory: 32Gi, gpus: 2}, zones: 2, labels: {a: b}, taints: [t]}]
+queues: {team: {guaranteed: {cpu: 500m}, max: {cpu: 8}, userMax: {gpus: 1}}}
+jobs: [{asks: 9, jobSize: 3, request: {cpu: 1}, queue: team, priority: 2, tolerations: [t], gang: true}]
+";
+        fuzz(1_000, damage::document(text), |damaged| super::Scenario::parse(&damaged).is_ok());
     }
 }

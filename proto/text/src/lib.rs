@@ -1,0 +1,64 @@
+//! Reads users' files: bytes as text, and YAML as trees that remember their places.
+
+pub mod yaml;
+
+use std::borrow::Cow;
+use std::io::{self, Read};
+
+/// A place in a text. Both count from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    pub line: usize,
+    pub column: usize,
+}
+
+impl Position {
+    pub const START: Self = Self { line: 1, column: 1 };
+
+    /// Finds the first `character` in the text.
+    fn of(character: char, text: &str) -> Option<Self> {
+        let (before, _) = text.split_once(character)?;
+        let column = before.chars().rev().take_while(|it| *it != '\n').count() + 1;
+        Some(Self { line: before.split('\n').count(), column })
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("line {}: {cause}", at.line)]
+pub struct Error {
+    pub at: Position,
+    pub cause: String,
+}
+
+impl Error {
+    fn new(at: Position, cause: impl Into<String>) -> Self {
+        Self { at, cause: cause.into() }
+    }
+}
+
+/// Reads a source to its end, unless it holds over `max_bytes`.
+pub fn read(source: impl Read, max_bytes: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if source.take(max_bytes as u64 + 1).read_to_end(&mut bytes)? > max_bytes {
+        return Err(io::Error::other(format!("it is over {} MiB", max_bytes >> 20)));
+    }
+    Ok(bytes)
+}
+
+/// Decodes UTF-8, or the encoding that a byte order mark names.
+pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
+    match encoding_rs::UTF_8.decode(bytes) {
+        (text, _, false) => Ok(text),
+        (text, encoding, true) => {
+            let at = Position::of(char::REPLACEMENT_CHARACTER, &text).unwrap_or(Position::START);
+            Err(Error::new(at, format!("this is not {}; save it as UTF-8", encoding.name())))
+        }
+    }
+}
+
+/// Puts a user's text in quotes, escaped, and cut short if it is long.
+pub fn quote(text: &str) -> String {
+    const MAX_BYTES: usize = 100;
+    let ellipsis = if text.len() > MAX_BYTES { "..." } else { "" };
+    format!("{:?}{ellipsis}", &text[..text.floor_char_boundary(MAX_BYTES)])
+}
