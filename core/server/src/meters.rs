@@ -170,13 +170,10 @@ impl Histogram {
         self.microseconds.add(value.as_micros() as u64);
     }
 
-    /// Each bound in seconds, the last infinite, with how many values were at or below it.
-    pub(crate) fn cumulative(&self) -> impl Iterator<Item = (f64, u64)> {
+    /// Lists each bucket's bound in seconds, the last infinite, with its count.
+    pub(crate) fn buckets(&self) -> Vec<(f64, u64)> {
         let bounds = self.bounds.iter().copied().chain([f64::INFINITY]);
-        bounds.zip(&self.buckets).scan(0, |total, (bound, count)| {
-            *total += count.get();
-            Some((bound, *total))
-        })
+        bounds.zip(self.buckets.iter().map(Count::get)).collect()
     }
 
     pub(crate) fn seconds(&self) -> f64 {

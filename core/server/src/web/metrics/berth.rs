@@ -2,8 +2,9 @@
 
 use berth_engine::QueueView;
 use berth_engine::model::kubernetes_name;
+use prometheus_client::metrics::MetricType;
 
-use super::text::Text;
+use super::scrape::{Sample, Scrape};
 use super::{MAX_RESOURCES, reported_queues};
 use crate::Shared;
 use crate::cluster::ClusterState;
@@ -12,78 +13,78 @@ use crate::web::census::{NodeCensus, PodCensus};
 use crate::web::request::{Amounts, Scope, amounts};
 
 pub(super) fn write(shared: &Shared, scopes: &[Scope]) -> String {
-    let mut text = Text::new("berth_", true);
-    text.gauge("build_info", "The version of Berth.", &[("version", env!("CARGO_PKG_VERSION"))], 1);
+    let mut scrape = Scrape::default();
+    scrape.gauge("build_info", "The version of Berth.", &[("version", env!("CARGO_PKG_VERSION"))], 1);
     let help = "Events that have left the core's history to make room.";
-    text.counter("events_expired_total", help, &[], shared.history.start());
+    scrape.counter("events_expired", help, &[], shared.history.start());
     for same in scopes.chunk_by(|a, b| a.cluster.id == b.cluster.id) {
-        text.common = vec![("cluster", &same[0].cluster.id)];
-        session(&mut text, &same[0].cluster);
+        scrape.common = vec![("cluster", same[0].cluster.id.to_string())];
+        session(&mut scrape, &same[0].cluster);
         for scope in same {
-            text.common = vec![("cluster", &scope.cluster.id), ("partition", &scope.partition)];
-            partition(&mut text, scope, scopes.len());
+            scrape.common = vec![("cluster", scope.cluster.id.to_string()), ("partition", scope.partition.to_string())];
+            partition(&mut scrape, scope, scopes.len());
         }
     }
-    text.finish()
+    scrape.finish("berth")
 }
 
-fn session(text: &mut Text, cluster: &ClusterState) {
+fn session(scrape: &mut Scrape, cluster: &ClusterState) {
     let (meters, outputs) = (cluster.meters(), cluster.meters().outputs());
     let connected = u8::from(cluster.is_connected());
-    text.gauge("cluster_connected", "Whether the cluster's shim is connected.", &[], connected);
+    scrape.gauge("cluster_connected", "Whether the cluster's shim is connected.", &[], connected);
     let help = "How often the cluster's Lease has changed hands.";
-    text.gauge("cluster_leader_epoch", help, &[], cluster.epoch);
+    scrape.gauge("cluster_leader_epoch", help, &[], cluster.epoch);
     let backlog: usize = cluster.partitions().iter().map(|partition| partition.backlog()).sum();
-    text.gauge("backlog_updates", "Updates that wait for the engine.", &[], backlog);
+    scrape.gauge("backlog_updates", "Updates that wait for the engine.", &[], backlog);
     for (name, help, value) in [
-        ("allocations_total", "Pods given a node.", outputs.allocations),
-        ("evictions_total", "Pods chosen as victims of preemption.", outputs.evictions),
-        ("evictions_refused_total", "Evictions that were refused.", meters.evictions_refused.get()),
+        ("allocations", "Pods given a node.", outputs.allocations),
+        ("evictions", "Pods chosen as victims of preemption.", outputs.evictions),
+        ("evictions_refused", "Evictions that were refused.", meters.evictions_refused.get()),
         (
-            "applications_rejected_total",
+            "applications_rejected",
             "Submissions that no queue admitted.",
             outputs.applications_rejected,
         ),
-        ("events_total", "Events raised.", outputs.events),
-        ("engine_passes_total", "Turns of the engine's loop.", meters.passes.get()),
+        ("events", "Events raised.", outputs.events),
+        ("engine_passes", "Turns of the engine's loop.", meters.passes.get()),
     ] {
-        text.counter(name, help, &[], value);
+        scrape.counter(name, help, &[], value);
     }
     for (outcome, count) in BIND_OUTCOMES.into_iter().zip(&meters.binds) {
         let help = "Decisions that the shim has answered.";
-        text.counter("binds_total", help, &[("outcome", outcome)], count.get());
+        scrape.counter("binds", help, &[("outcome", outcome)], count.get());
     }
-    text.histogram("queue_wait_seconds", "From a pod's creation to its decision.", &meters.wait);
+    scrape.histogram("queue_wait_seconds", "From a pod's creation to its decision.", &meters.wait);
     let help = "From an update's arrival until the engine has scheduled with it.";
-    text.histogram("decision_seconds", help, &meters.decision);
+    scrape.histogram("decision_seconds", help, &meters.decision);
 }
 
-fn partition(text: &mut Text, scope: &Scope, partitions: usize) {
+fn partition(scrape: &mut Scrape, scope: &Scope, partitions: usize) {
     let snapshot = &scope.snapshot;
     let (pods, nodes) = (PodCensus::of(snapshot), NodeCensus::of(snapshot));
     let help = "Whether the cluster has sent its whole state, without which nothing is scheduled.";
-    text.gauge("cluster_state_complete", help, &[], u8::from(snapshot.is_state_complete()));
+    scrape.gauge("cluster_state_complete", help, &[], u8::from(snapshot.is_state_complete()));
     for (state, count) in
         [("schedulable", nodes.count - nodes.cordoned), ("cordoned", nodes.cordoned)]
     {
-        text.gauge("nodes", "Nodes.", &[("state", state)], count);
+        scrape.gauge("nodes", "Nodes.", &[("state", state)], count);
     }
     resources(
-        text,
+        scrape,
         "cluster_allocatable",
         "What all nodes can hand out.",
         None,
         &nodes.allocatable,
     );
-    resources(text, "cluster_used", "What all placed pods request.", None, &nodes.used);
+    resources(scrape, "cluster_used", "What all placed pods request.", None, &nodes.used);
     for (phase, count) in pods.phases() {
-        text.gauge("pods", "Pods that are Berth's to schedule.", &[("phase", phase)], count);
+        scrape.gauge("pods", "Pods that are Berth's to schedule.", &[("phase", phase)], count);
     }
     for (reason, count) in pods.reasons() {
-        text.gauge("waiting_pods", "Pods that wait.", &[("reason", reason)], count);
+        scrape.gauge("waiting_pods", "Pods that wait.", &[("reason", reason)], count);
     }
     let longest = pods.oldest.map(|created| scope.now().since(created)).unwrap_or_default();
-    text.gauge(
+    scrape.gauge(
         "longest_wait_seconds",
         "The age of the oldest waiting pod.",
         &[],
@@ -91,35 +92,39 @@ fn partition(text: &mut Text, scope: &Scope, partitions: usize) {
     );
 
     let (queues, omitted) = reported_queues(scope, partitions);
-    text.gauge("queues_omitted", "Queues left out to bound this scrape.", &[], omitted);
+    scrape.gauge("queues_omitted", "Queues left out to bound this scrape.", &[], omitted);
     for view in &queues {
-        queue(text, view, pods.waiting_in(&view.path));
+        queue(scrape, view, pods.waiting_in(&view.path));
     }
 }
 
-fn queue(text: &mut Text, queue: &QueueView, waiting: u64) {
+fn queue(scrape: &mut Scrape, queue: &QueueView, waiting: u64) {
     for (name, help, values) in [
         ("queue_allocated", "What a queue's subtree holds.", &queue.allocated),
         ("queue_pending", "What waits in a queue's subtree.", &queue.pending),
         ("queue_guaranteed", "A queue's guarantee.", &queue.guaranteed),
         ("queue_max", "A queue's maximum.", &queue.max),
     ] {
-        resources(text, name, help, Some(&queue.path), &amounts(values));
+        resources(scrape, name, help, Some(&queue.path), &amounts(values));
     }
     let labels = [("queue", queue.path.as_str())];
-    text.gauge("queue_waiting_pods", "Pods that wait in a queue's subtree.", &labels, waiting);
+    scrape.gauge("queue_waiting_pods", "Pods that wait in a queue's subtree.", &labels, waiting);
     let help = "Applications that run in a queue's subtree.";
-    text.gauge("queue_running_applications", help, &labels, queue.running_applications);
+    scrape.gauge("queue_running_applications", help, &labels, queue.running_applications);
 }
 
 /// In Kubernetes' names and Prometheus's base units: `cpu` in cores.
-fn resources(text: &mut Text, name: &str, help: &str, queue: Option<&str>, values: &Amounts) {
+fn resources(scrape: &mut Scrape, name: &str, help: &'static str, queue: Option<&str>, values: &Amounts) {
     // A queue may bound both `vcore` and, by mistake, `cpu`, and two equal series fail a scrape.
     let distinct = values.iter().filter(|(resource, _)| *resource != "cpu");
     for (resource, amount) in distinct.rev().take(MAX_RESOURCES) {
-        let value = *amount as f64 / if resource == "vcore" { 1000.0 } else { 1.0 };
+        let sample = match resource.as_str() {
+            "vcore" if amount % 1000 != 0 => Sample::Fraction(*amount as f64 / 1000.0),
+            "vcore" => Sample::Whole(amount / 1000),
+            _ => Sample::Whole(*amount),
+        };
         let labels = queue.map(|path| ("queue", path)).into_iter();
         let labels = Vec::from_iter(labels.chain([("resource", kubernetes_name(resource))]));
-        text.gauge(name, help, &labels, value);
+        scrape.add(name, MetricType::Gauge, help, &labels, sample);
     }
 }

@@ -1,7 +1,7 @@
 //! Prometheus metrics, worked out from snapshots at each scrape.
 
 mod berth;
-mod text;
+mod scrape;
 mod yunikorn;
 
 use axum::response::IntoResponse;

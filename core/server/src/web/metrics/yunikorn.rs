@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use berth_engine::QueueView;
 use berth_engine::model::{AppState, Name};
+use prometheus_client::metrics::MetricType;
 
-use super::text::Text;
+use super::scrape::{Sample, Scrape};
 use super::{MAX_RESOURCES, reported_queues};
 use crate::cluster::ClusterState;
 use crate::meters::Outputs;
@@ -32,14 +33,14 @@ struct Sums {
 pub(super) fn write(cluster: &Arc<ClusterState>) -> String {
     let (scopes, mut sums) = (Scope::all_of(cluster), Sums::default());
     scopes.iter().for_each(|scope| sums.add(scope, scopes.len()));
-    let (mut text, outputs) = (Text::new("yunikorn_", false), cluster.meters().outputs());
-    scheduler(&mut text, &sums, &outputs);
+    let (mut scrape, outputs) = (Scrape::default(), cluster.meters().outputs());
+    scheduler(&mut scrape, &sums, &outputs);
     for name in ["scheduling_latency", "scheduling_cycle"] {
         let help = "From an update's arrival until the engine has scheduled with it, in seconds.";
-        text.histogram(&format!("scheduler_{name}_milliseconds"), help, &cluster.meters().decision);
+        scrape.histogram(&format!("scheduler_{name}_milliseconds"), help, &cluster.meters().decision);
     }
-    queues(&mut text, &sums, &outputs);
-    text.finish()
+    queues(&mut scrape, &sums, &outputs);
+    scrape.finish("yunikorn")
 }
 
 impl Sums {
@@ -90,7 +91,7 @@ impl Sums {
     }
 }
 
-fn scheduler(text: &mut Text, sums: &Sums, outputs: &Outputs) {
+fn scheduler(scrape: &mut Scrape, sums: &Sums, outputs: &Outputs) {
     let attempts = [
         ("allocated", outputs.allocations),
         ("released", sums.releases),
@@ -98,14 +99,14 @@ fn scheduler(text: &mut Text, sums: &Sums, outputs: &Outputs) {
     ];
     for (state, count) in attempts {
         let name = "scheduler_container_allocation_attempt_total";
-        text.counter(name, "Pods, by what became of them.", &[("state", state)], count);
+        counter(scrape, name, "Pods, by what became of them.", &[("state", state)], count);
     }
     let (accepted, rejected) = (outputs.applications_accepted, outputs.applications_rejected);
     for (result, count) in
         [("new", accepted + rejected), ("accepted", accepted), ("rejected", rejected)]
     {
         let name = "scheduler_application_submission_total";
-        text.counter(name, "Applications submitted.", &[("result", result)], count);
+        counter(scrape, name, "Applications submitted.", &[("result", result)], count);
     }
     for (state, name) in APPLICATION_STATES {
         let count = match state {
@@ -116,12 +117,12 @@ fn scheduler(text: &mut Text, sums: &Sums, outputs: &Outputs) {
             _ => sums.states.get(&state).copied().unwrap_or(0),
         };
         let help = "Applications in each state; for a final state, all that have reached it.";
-        text.gauge("scheduler_application_total", help, &[("state", &name.to_lowercase())], count);
+        scrape.gauge("scheduler_application_total", help, &[("state", &name.to_lowercase())], count);
     }
     let nodes =
         [("active", sums.nodes), ("draining", sums.cordoned), ("failed", outputs.nodes_rejected)];
     for (state, count) in nodes {
-        text.gauge("scheduler_node", "Nodes.", &[("state", state)], count);
+        scrape.gauge("scheduler_node", "Nodes.", &[("state", state)], count);
     }
     for (resource, counts) in &sums.deciles {
         for (tenth, count) in counts.iter().enumerate() {
@@ -130,26 +131,26 @@ fn scheduler(text: &mut Text, sums: &Sums, outputs: &Outputs) {
                 _ => format!("({tenth}0%,{}0%]", tenth + 1),
             };
             let name = format!("scheduler_{resource}_node_usage_total");
-            text.gauge(
+            scrape.gauge(
                 &name,
                 "Nodes, by how much of the resource is used.",
                 &[("range", &range)],
-                count,
+                *count,
             );
         }
     }
 }
 
-fn queues(text: &mut Text, sums: &Sums, outputs: &Outputs) {
+fn queues(scrape: &mut Scrape, sums: &Sums, outputs: &Outputs) {
     let lower = |state: &AppState| format!("{state:?}").to_lowercase();
     for ((queue, state), count) in &sums.applications {
         let help = "A queue's applications in each state.";
-        text.gauge("queue_app", help, &[("queue", queue), ("state", &lower(state))], count);
+        scrape.gauge("queue_app", help, &[("queue", queue), ("state", &lower(state))], *count);
     }
     for ((queue, state), count) in &outputs.transitions {
         if sums.applications.contains_key(&(queue.clone(), AppState::Running)) {
             let help = "How often a queue's applications have entered each state.";
-            text.counter(
+            counter(scrape, 
                 "queue_app_total",
                 help,
                 &[("queue", queue), ("state", &lower(state))],
@@ -159,12 +160,12 @@ fn queues(text: &mut Text, sums: &Sums, outputs: &Outputs) {
     }
     for ((queue, state, resource), amount) in &sums.resources {
         let labels = [("queue", queue.as_str()), ("resource", resource), ("state", state)];
-        text.gauge("queue_resource", "A queue's resources.", &labels, amount);
+        scrape.gauge("queue_resource", "A queue's resources.", &labels, *amount);
     }
     for (queue, counts) in &sums.containers {
         for (state, count) in ["allocated", "released"].into_iter().zip(counts) {
             let name = format!("{queue}_queue_container");
-            text.counter(
+            counter(scrape, 
                 &name,
                 "The queue's pods, by what became of them.",
                 &[("state", state)],
@@ -174,7 +175,12 @@ fn queues(text: &mut Text, sums: &Sums, outputs: &Outputs) {
     }
 }
 
-/// What a metric's name cannot hold becomes `_`.
+/// Adds a counter under its whole name, as the format before OpenMetrics has it.
+fn counter(scrape: &mut Scrape, name: &str, help: &'static str, labels: &[(&'static str, &str)], count: u64) {
+    scrape.add(name, MetricType::Counter, help, labels, Sample::Whole(count as i64));
+}
+
+/// Replaces what a metric's name cannot hold with `_`.
 fn identifier(name: &str) -> String {
     name.replace(|it: char| !it.is_ascii_alphanumeric() && it != ':', "_")
 }
