@@ -32,7 +32,7 @@ impl CoreArgs {
         Some(CoreAddress::new(self.core.as_ref()?).with_tls(tls))
     }
 
-    /// For a command that passes [`require_core`] to `mut_arg("core", ..)`.
+    /// Gives the address, for a command that passes [`require_core`] to `mut_arg("core", ..)`.
     pub fn required(&self) -> anyhow::Result<CoreAddress> {
         self.address().context("--core URL is required")
     }

@@ -3,7 +3,7 @@
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Clearing a huge page can stall a thread for milliseconds, and half-used ones waste memory.
+/// Turns huge pages off: clearing one stalls a thread for milliseconds, and half-used ones waste memory.
 /// The allocator's own variable overrides this.
 pub fn avoid_huge_pages() {
     #[cfg(target_os = "linux")]

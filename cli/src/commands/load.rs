@@ -204,7 +204,7 @@ impl Args {
     }
 }
 
-/// Nothing will use these ids again. A core that cannot forget them is left as it is.
+/// Has the core forget the run's clusters. Nothing will use these ids again. A core that cannot forget them is left as it is.
 async fn forget_run(address: CoreAddress, name: String, clients: u32) {
     let Ok(core) = address.connect().await else { return };
     let numbered = (0..clients).map(|index| format!("{name}-{index}"));
@@ -217,7 +217,7 @@ async fn forget_run(address: CoreAddress, name: String, clients: u32) {
     }
 }
 
-/// In a process of its own, so that its CPU time and memory are told from the driver's.
+/// Starts a core. In a process of its own, so that its CPU time and memory are told from the driver's.
 async fn start_core() -> Result<(CoreAddress, Child)> {
     let mut command = Command::new(std::env::current_exe()?);
     command.args(["load", "--serve"]).stdin(Stdio::piped()).stdout(Stdio::piped());

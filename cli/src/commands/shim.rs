@@ -223,7 +223,7 @@ fn invalid(path: &Path, problems: &queue_file::Problems) -> anyhow::Error {
     anyhow!("{}: {}", path.display(), problems.to_string().trim_end())
 }
 
-/// In a pod, this is the pod's name.
+/// Reads the host's name. In a pod, this is the pod's name.
 pub fn host_name() -> Option<String> {
     let name = std::env::var("HOSTNAME").or_else(|_| std::fs::read_to_string("/etc/hostname"));
     Some(name.ok()?.trim().to_owned()).filter(|name| !name.is_empty())
@@ -263,7 +263,7 @@ pub fn taint(text: &str) -> Result<pb::Taint, String> {
     Ok(pb::Taint { key: key.into(), value: value.into(), effect: effect.into() })
 }
 
-/// It becomes part of URLs.
+/// Checks a namespace's name, since it becomes part of URLs.
 pub fn namespace(text: &str) -> Result<String, String> {
     let is_plain = text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
     let is_valid = is_plain && (1..=63).contains(&text.len());

@@ -43,7 +43,7 @@ fn field(line: &mut Writer<'_>, field: &Field, value: &dyn fmt::Debug) -> fmt::R
     }
 }
 
-/// Libraries' debug output can quote headers and frames, and so tokens: no filter lets it out.
+/// Keeps libraries' debug output out of the log, since it can quote headers, and so tokens.
 /// Spans are for traces, and cost nothing while those are off.
 fn is_loggable(metadata: &Metadata<'_>) -> bool {
     metadata.is_event()

@@ -22,7 +22,7 @@ pub struct Telemetry {
     traces: Option<SdkTracerProvider>,
 }
 
-/// Tracing that cannot start costs a warning, never the scheduler.
+/// Starts logs and traces. Tracing that cannot start costs a warning, never the scheduler.
 pub fn start(args: &Args, is_service: bool) -> Telemetry {
     let filter = args.log.as_deref().unwrap_or(if is_service { "info" } else { "warn" });
     let (traces, failure) = match traces::provider() {

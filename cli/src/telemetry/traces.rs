@@ -18,7 +18,7 @@ use tracing_subscriber::registry::LookupSpan;
 
 const SYSTEM_AUTHORITIES: &str = "/etc/ssl/certs/ca-certificates.crt";
 
-/// `None` unless the environment asks for traces.
+/// Builds the exporter, if the environment asks for traces.
 pub(super) fn provider() -> anyhow::Result<Option<SdkTracerProvider>> {
     let is_disabled = variable("OTEL_SDK_DISABLED").is_some_and(|it| is_true(&it));
     let endpoint = setting("ENDPOINT");
@@ -42,7 +42,7 @@ pub(super) fn provider() -> anyhow::Result<Option<SdkTracerProvider>> {
     Ok(Some(provider.with_batch_exporter(exporter).build()))
 }
 
-/// Only Berth's own spans: the exporter's would feed on themselves.
+/// Exports Berth's own spans alone: the exporter's would feed on themselves.
 pub(super) fn layer<S>(provider: &SdkTracerProvider) -> impl Layer<S> + use<S>
 where
     S: Subscriber + for<'a> LookupSpan<'a>,

@@ -85,7 +85,7 @@ impl Round<'_> {
         seats.iter().map(|seat| seat.count > 0).collect()
     }
 
-    /// Every chosen cluster runs the whole workload.
+    /// Chooses clusters that each run the whole workload.
     fn copy(&self, workload: Option<&Workload>) -> Assignment {
         let (each, gang) = workload.map_or((0, false), |found| (found.replicas, found.gang));
         // One that merely cannot grow stays, unless a gang needs all its members.

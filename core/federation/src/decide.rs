@@ -11,7 +11,7 @@ use crate::screen::{Candidate, Screened, screen};
 /// A message names this many clusters, and counts the rest.
 const NAMED: usize = 3;
 
-/// Each member's `room` must have been counted for this placement.
+/// Chooses clusters and divides replicas. Each member's `room` must have been counted for this placement.
 pub fn decide(placement: &Placement, fleet: &Fleet) -> Decision {
     let screened =
         placement.validate().and_then(|()| refuse_typo(placement, screen(placement, fleet)));

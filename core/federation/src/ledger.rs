@@ -183,7 +183,7 @@ impl Ledger {
         self.position(owner).map_or(0, |at| self.claims[at].awaited)
     }
 
-    /// Without `until`, only changes a claim that exists.
+    /// Sets how many replicas a claim awaits. Without `until`, only changes a claim that exists.
     fn set_claim(&mut self, owner: &Owner, template: &Template, awaited: u32, until: Option<Time>) {
         match (self.position(owner), until) {
             (Some(at), _) => {

@@ -15,7 +15,7 @@ pub struct FileWatch {
 }
 
 impl FileWatch {
-    /// Call it before reading the files, so that no change falls in between.
+    /// Starts watching. Call it before reading the files, so that no change falls in between.
     pub async fn new(paths: Vec<PathBuf>) -> Self {
         Self { seen: stamps(&paths).await, paths }
     }

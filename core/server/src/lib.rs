@@ -60,7 +60,7 @@ fn shutting_down() -> tonic::Status {
     tonic::Status::unavailable("the core is shutting down")
 }
 
-/// One client's panic must not lock the others out.
+/// Locks despite poison: one client's panic must not lock the others out.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -79,7 +79,7 @@ impl Meters {
         }
     }
 
-    /// `oldest` is when the first update that the pass took had come.
+    /// Counts a turn of the engine. `oldest` is when the first update that the pass took had come.
     pub(crate) fn count_pass(&self, oldest: Option<Instant>) {
         self.passes.add(1);
         if let Some(came) = oldest {

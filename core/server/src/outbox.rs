@@ -43,7 +43,7 @@ impl Parcel {
         self.outputs.len() + self.answers.len()
     }
 
-    /// In replies. An answer, unlike an output, can be large, and then counts as several.
+    /// Measures the parcel in replies. An answer, unlike an output, can count as several.
     fn weight(&self) -> usize {
         let bytes: usize = self.answers.iter().map(Reply::encoded_len).sum();
         self.len() + bytes / BYTES_PER_REPLY

@@ -36,7 +36,7 @@ impl Registry {
         }
     }
 
-    /// Connected or not, sorted by id. Observers are left out.
+    /// Lists the clusters by id, connected or not. Observers are left out.
     pub(crate) fn clusters(&self) -> Vec<Arc<ClusterState>> {
         let all = self.clusters.iter().map(|entry| entry.value().clone());
         let mut clusters: Vec<_> = all.filter(|cluster| !cluster.is_private()).collect();
@@ -111,7 +111,7 @@ impl Registry {
         }
     }
 
-    /// An si.v1 registration has no connection to lose, so this is also what ends one.
+    /// Forgets a cluster. This also ends an si.v1 registration, which has no connection to lose.
     pub(crate) fn forget(&self, id: &str) -> Result<(), Status> {
         let _admission = lock(&self.admission);
         let cluster = self.get(id).ok_or_else(|| no_cluster(id))?;
@@ -137,7 +137,7 @@ impl Registry {
         }
     }
 
-    /// Read it after a listing, and a cluster that is forgotten meanwhile is in one or the other.
+    /// Gives the forgotten clusters. Read it after a listing, so that each cluster is in one or the other.
     pub(crate) fn forgotten(&self) -> MutexGuard<'_, Forgotten> {
         lock(&self.forgotten)
     }

@@ -124,7 +124,9 @@ fn apply(([target, donor, choice], way, splices): &Change, whole: &mut Value) {
             };
         }
         Value::Array(elements) if elements.is_empty() => elements.push(other),
-        Value::Array(elements) if way % 2 == 0 => drop(elements.remove(choice.index(elements.len()))),
+        Value::Array(elements) if way % 2 == 0 => {
+            drop(elements.remove(choice.index(elements.len())))
+        }
         Value::Array(elements) => elements.push(choice.get(elements).clone()),
         Value::Object(members) => {
             let key = members.keys().nth(choice.index(members.len().max(1))).cloned();

@@ -38,7 +38,7 @@ impl Drop for Kubelet {
     }
 }
 
-/// A request that is refused has met a pod that changed meanwhile, and the watch brings that one again.
+/// Moves a pod on. If a request is refused the pod has changed, and the watch brings it again.
 async fn tend(api: &Api, pod: &Value) {
     let metadata = &pod["metadata"];
     if !metadata["deletionTimestamp"].is_null() {

@@ -54,7 +54,7 @@ impl Process {
         kill_process(Pid::from_child(&self.child), signal).expect("signalling a child");
     }
 
-    /// `None` while it runs.
+    /// Gives its exit status, once it has one.
     pub fn status(&mut self) -> Option<ExitStatus> {
         self.child.try_wait().expect("a child's status")
     }

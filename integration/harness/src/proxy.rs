@@ -117,7 +117,7 @@ impl ApiProxy {
         self.shared.watches.send_modify(|watches| watches.expiries += 1);
     }
 
-    /// While stalled, watches stay open and deliver nothing.
+    /// Keeps watches open and has them deliver nothing, or ends that.
     pub fn stall_watches(&self, stalled: bool) {
         self.shared.watches.send_modify(|watches| watches.stalled = stalled);
     }

@@ -232,7 +232,7 @@ impl<'a> Client<'a> {
         Ok(())
     }
 
-    /// False if the scheduler fell silent first.
+    /// Takes news until the condition holds. False if the scheduler fell silent first.
     async fn listen_until(&mut self, is_done: impl Fn(&Self) -> bool) -> Result<bool> {
         while !is_done(self) {
             if !self.listen().await? {

@@ -42,7 +42,7 @@ pub(crate) fn progress_bar(length: u64) -> ProgressBar {
         .with_finish(ProgressFinish::AndClear)
 }
 
-/// `None` if `stop` came first. A stop closes links, so a failure that follows one is its effect.
+/// Runs the work, or gives `None` if `stop` came first. A failure that follows a stop is its effect.
 pub(crate) async fn unless_stopped<T>(
     stop: &CancellationToken,
     work: impl Future<Output = Result<T>>,
@@ -93,7 +93,7 @@ pub(crate) async fn run(
 }
 
 impl Race {
-    /// `None` if the race was stopped.
+    /// Runs one client. `None` if the race was stopped.
     async fn enter(&self, name: String, plan: Arc<Plan>, pace: Pace) -> Result<Option<Outcome>> {
         match &self.target {
             Target::Core { address, protocol, node_order, own_process } => {

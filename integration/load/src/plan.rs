@@ -34,7 +34,7 @@ impl Amounts {
         self.each().into_iter().zip(capacity.each()).all(|(used, most)| used <= most)
     }
 
-    /// A quota's zero is no limit.
+    /// Whether it fits in a quota, whose zero is no limit.
     pub(crate) fn is_within(self, quota: Self) -> bool {
         self.each().into_iter().zip(quota.each()).all(|(used, most)| most == 0 || used <= most)
     }

@@ -111,7 +111,7 @@ impl Latencies {
         Self(all)
     }
 
-    /// By nearest rank, in milliseconds.
+    /// Gives a percentile by nearest rank, in milliseconds.
     fn at(&self, per_mille: usize) -> f64 {
         let rank = (self.0.len() * per_mille).div_ceil(1_000);
         self.0.get(rank.saturating_sub(1)).map_or(0.0, |&nanos| (nanos / 1_000) as f64 / 1e3)
@@ -123,7 +123,7 @@ impl Latencies {
     }
 }
 
-/// `samples` are in order of allocation.
+/// Sums up the run over time. `samples` are in order of allocation.
 fn timeline(samples: &[Sample]) -> Vec<Moment> {
     let step = samples.last().map_or(0, |last| last.answered) / MOMENTS + 1;
     let slices = samples.chunk_by(|one, next| one.answered / step == next.answered / step);

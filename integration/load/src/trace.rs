@@ -42,7 +42,7 @@ pub(crate) struct Trace {
 }
 
 impl Trace {
-    /// Each path is a CSV file or a folder of them. A file's header tells nodes from pods.
+    /// Reads CSV files, and folders of them. A file's header tells nodes from pods.
     pub(crate) fn read(paths: &[PathBuf]) -> Result<Self> {
         let mut trace = Self::default();
         for path in paths {
@@ -62,7 +62,8 @@ impl Trace {
 
     fn add(&mut self, bytes: &[u8]) -> Result<()> {
         let text = berth_text::decode(bytes)?;
-        let mut reader = csv::ReaderBuilder::new().trim(csv::Trim::All).from_reader(text.as_bytes());
+        let mut reader =
+            csv::ReaderBuilder::new().trim(csv::Trim::All).from_reader(text.as_bytes());
         let header = reader.headers()?.clone();
         let has = |column| header.iter().any(|name| name == column);
         for column in ["cpu_milli", "memory_mib"] {
@@ -187,7 +188,10 @@ mod tests {
         let nodes = b"sn,cpu_milli,memory_mib,gpu,model\nn1,64000,262144,2,P100\nn2,8000,1024,0,\n";
         let pods =
             b"name,cpu_milli,memory_mib,num_gpu,gpu_spec\np1,500,64,1,P100|T4\n\"p,2\",1,1,0,\n";
-        let files = prop_oneof![(damage::bytes(nodes), Just(&pods[..])), (damage::bytes(pods), Just(&nodes[..]))];
+        let files = prop_oneof![
+            (damage::bytes(nodes), Just(&pods[..])),
+            (damage::bytes(pods), Just(&nodes[..]))
+        ];
         fuzz(3_000, files, |(damaged, whole)| {
             let mut trace = Trace::default();
             let added = trace.add(&damaged).and(trace.add(whole));

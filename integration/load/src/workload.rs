@@ -57,7 +57,7 @@ pub(crate) fn share(total: u32, parts: u32, index: u32) -> u32 {
 }
 
 impl Workload {
-    /// `plain_si` keeps to what any si.v1 scheduler understands, where the workload allows it.
+    /// Builds the scenario. `plain_si` keeps to what any si.v1 scheduler understands, where it can.
     pub(crate) fn scenario(self, scale: Scale, plain_si: bool) -> Result<Scenario> {
         let Scale { nodes, asks, job_size, blocked } = scale;
         let mut builder = Builder { scenario: Scenario::default(), job_size, plain_si };
@@ -144,7 +144,7 @@ impl Builder {
         self.add(JobGroup { gang: true, ..self.jobs(asks) });
     }
 
-    /// Each quota is exactly what its queue asks for, so one miscounted pod shows.
+    /// Adds queues whose quota is exactly what they ask for, so that one miscounted pod shows.
     fn tenants(&mut self, asks: u32) {
         let tenants = TENANTS.min(asks);
         for tenant in 0..tenants {
@@ -190,7 +190,7 @@ impl Builder {
         }
     }
 
-    /// Each blocked job has a shape of its own: too large, or for a pool that does not exist.
+    /// Adds jobs that each fit nowhere in their own way: too large, or for a pool that does not exist.
     fn blocked(&mut self, asks: u32) {
         let largest = self.scenario.nodes.iter().map(|group| group.capacity.cpu).max().unwrap_or(0);
         let groups = asks.div_ceil(JobGroup::default().job_size);

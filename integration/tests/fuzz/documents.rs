@@ -45,8 +45,10 @@ fn placements() {
             ManifestCluster::from_bytes("input", bytes, &what_if, Purpose::Schedule).unwrap();
         let options = cluster.options();
         let _connected = berth_shim::simulate(core, &mut cluster, options).await.unwrap();
-        let placements: Vec<_> =
-            objects.iter().filter_map(|object| berth_shim::placement::request(object).ok()).collect();
+        let placements: Vec<_> = objects
+            .iter()
+            .filter_map(|object| berth_shim::placement::request(object).ok())
+            .collect();
         let count = placements.len();
         let request = pb::DecideRequest { placements, dry_run };
         let decisions = core.federation().decide(request).await.unwrap().into_inner().decisions;

@@ -50,7 +50,8 @@ fn manifest_files() {
     let list = yaml(CLUSTER);
     let items = list["items"].as_array().unwrap().iter().map(Value::to_string);
     let documents = items.collect::<Vec<_>>().join("\n---\n");
-    let files = prop_oneof![7 => damage::document(CLUSTER), 1 => damage::bytes(documents.as_bytes())];
+    let files =
+        prop_oneof![7 => damage::document(CLUSTER), 1 => damage::bytes(documents.as_bytes())];
     fuzz(300, files, |file| load(&file).is_some());
 }
 

@@ -38,7 +38,8 @@ fn load(bytes: &[u8]) -> bool {
 fn queue_files() {
     assert!(load(QUEUES.as_bytes()));
     let wrapped = json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"queues.yaml": QUEUES}});
-    let files = prop_oneof![7 => damage::document(QUEUES), 1 => damage::document(&wrapped.to_string())];
+    let files =
+        prop_oneof![7 => damage::document(QUEUES), 1 => damage::document(&wrapped.to_string())];
     fuzz(600, files, |file| load(&file));
 }
 

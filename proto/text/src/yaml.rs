@@ -161,7 +161,8 @@ fn pairs<'a>(
     let (mut pairs, mut merged) = (Vec::<Pair>::with_capacity(children.len() / 2), Vec::new());
     let (has_many, mut seen) = (children.len() / 2 > FEW_KEYS, HashSet::default());
     let mut children = children.into_iter();
-    while let (Some(Node { at, value: key, .. }), Some(value)) = (children.next(), children.next()) {
+    while let (Some(Node { at, value: key, .. }), Some(value)) = (children.next(), children.next())
+    {
         match key {
             Value::Plain(key) if key == "<<" => match value.value {
                 Value::List(sources) => merged.extend(sources.iter().cloned()),

@@ -89,7 +89,7 @@ pub async fn run(mut args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// `-f` takes several paths, so in `-f dump.yaml team/pod` it takes the pod as well.
+/// Takes the pod's name out of the paths. `-f` takes several paths, so in `-f dump.yaml team/pod` it takes the pod as well.
 fn take_pod_name(files: &mut Vec<PathBuf>) -> Option<String> {
     let is_pod = |path: &Path| {
         let text = path.to_string_lossy().to_lowercase();

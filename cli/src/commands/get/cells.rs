@@ -9,13 +9,13 @@ use serde_json::{Value, json};
 
 pub(super) const NONE: &str = "<none>";
 
-/// In si.v1's names and units.
+/// Lists the amounts by name. In si.v1's names and units.
 pub(super) fn amounts(resource: Option<&si::Resource>) -> BTreeMap<&str, i64> {
     let quantities = resource.into_iter().flat_map(|resource| &resource.resources);
     quantities.map(|(name, quantity)| (name.as_str(), quantity.value)).collect()
 }
 
-/// As in `cpu=2,memory=4Gi`.
+/// Writes the amounts on a line. As in `cpu=2,memory=4Gi`.
 pub(super) fn resources(resource: Option<&si::Resource>) -> String {
     let mut pairs: Vec<String> = amounts(resource)
         .into_iter()
@@ -25,7 +25,7 @@ pub(super) fn resources(resource: Option<&si::Resource>) -> String {
     list(pairs)
 }
 
-/// Sizes that are no whole number of a large unit are rounded, since a table is for reading.
+/// Writes an amount. Sizes that are no whole number of a large unit are rounded, since a table is for reading.
 pub(super) fn amount(resource: &str, value: i64) -> String {
     const LONGEST_EXACT: usize = 6;
     let exact = Amount { resource, value }.to_string();

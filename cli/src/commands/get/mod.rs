@@ -145,7 +145,7 @@ pub(super) async fn collect<T>(
     Ok(items)
 }
 
-/// With no names it keeps all. A name that nothing has is an error.
+/// Keeps the named items. With no names it keeps all. A name that nothing has is an error.
 fn keep_named<T>(
     items: &mut Vec<T>,
     names: &[String],

@@ -24,7 +24,7 @@ pub(super) async fn run(args: Args, query: &Query) -> anyhow::Result<()> {
     query.print("queues", &queues, to_json, &HEADER, row)
 }
 
-/// Each queue comes just before those below it.
+/// Sorts queues as a tree. Each queue comes just before those below it.
 pub fn sort(queues: &mut [pb::QueueInfo]) {
     queues.sort_by(|a, b| a.path.split('.').cmp(b.path.split('.')));
 }

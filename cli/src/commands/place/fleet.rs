@@ -1,9 +1,9 @@
 //! A core of this process, with a shim on manifests for each cluster of a fleet file.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
 use std::future::pending;
 use std::net::Ipv4Addr;
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -113,7 +113,7 @@ impl Member {
     }
 }
 
-/// Until all are ready, and two looks in a row find the same pods on their nodes.
+/// Waits until all are ready, and two looks in a row find the same pods on their nodes.
 async fn settle(core: &Connection, count: usize) -> Result<(), tonic::Status> {
     let mut last = None;
     loop {

@@ -42,7 +42,7 @@ fn rule(config: &PlacementRule) -> Value {
     })
 }
 
-/// Parents come before their children.
+/// Adds a queue and those below it. Parents come before their children.
 fn add_queue(queues: &mut Vec<Value>, config: &QueueConfig, path: &str) {
     let mut queue = settings(&config.settings);
     queue["path"] = path.into();

@@ -31,7 +31,7 @@ pub fn draw(out: &mut impl Write, file: &QueueFile) -> io::Result<()> {
     out.flush()
 }
 
-/// `branch` goes before the queue's name, and `trunk` before every line below it.
+/// Draws a subtree. `branch` goes before the queue's name, and `trunk` before every line below it.
 fn add_queue(table: &mut Table, queue: &QueueConfig, branch: &str, trunk: &str) {
     let mut notes = Vec::new();
     for (label, acl) in [("submit", &queue.submit_acl), ("admin", &queue.admin_acl)] {

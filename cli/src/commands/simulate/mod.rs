@@ -87,7 +87,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// A dump of a cluster is as private as the cluster, and this command has no token.
+/// Accepts only a loopback address: a dump is as private as its cluster, and there is no token.
 fn loopback(text: &str) -> Result<SocketAddr, String> {
     let address = address(text)?;
     address.ip().is_loopback().then_some(address).ok_or_else(|| "give a loopback address".into())

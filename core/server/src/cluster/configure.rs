@@ -178,7 +178,7 @@ impl ClusterState {
         Ok(())
     }
 
-    /// A shim sends each object once, so a partition that it has written to must not start empty.
+    /// Has the shim send its state again, since a partition that it has written to must not start empty.
     fn ask_for_replay(&self, partition: &Name) {
         if self.policy().replays_state {
             self.ending().end(Status::unavailable(format!(

@@ -20,7 +20,7 @@ impl Ending {
         Self { signal: shutdown.child_token(), cause: OnceLock::new() }
     }
 
-    /// Only the first cause counts.
+    /// Ends the session. Only the first cause counts.
     pub(crate) fn end(&self, cause: Status) {
         if !self.has_ended() {
             let _ = self.cause.set((cause, clock::now()));

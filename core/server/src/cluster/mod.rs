@@ -71,7 +71,7 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    /// For engine threads only.
+    /// Hands outputs to the pump. It blocks, so it is for engine threads only.
     pub(crate) fn send(&self, parcel: Parcel) {
         // With the pump gone the session has ended, and the thread is about to learn of it.
         let _ = self.parcels.blocking_send(parcel);

@@ -65,12 +65,12 @@ impl Federation {
         Ok(Self { local, peers, turn: Mutex::new(()), latest: Default::default() })
     }
 
-    /// Sorted by namespace and name.
+    /// Lists each placement's latest decision, sorted by namespace and name.
     pub(crate) fn latest_decisions(&self) -> Vec<pb::PlacementDecision> {
         lock(&self.latest).list()
     }
 
-    /// Peers' clusters are as of their last poll.
+    /// Lists the clusters. Peers' clusters are as of their last poll.
     pub(crate) fn clusters(&self, local_only: bool) -> pb::ClusterList {
         let peers = self.peers.iter().filter(|_| !local_only);
         merge(self.local.clusters(), peers.map(|peer| peer.clusters()))
@@ -134,7 +134,7 @@ fn decide_here(
     decision
 }
 
-/// A cluster that several cores know, because it has moved, counts where it was last ready.
+/// Joins cores' lists. A cluster that has moved between cores counts where it was last ready.
 fn merge(
     mut all: pb::ClusterList,
     remote: impl IntoIterator<Item = pb::ClusterList>,

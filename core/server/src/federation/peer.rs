@@ -65,7 +65,7 @@ impl Peer {
         }
     }
 
-    /// As of the last poll.
+    /// Lists the peer's clusters, as of the last poll.
     pub(super) fn clusters(&self) -> pb::ClusterList {
         let contact = lock(&self.contact);
         if contact.down_since.is_some() { self.unreachable(&contact) } else { contact.list.clone() }
@@ -79,7 +79,7 @@ impl Peer {
         }
     }
 
-    /// A claim that is lost is made good by the placement's next decision.
+    /// Claims room at the peer. The placement's next decision makes good a claim that is lost.
     pub(super) async fn claim_room(&self, placement: &pb::Placement, of: &pb::PlacementDecision) {
         let claim = pb::ClaimRoomRequest {
             placement: Some(placement.clone()),
@@ -130,7 +130,7 @@ impl Peer {
         list
     }
 
-    /// Silence counts from the peer's loss, since any cluster may have come back behind it.
+    /// Marks the peer's clusters as silent since its loss: any may have come back behind it.
     fn unreachable(&self, contact: &Contact) -> pb::ClusterList {
         let silent_millis = contact.down_since.map_or(0, |since| millis(clock::now().since(since)));
         let health = Health::Unreachable.into();

@@ -56,7 +56,7 @@ struct Reader {
 }
 
 impl Reader {
-    /// An empty page ends the backlog, so that even a reader that matches nothing gets a cursor.
+    /// Reads a page. An empty one ends the backlog, so a reader that matches nothing gets a cursor.
     async fn next(&mut self) -> Result<Option<pb::EventPage>, Status> {
         while self.follow || self.backlog_end.is_some() {
             let history = &self.shared.history;

@@ -93,7 +93,7 @@ impl Partition {
         Ok(partition)
     }
 
-    /// An empty name means the default partition. Case does not matter.
+    /// Whether this is the named partition, in any letter case. An empty name means the default.
     pub(crate) fn is_named(&self, name: &str) -> bool {
         self.name.eq_ignore_ascii_case(name_or_default(name))
     }
@@ -120,7 +120,7 @@ impl Partition {
         INBOX_INPUTS - self.room.available_permits()
     }
 
-    /// `None` until the thread has started.
+    /// Gives the latest snapshot, once the thread has started.
     pub(crate) fn snapshot(&self) -> Option<Arc<Snapshot>> {
         self.snapshot.load_full()
     }

@@ -22,7 +22,7 @@ impl SyncPoint {
         Self { request, partition, awaited: partitions.into(), next_deadline: NO_DEADLINE.into() }
     }
 
-    /// Called by each partition once its replies are sent. The last to arrive gets the answer to send.
+    /// Notes that a partition's replies are sent. The last to arrive gets the answer to send.
     pub(super) fn arrive(&self, deadline: Option<Time>) -> Option<Parcel> {
         self.next_deadline.fetch_min(deadline.map_or(NO_DEADLINE, |at| at.0), Ordering::Relaxed);
         if self.awaited.fetch_sub(1, Ordering::AcqRel) > 1 {

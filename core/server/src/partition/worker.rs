@@ -175,7 +175,7 @@ impl Worker<'_> {
         self.mark_changed();
     }
 
-    /// A node that is new to this session gets the taints that operators gave it before.
+    /// Gives a node that is new to this session the taints that operators gave it before.
     fn with_operators_taints(&self, inputs: Vec<Input>) -> Vec<Input> {
         let taints = |input: &Input| match input {
             Input::Node(node) if node.allocatable.is_some() => self.link.taints.on(&node.name),
@@ -191,7 +191,7 @@ impl Worker<'_> {
         inputs.into_iter().flat_map(followed).collect()
     }
 
-    /// Refusing some objects would leave the rest to be scheduled on a false picture of the cluster.
+    /// Ends a session that has too many objects: refusing some would leave a false picture of the cluster.
     fn check_size(&self) -> ControlFlow<()> {
         let ObjectCounts { pods, nodes, applications, gangs, objects, .. } =
             self.engine.object_counts();

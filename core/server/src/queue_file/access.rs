@@ -16,7 +16,7 @@ const MAX_COMPILED_PATTERN_BYTES: usize = 1 << 20;
 /// Compiling recurses, and the library's own limit can overflow a thread's stack in a debug build.
 const MAX_PATTERN_NESTING: u32 = 64;
 
-/// Users, one space, groups. Each is a list with commas.
+/// Reads an ACL: users, one space, groups. Each is a list with commas.
 pub(super) fn read_acl(fields: &Fields<'_>, key: &str, report: &mut Report) -> Acl {
     let Some(Located { at, value }) = fields.text(key, report) else { return Acl::default() };
     if value.trim() == WILDCARD {

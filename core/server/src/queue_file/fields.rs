@@ -18,7 +18,7 @@ pub(super) struct Fields<'a> {
 }
 
 impl<'a> Fields<'a> {
-    /// `what` names the map in messages, as in `a queue`.
+    /// Checks a map's keys. `what` names the map in messages, as in `a queue`.
     pub(super) fn new(
         node: &'a Node<'a>,
         what: &str,
@@ -41,7 +41,7 @@ impl<'a> Fields<'a> {
         Some(Self { at: node.at, pairs })
     }
 
-    /// A key with no value counts as absent.
+    /// Finds a value. A key with no value counts as absent.
     pub(super) fn get(&self, key: &str) -> Option<&'a Node<'a>> {
         self.pair(key).map(|pair| &pair.value).filter(|value| !value.is_null())
     }
@@ -79,7 +79,7 @@ impl<'a> Fields<'a> {
         }
     }
 
-    /// Zero if absent. `None` if it is wrong.
+    /// Reads a whole number: zero if absent, and `None` if it is wrong.
     pub(super) fn count(&self, key: &str, report: &mut Report) -> Option<u64> {
         if self.get(key).is_none() {
             return Some(0);

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use berth_text::yaml::{Node, Value};
 use berth_engine::config::{LimitConfig, QueueSettings, WILDCARD, is_user_name};
 use berth_engine::model::Name;
+use berth_text::yaml::{Node, Value};
 
 use super::fields::{Fields, Located};
 use super::problem::{Position, Report, quote};

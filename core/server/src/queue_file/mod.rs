@@ -48,7 +48,8 @@ impl Default for QueueFile {
 pub fn parse(text: &str) -> Result<QueueFile, Problems> {
     let mut report = Report::default();
     let outer = documents(text, &mut report);
-    let inner = config_map::is_manifest(&outer).then(|| config_map::unwrap(text, &outer, &mut report));
+    let inner =
+        config_map::is_manifest(&outer).then(|| config_map::unwrap(text, &outer, &mut report));
     let (text, documents) = match &inner {
         Some(inner) => (&**inner, documents(inner, &mut report)),
         None => (text, outer),

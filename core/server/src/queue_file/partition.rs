@@ -1,7 +1,7 @@
 //! The top of the file, and each partition's own settings.
 
-use berth_text::yaml::Node;
 use berth_engine::config::{NodeOrder, NodePolicy, PartitionConfig};
+use berth_text::yaml::Node;
 
 use super::fields::{Fields, Located};
 use super::problem::{Report, quote, suggestion};

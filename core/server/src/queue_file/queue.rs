@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_text::yaml::Node;
 use berth_engine::config::{
     Acl, MAX_QUEUE_DEPTH, PROPERTY_NAMES, PropertyError, QUEUE_NAME_RULE, QueueConfig,
     QueueSettings, ROOT, check_property, is_queue_name,
 };
 use berth_engine::model::Name;
+use berth_text::yaml::Node;
 
 use super::access::read_acl;
 use super::fields::{Fields, Located};
@@ -192,7 +192,7 @@ impl<'a> TreeReader<'a> {
         (children, promised)
     }
 
-    /// `?` stands for a name that is missing or wrong.
+    /// Reads a queue's name. `?` stands for a name that is missing or wrong.
     fn read_name(&mut self, fields: &Fields<'_>) -> Name {
         fields.require("name", "a queue", self.report);
         match fields.text("name", self.report) {

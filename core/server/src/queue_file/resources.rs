@@ -118,7 +118,7 @@ pub(super) fn check_name(Located { at, value: name }: Located<&str>, report: &mu
     }
 }
 
-/// Digits, optional blanks and a unit. `vcore` is counted in thousandths.
+/// Parses digits, optional blanks and a unit. `vcore` is counted in thousandths.
 fn quantity(resource: &str, text: &str) -> Result<i64, &'static str> {
     const TOO_LARGE: &str = "it does not fit in 64 bits";
     let text = text.trim_ascii();

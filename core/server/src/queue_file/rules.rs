@@ -1,9 +1,9 @@
 //! Placement rules, and whether the queues that they fix can be used.
 
-use berth_text::yaml::Node;
 use berth_engine::config::{
     PlacementRule, QUEUE_NAME_RULE, QueueConfig, QueueSource, ROOT, is_queue_name,
 };
+use berth_text::yaml::Node;
 
 use super::access::read_filter;
 use super::fields::{Fields, Located};
@@ -15,7 +15,7 @@ const NAMES: [&str; 4] = ["provided", "user", "tag", "fixed"];
 /// Each application may try them all.
 const MAX_RULES: usize = 1_000;
 
-/// With no rules, applications go to the queue that they name.
+/// Reads the placement rules. With no rules, applications go to the queue that they name.
 pub(super) fn read_all(
     partition: &Fields<'_>,
     root: &QueueConfig,

@@ -342,7 +342,9 @@ fn every_encoding_gives_the_same_text() {
     let utf16 = |text: &str, unit: fn(u16) -> [u8; 2]| {
         text.encode_utf16().flat_map(unit).collect::<Vec<_>>()
     };
-    for bytes in [windows.into(), utf16(windows, u16::to_le_bytes), utf16(windows, u16::to_be_bytes)] {
+    for bytes in
+        [windows.into(), utf16(windows, u16::to_le_bytes), utf16(windows, u16::to_be_bytes)]
+    {
         assert_eq!(read_from(bytes.as_slice()).unwrap(), "a: é\r\nb: c\r\n");
     }
     let unmarked = read_from(&*utf16("a: b", u16::to_le_bytes)).unwrap();

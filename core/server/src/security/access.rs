@@ -29,7 +29,7 @@ impl Access {
         Self { writes_all: true, reads_all: true, ..Self::default() }
     }
 
-    /// For a certificate that the handshake has verified.
+    /// Reads the rights in a certificate that the handshake has verified.
     pub(crate) fn of_certificate(der: &CertificateDer<'_>) -> Self {
         let Ok(certificate) = webpki::EndEntityCert::try_from(der) else { return Self::default() };
         let has = |wanted| certificate.valid_dns_names().any(|name| name == wanted);
@@ -49,12 +49,12 @@ impl Access {
         request.extensions().get::<Self>().cloned().unwrap_or_default()
     }
 
-    /// Opening a session, registering, or changing a cluster's state.
+    /// Checks the right to open a session, register, or change a cluster's state.
     pub(crate) fn may_write(&self, cluster: &str) -> Result<(), Status> {
         self.require(self.writes_all || self.owns(cluster), "act for", cluster)
     }
 
-    /// An empty id means every cluster.
+    /// Checks the right to read a cluster. An empty id means every cluster.
     pub(crate) fn may_read(&self, cluster: &str) -> Result<(), Status> {
         self.require(self.reads_all || self.owns(cluster), "read", cluster)
     }

@@ -38,7 +38,7 @@ impl Token {
         }))
     }
 
-    /// A layer, through `axum::middleware::from_fn_with_state`.
+    /// Refuses a request without the token. It is a layer, for `middleware::from_fn_with_state`.
     pub(crate) async fn require(
         State(token): State<Self>,
         request: Request,

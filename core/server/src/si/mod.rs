@@ -73,7 +73,7 @@ impl SiService {
         Self { shared, managers: Arc::default() }
     }
 
-    /// A stream belongs to no resource manager until its first message names one.
+    /// Serves a stream, which belongs to no resource manager until its first message names one.
     fn serve<Q: SiRequest, R: SiResponse>(
         &self,
         request: Request<Streaming<Q>>,

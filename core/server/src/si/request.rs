@@ -55,7 +55,7 @@ impl<'a> Router<'a> {
         }
     }
 
-    /// A name may come bare, or as `[rmID]name`.
+    /// Finds a partition's inputs. A name may come bare, or as `[rmID]name`.
     fn inputs_for(&mut self, name: &str) -> Result<&mut Vec<Input>, Invalid> {
         let bare = || name.strip_prefix('[')?.strip_prefix(&*self.cluster.id)?.strip_prefix(']');
         let name = bare().unwrap_or(name);
@@ -162,7 +162,7 @@ impl<'a> Asks<'a> {
         Ok(ask)
     }
 
-    /// A key may come again only to say where its ask already runs.
+    /// Refuses a key that comes again, unless only to say where its ask already runs.
     fn check_unique(&mut self, allocation: &'a si::Allocation) -> Result<(), Invalid> {
         let key = (allocation.partition_name.as_str(), allocation.allocation_key.as_str());
         let has_node = !allocation.node_id.is_empty();
@@ -175,7 +175,7 @@ impl<'a> Asks<'a> {
         }
     }
 
-    /// Consecutive alike asks share one, which spares the engine from comparing them.
+    /// Makes an ask's profile. Consecutive alike asks share one, which spares the engine comparing them.
     fn profile(&mut self, allocation: &si::Allocation) -> Result<Arc<Profile>, Invalid> {
         let tags = &allocation.allocation_tags;
         let resources = allocation.resource_per_alloc.as_ref();

@@ -177,7 +177,7 @@ impl Scope {
             .collect()
     }
 
-    /// On the cluster's clock, which a simulation keeps itself.
+    /// Gives the time on the cluster's clock, which a simulation keeps itself.
     pub(super) fn now(&self) -> Time {
         if self.cluster.meters().real_clock { clock::now() } else { self.snapshot.time() }
     }

@@ -296,7 +296,7 @@ impl<'a> Checker<'a> {
         count().unwrap_or(0)
     }
 
-    /// A domain counts if a node that the job selects is in it, tainted or not.
+    /// Checks a job's spread. A domain counts if a node that the job selects is in it, tainted or not.
     fn check_skew(&mut self, job: u32, key: &'a str, fullest: u32) {
         let kind: &JobKind = &self.plan.jobs[job as usize].kind;
         if fullest < 2 || self.disturbed.contains(&job) || kind.avoid_one_node {
@@ -335,7 +335,7 @@ impl<'a> Checker<'a> {
         }
     }
 
-    /// An ask that depends on no other must not be left waiting beside room that it could use.
+    /// Checks that no ask that depends on no other waits beside room that it could use.
     fn check_starvation(&mut self) {
         if !self.trust.own_queues {
             return;

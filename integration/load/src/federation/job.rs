@@ -75,7 +75,7 @@ impl Job {
         profile
     }
 
-    /// Every cluster of the fleet is selected, so room is counted in all of them.
+    /// Makes a placement that selects the whole fleet, so that room is counted in every cluster.
     pub(super) fn placement(&self, fleet: &str) -> pb::Placement {
         let (division, gang, number_of_clusters) = match self.shape {
             0 => (Division::Divided, false, None),

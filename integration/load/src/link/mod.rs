@@ -49,7 +49,7 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    /// A link that has failed drops the command. Its news says why.
+    /// Sends a command. A link that has failed drops it, and its news says why.
     pub(crate) fn send(&self, command: Command) {
         (self.commands)(command);
     }

@@ -102,7 +102,7 @@ impl Document<'_, '_> {
         }
     }
 
-    /// `None` unless it is a list.
+    /// Gives the items, if it is a list.
     pub fn elements(self) -> Option<Vec<Self>> {
         match self {
             Self::Json(text, lines) => {

@@ -71,7 +71,7 @@ enum Known {
 }
 
 impl Known {
-    /// `None` for a kind that is skipped. Any version of the right group will do.
+    /// Finds the kind in any version of its group. `None` for a kind that is skipped.
     fn find(head: &Head) -> Result<Option<Self>, Fault> {
         let objects = Kind::ALL.iter().map(|&it| (it.api_version(), it.name(), Self::Object(it)));
         let workloads =

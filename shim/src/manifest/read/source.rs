@@ -31,7 +31,9 @@ pub(super) fn files_under(folder: &Path) -> io::Result<Vec<PathBuf>> {
 
 fn is_manifest(path: &Path) -> bool {
     let extension = path.extension().unwrap_or_default();
-    EXTENSIONS.iter().any(|it| extension.eq_ignore_ascii_case(it)) && !is_hidden(path) && !path.is_dir()
+    EXTENSIONS.iter().any(|it| extension.eq_ignore_ascii_case(it))
+        && !is_hidden(path)
+        && !path.is_dir()
 }
 
 fn is_hidden(path: &Path) -> bool {

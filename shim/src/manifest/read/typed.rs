@@ -96,7 +96,7 @@ impl<'de> Deserializer<'de> for Typed<'_, '_> {
     }
 }
 
-/// In YAML 1.1's spellings, where a leading zero means octal.
+/// Parses YAML 1.1's spellings of an integer, where a leading zero means octal.
 fn integer(text: &str) -> Option<i64> {
     let digits = text.strip_prefix(['+', '-']).unwrap_or(text);
     if !digits.starts_with(|first: char| first.is_ascii_digit()) {
@@ -125,7 +125,9 @@ impl<'de> SeqAccess<'de> for Items<'_, '_> {
         seed: T,
     ) -> Result<Option<T::Value>, Fault> {
         let Some((index, item)) = self.0.next() else { return Ok(None) };
-        seed.deserialize(Typed(item)).map(Some).map_err(|fault| fault.within(&format!("[{index}]"), item))
+        seed.deserialize(Typed(item))
+            .map(Some)
+            .map_err(|fault| fault.within(&format!("[{index}]"), item))
     }
 
     fn size_hint(&self) -> Option<usize> {
@@ -166,7 +168,8 @@ impl<'de> MapAccess<'de> for Entries<'_, '_> {
     }
 
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Fault> {
-        let Pair { key, value, .. } = self.current.ok_or_else(|| Fault::unplaced("a value has no key"))?;
+        let Pair { key, value, .. } =
+            self.current.ok_or_else(|| Fault::unplaced("a value has no key"))?;
         seed.deserialize(Typed(value)).map_err(|fault| fault.within(key, value))
     }
 }

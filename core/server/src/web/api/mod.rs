@@ -47,7 +47,7 @@ async fn document(call: Call) -> Reply {
     .await
 }
 
-/// Times are whole Unix milliseconds, which every JSON reader holds exactly.
+/// Converts to whole Unix milliseconds, which every JSON reader holds exactly.
 fn milliseconds(time: berth_engine::model::Time) -> i64 {
     time.0 / 1_000_000
 }

@@ -14,14 +14,22 @@ use crate::web::request::{Amounts, Scope, amounts};
 
 pub(super) fn write(shared: &Shared, scopes: &[Scope]) -> String {
     let mut scrape = Scrape::default();
-    scrape.gauge("build_info", "The version of Berth.", &[("version", env!("CARGO_PKG_VERSION"))], 1);
+    scrape.gauge(
+        "build_info",
+        "The version of Berth.",
+        &[("version", env!("CARGO_PKG_VERSION"))],
+        1,
+    );
     let help = "Events that have left the core's history to make room.";
     scrape.counter("events_expired", help, &[], shared.history.start());
     for same in scopes.chunk_by(|a, b| a.cluster.id == b.cluster.id) {
         scrape.common = vec![("cluster", same[0].cluster.id.to_string())];
         session(&mut scrape, &same[0].cluster);
         for scope in same {
-            scrape.common = vec![("cluster", scope.cluster.id.to_string()), ("partition", scope.partition.to_string())];
+            scrape.common = vec![
+                ("cluster", scope.cluster.id.to_string()),
+                ("partition", scope.partition.to_string()),
+            ];
             partition(&mut scrape, scope, scopes.len());
         }
     }
@@ -113,8 +121,14 @@ fn queue(scrape: &mut Scrape, queue: &QueueView, waiting: u64) {
     scrape.gauge("queue_running_applications", help, &labels, queue.running_applications);
 }
 
-/// In Kubernetes' names and Prometheus's base units: `cpu` in cores.
-fn resources(scrape: &mut Scrape, name: &str, help: &'static str, queue: Option<&str>, values: &Amounts) {
+/// Adds a gauge for each resource, in Kubernetes' names and Prometheus's units: `cpu` in cores.
+fn resources(
+    scrape: &mut Scrape,
+    name: &str,
+    help: &'static str,
+    queue: Option<&str>,
+    values: &Amounts,
+) {
     // A queue may bound both `vcore` and, by mistake, `cpu`, and two equal series fail a scrape.
     let distinct = values.iter().filter(|(resource, _)| *resource != "cpu");
     for (resource, amount) in distinct.rev().take(MAX_RESOURCES) {

@@ -38,7 +38,13 @@ pub(super) enum Sample {
 }
 
 impl Scrape {
-    pub(super) fn gauge(&mut self, name: &str, help: &'static str, labels: Labels, value: impl TryInto<i64>) {
+    pub(super) fn gauge(
+        &mut self,
+        name: &str,
+        help: &'static str,
+        labels: Labels,
+        value: impl TryInto<i64>,
+    ) {
         let sample = Sample::Whole(value.try_into().unwrap_or(i64::MAX));
         self.add(name, MetricType::Gauge, help, labels, sample);
     }
@@ -52,11 +58,24 @@ impl Scrape {
         self.add(name, MetricType::Histogram, help, &[], sample);
     }
 
-    pub(super) fn add(&mut self, name: &str, kind: MetricType, help: &'static str, labels: Labels, sample: Sample) {
+    pub(super) fn add(
+        &mut self,
+        name: &str,
+        kind: MetricType,
+        help: &'static str,
+        labels: Labels,
+        sample: Sample,
+    ) {
         let common = self.common.iter().map(|(key, value)| (*key, value.as_str()));
         // Prometheus's lexer takes a NUL for the end of its input.
-        let labels = common.chain(labels.iter().copied()).map(|(key, value)| (key, value.replace('\0', "\u{fffd}")));
-        let family = self.families.entry(name.to_owned()).or_insert(Family { kind, help, samples: Vec::new() });
+        let labels = common
+            .chain(labels.iter().copied())
+            .map(|(key, value)| (key, value.replace('\0', "\u{fffd}")));
+        let family = self.families.entry(name.to_owned()).or_insert(Family {
+            kind,
+            help,
+            samples: Vec::new(),
+        });
         family.samples.push((labels.collect(), sample));
     }
 
@@ -79,7 +98,9 @@ impl Collector for Scrape {
                 match sample {
                     Sample::Whole(value) => series.encode_gauge(value),
                     Sample::Fraction(value) => series.encode_gauge(value),
-                    Sample::Total(value) => series.encode_counter::<NoLabelSet, _, f64>(value, None),
+                    Sample::Total(value) => {
+                        series.encode_counter::<NoLabelSet, _, f64>(value, None)
+                    }
                     Sample::Histogram(sum, buckets) => {
                         let count = buckets.iter().map(|(_, count)| count).sum();
                         series.encode_histogram::<NoLabelSet>(*sum, count, buckets, None)

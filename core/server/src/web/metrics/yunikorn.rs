@@ -37,7 +37,11 @@ pub(super) fn write(cluster: &Arc<ClusterState>) -> String {
     scheduler(&mut scrape, &sums, &outputs);
     for name in ["scheduling_latency", "scheduling_cycle"] {
         let help = "From an update's arrival until the engine has scheduled with it, in seconds.";
-        scrape.histogram(&format!("scheduler_{name}_milliseconds"), help, &cluster.meters().decision);
+        scrape.histogram(
+            &format!("scheduler_{name}_milliseconds"),
+            help,
+            &cluster.meters().decision,
+        );
     }
     queues(&mut scrape, &sums, &outputs);
     scrape.finish("yunikorn")
@@ -117,7 +121,12 @@ fn scheduler(scrape: &mut Scrape, sums: &Sums, outputs: &Outputs) {
             _ => sums.states.get(&state).copied().unwrap_or(0),
         };
         let help = "Applications in each state; for a final state, all that have reached it.";
-        scrape.gauge("scheduler_application_total", help, &[("state", &name.to_lowercase())], count);
+        scrape.gauge(
+            "scheduler_application_total",
+            help,
+            &[("state", &name.to_lowercase())],
+            count,
+        );
     }
     let nodes =
         [("active", sums.nodes), ("draining", sums.cordoned), ("failed", outputs.nodes_rejected)];
@@ -150,7 +159,8 @@ fn queues(scrape: &mut Scrape, sums: &Sums, outputs: &Outputs) {
     for ((queue, state), count) in &outputs.transitions {
         if sums.applications.contains_key(&(queue.clone(), AppState::Running)) {
             let help = "How often a queue's applications have entered each state.";
-            counter(scrape, 
+            counter(
+                scrape,
                 "queue_app_total",
                 help,
                 &[("queue", queue), ("state", &lower(state))],
@@ -165,7 +175,8 @@ fn queues(scrape: &mut Scrape, sums: &Sums, outputs: &Outputs) {
     for (queue, counts) in &sums.containers {
         for (state, count) in ["allocated", "released"].into_iter().zip(counts) {
             let name = format!("{queue}_queue_container");
-            counter(scrape, 
+            counter(
+                scrape,
                 &name,
                 "The queue's pods, by what became of them.",
                 &[("state", state)],
@@ -176,7 +187,13 @@ fn queues(scrape: &mut Scrape, sums: &Sums, outputs: &Outputs) {
 }
 
 /// Adds a counter under its whole name, as the format before OpenMetrics has it.
-fn counter(scrape: &mut Scrape, name: &str, help: &'static str, labels: &[(&'static str, &str)], count: u64) {
+fn counter(
+    scrape: &mut Scrape,
+    name: &str,
+    help: &'static str,
+    labels: &[(&'static str, &str)],
+    count: u64,
+) {
     scrape.add(name, MetricType::Counter, help, labels, Sample::Whole(count as i64));
 }
 

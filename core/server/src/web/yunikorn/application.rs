@@ -60,7 +60,7 @@ fn active(call: &Call, scope: &Scope) -> Result<Vec<ApplicationView>, Failure> {
     Ok(scope.snapshot.applications().filter(|it| !is_over(it) && wanted(it)).collect())
 }
 
-/// Sorted by id.
+/// Describes applications, sorted by id.
 pub(super) fn objects(scope: &Scope, mut applications: Vec<ApplicationView>) -> Vec<Object> {
     applications.sort_by(|a, b| a.id.cmp(&b.id));
     // A past application's id may have been used again, and the pods are the newer one's.

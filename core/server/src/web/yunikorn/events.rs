@@ -109,7 +109,7 @@ fn record(event: &Event) -> Object {
         .with("referenceID", reference)
 }
 
-/// With the number of the nearest `EventRecord.ChangeDetail`.
+/// Classifies an event, with the number of the nearest `EventRecord.ChangeDetail`.
 fn change(cause: &Cause) -> (Change, u16) {
     match cause {
         Cause::Scheduled { .. } => (Change::Add, 101),

@@ -26,7 +26,7 @@ pub(super) async fn utilizations(call: Call) -> Reply {
     call.answer(|call| Ok(Vec::from_iter(call.partitions()?.iter().map(utilization)))).await
 }
 
-/// Sorted by name.
+/// Describes nodes, sorted by name.
 pub(super) fn objects(scope: &Scope, only: Option<&str>) -> Vec<Object> {
     let wanted = scope.snapshot.nodes().filter(|node| only.is_none_or(|name| node.name == name));
     let mut nodes: BTreeMap<Name, _> =
@@ -89,7 +89,7 @@ fn utilization(scope: &Scope) -> Object {
         .with("utilizations", Vec::from_iter(resources))
 }
 
-/// For each resource that is both used and bounded. Any use of a bound of zero is 100.
+/// Gives the share used of each bounded resource. Any use of a bound of zero is 100.
 pub(super) fn percentages(used: &Amounts, bounds: &Amounts) -> Amounts {
     let percentage = |(name, amount): (&Name, &i64)| {
         let share = (i128::from(*amount) * 100).checked_div((*bounds.get(name)?).into());

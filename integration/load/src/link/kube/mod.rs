@@ -123,7 +123,7 @@ impl Sandbox {
         Ok(())
     }
 
-    /// A policy takes effect a moment after it is written. A dry run shows when.
+    /// Writes the policy, and waits until a dry run shows that it has taken effect.
     async fn raise_fence(&self, stop: &CancellationToken) -> Result<()> {
         for (collection, object) in FENCE.into_iter().zip(self.objects().fence()) {
             let created = self.create_outside(collection, &object).await;

@@ -69,7 +69,7 @@ impl Objects<'_> {
         class
     }
 
-    /// A taint does not stop a pod that tolerates everything, as many DaemonSets' do. This does.
+    /// Makes a policy that keeps out pods that tolerate every taint, as many DaemonSets' do.
     pub(super) fn fence(&self) -> [Value; 2] {
         const GROUP: &str = "admissionregistration.k8s.io/v1";
         let mut policy = self.object(GROUP, "ValidatingAdmissionPolicy", self.run);
