@@ -108,7 +108,7 @@ struct Pace {
     /// How long a pod waits for its volumes before it gives its node back
     #[arg(long, value_name = "SECONDS", default_value_t = Limits::default().volume_timeout.as_secs(), value_parser = value_parser!(u64).range(1..))]
     volume_timeout_seconds: u64,
-    /// How often the core's books are checked against the cluster; 0 is never
+    /// How often the core's state is checked against the cluster; 0 is never
     #[arg(long, value_name = "SECONDS", default_value_t = Limits::default().audit_interval.unwrap_or_default().as_secs())]
     audit_seconds: u64,
 }
@@ -201,7 +201,7 @@ impl Shim {
     }
 }
 
-/// The file must be good at the start. The core judges later texts, so that a refusal is an event.
+/// The file must be good at the start. The core checks later texts, so that a refusal is an event.
 async fn follow_queue_file(path: PathBuf) -> anyhow::Result<watch::Receiver<String>> {
     let mut changes = FileWatch::new(vec![path.clone()]).await;
     let text = queue_file::read(&path)?;

@@ -29,12 +29,12 @@ fn explain_gives_all_960_verdicts() {
     let families =
         ["taints", "selectors", "resources", "ports", "affinity", "spread", "volumes", "mixed"];
     let Some(clusters) = clusters(&families) else { return };
-    let (mut judged, mut wrong) = (0, Vec::new());
+    let (mut compared, mut wrong) = (0, Vec::new());
     for (path, verdicts) in clusters {
         let result = explain(&["-f", &path]);
         assert!(pods(&result).iter().map(key).eq(verdicts.keys().cloned()), "{path}");
         for (pod, verdict) in pods(&result).iter().zip(verdicts.values()) {
-            judged += 1;
+            compared += 1;
             if pod["feasibleNodes"] != verdict["feasibleNodes"]
                 || pod["summary"] != text(&verdict["summary"])
             {
@@ -48,7 +48,7 @@ fn explain_gives_all_960_verdicts() {
         }
     }
     assert!(wrong.is_empty(), "{} verdicts differ:\n{}", wrong.len(), wrong.join("\n"));
-    assert_eq!(judged, 960);
+    assert_eq!(compared, 960);
 }
 
 #[test]

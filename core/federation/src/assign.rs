@@ -3,9 +3,9 @@
 //! Work leaves a cluster that can no longer run it only when another takes it, so that a bad
 //! template or a wave of failed nodes cannot empty the list.
 
-use crate::deal::{Seat, deal};
+use crate::divide::{Portion, divide};
+use crate::filter::{Candidate, Silent};
 use crate::placement::{Division, Placement, Workload};
-use crate::screen::{Candidate, Silent};
 
 pub(crate) struct Round<'a> {
     pub(crate) placement: &'a Placement,
@@ -16,10 +16,10 @@ pub(crate) struct Round<'a> {
 }
 
 /// Per candidate: its replicas, if it is chosen.
-pub(crate) type Assignment = Vec<Option<u32>>;
+pub(crate) type Counts = Vec<Option<u32>>;
 
 impl Round<'_> {
-    pub(crate) fn assign(&self) -> Assignment {
+    pub(crate) fn assign(&self) -> Counts {
         match &self.placement.workload {
             Some(workload) if workload.is_split() => self.split(workload),
             workload => self.copy(workload.as_ref()),
@@ -41,52 +41,52 @@ impl Round<'_> {
     }
 
     /// Deals on top of what the silent clusters hold, each counting for `held(it)`.
-    fn deal_up_to<'s>(
+    fn divide_up_to<'s>(
         &'s self,
-        seats: &mut Vec<Seat<'s>>,
+        portions: &mut Vec<Portion<'s>>,
         total: u64,
         held: impl Fn(&Silent<'_>) -> u32,
     ) {
-        let live = seats.len();
+        let live = portions.len();
         for silent in self.silent {
             // Without its label, nobody can tell what would keep the skew.
             let Some(domain) = silent.domain.or(self.max_skew().is_none().then_some("")) else {
-                seats.truncate(live);
+                portions.truncate(live);
                 return;
             };
-            seats.push(Seat { domain, count: held(silent), ..Seat::default() });
+            portions.push(Portion { domain, count: held(silent), ..Portion::default() });
         }
-        let missing = total.saturating_sub(sum(seats));
-        deal(seats, missing, self.max_skew());
-        seats.truncate(live);
+        let missing = total.saturating_sub(sum(portions));
+        divide(portions, missing, self.max_skew());
+        portions.truncate(live);
     }
 
     /// Keeps the incumbents that are `sound`, adds newcomers that are, and leaves any place still
     /// open to the other incumbents.
     fn choose(&self, sound: impl Fn(&Candidate<'_>) -> bool) -> Vec<bool> {
         let wanted = self.clusters_wanted().map_or(u64::MAX, u64::from);
-        let mut seats: Vec<Seat<'_>> = (self.candidates.iter())
-            .map(|candidate| Seat { domain: candidate.domain, ..Seat::default() })
+        let mut portions: Vec<Portion<'_>> = (self.candidates.iter())
+            .map(|candidate| Portion { domain: candidate.domain, ..Portion::default() })
             .collect();
-        let open_to = |seats: &mut [Seat<'_>], admitted: &dyn Fn(&Candidate<'_>) -> bool| {
-            for (seat, candidate) in seats.iter_mut().zip(self.candidates) {
-                seat.limit = admitted(candidate).into();
+        let open_to = |portions: &mut [Portion<'_>], admitted: &dyn Fn(&Candidate<'_>) -> bool| {
+            for (portion, candidate) in portions.iter_mut().zip(self.candidates) {
+                portion.limit = admitted(candidate).into();
             }
         };
         if !self.afresh {
-            open_to(&mut seats, &|candidate| candidate.before.is_some() && sound(candidate));
-            deal(&mut seats, wanted, None);
+            open_to(&mut portions, &|candidate| candidate.before.is_some() && sound(candidate));
+            divide(&mut portions, wanted, None);
         }
-        open_to(&mut seats, &sound);
-        self.deal_up_to(&mut seats, wanted, |_| 1);
-        open_to(&mut seats, &|candidate| candidate.before.is_some() && !sound(candidate));
-        let open = wanted.saturating_sub(sum(&seats));
-        deal(&mut seats, open, None);
-        seats.iter().map(|seat| seat.count > 0).collect()
+        open_to(&mut portions, &sound);
+        self.divide_up_to(&mut portions, wanted, |_| 1);
+        open_to(&mut portions, &|candidate| candidate.before.is_some() && !sound(candidate));
+        let open = wanted.saturating_sub(sum(&portions));
+        divide(&mut portions, open, None);
+        portions.iter().map(|portion| portion.count > 0).collect()
     }
 
     /// Chooses clusters that each run the whole workload.
-    fn copy(&self, workload: Option<&Workload>) -> Assignment {
+    fn copy(&self, workload: Option<&Workload>) -> Counts {
         let (each, gang) = workload.map_or((0, false), |found| (found.replicas, found.gang));
         // One that merely cannot grow stays, unless a gang needs all its members.
         let chosen = self.choose(|candidate| match candidate.before {
@@ -102,7 +102,7 @@ impl Round<'_> {
     }
 
     /// The chosen clusters share the replicas.
-    fn split(&self, workload: &Workload) -> Assignment {
+    fn split(&self, workload: &Workload) -> Counts {
         let total = u64::from(workload.replicas);
         let counted = self.placement.number_of_clusters.is_some();
         let chosen = if counted {
@@ -115,8 +115,8 @@ impl Round<'_> {
         let one_each = counted && !packed && self.silent.is_empty();
         let floor = |candidate: &Candidate<'_>| u32::from(one_each).min(candidate.holds);
 
-        let mut seats: Vec<Seat<'_>> = members()
-            .map(|candidate| Seat {
+        let mut portions: Vec<Portion<'_>> = members()
+            .map(|candidate| Portion {
                 domain: candidate.domain,
                 count: floor(candidate).max(if self.afresh { 0 } else { candidate.keeps }),
                 limit: candidate.holds,
@@ -126,29 +126,29 @@ impl Round<'_> {
             .collect();
 
         // Silent clusters are left out of this sum: replicas known to run never yield to theirs.
-        if sum(&seats) > total {
-            for (seat, candidate) in seats.iter_mut().zip(members()) {
-                seat.limit = std::mem::replace(&mut seat.count, floor(candidate));
-                seat.weight = if packed { 0 } else { candidate.weight.unwrap_or(seat.limit) };
+        if sum(&portions) > total {
+            for (portion, candidate) in portions.iter_mut().zip(members()) {
+                portion.limit = std::mem::replace(&mut portion.count, floor(candidate));
+                portion.weight = if packed { 0 } else { candidate.weight.unwrap_or(portion.limit) };
             }
-            let missing = total.saturating_sub(sum(&seats));
-            deal(&mut seats, missing, None);
+            let missing = total.saturating_sub(sum(&portions));
+            divide(&mut portions, missing, None);
         } else {
-            self.deal_up_to(&mut seats, total, |silent| silent.replicas);
+            self.divide_up_to(&mut portions, total, |silent| silent.replicas);
             let silent: u64 = self.silent.iter().map(|silent| u64::from(silent.replicas)).sum();
-            let homeless = total.saturating_sub(sum(&seats) + silent);
-            for (seat, candidate) in seats.iter_mut().zip(members()) {
-                seat.limit = candidate.before.unwrap_or(0);
+            let homeless = total.saturating_sub(sum(&portions) + silent);
+            for (portion, candidate) in portions.iter_mut().zip(members()) {
+                portion.limit = candidate.before.unwrap_or(0);
             }
-            deal(&mut seats, homeless, None);
+            divide(&mut portions, homeless, None);
         }
 
-        let mut counts = seats.iter().map(|seat| seat.count);
+        let mut counts = portions.iter().map(|portion| portion.count);
         let next = |chosen: &bool| chosen.then(|| counts.next()).flatten().filter(|n| *n > 0);
         chosen.iter().map(next).collect()
     }
 }
 
-fn sum(seats: &[Seat<'_>]) -> u64 {
-    seats.iter().map(|seat| u64::from(seat.count)).sum()
+fn sum(portions: &[Portion<'_>]) -> u64 {
+    portions.iter().map(|portion| u64::from(portion.count)).sum()
 }

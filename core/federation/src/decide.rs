@@ -1,22 +1,22 @@
-//! One decision: screen the fleet, assign, then say how it went.
+//! One decision: filter the fleet, assign, then say how it went.
 
 use std::collections::HashSet;
 
 use crate::assign::Round;
 use crate::decision::{Decision, PassedOver, Reason, State};
+use crate::filter::{Candidate, Filtered, filter};
 use crate::fleet::Fleet;
 use crate::placement::{Division, Invalid, Placement, Share, Workload};
-use crate::screen::{Candidate, Screened, screen};
 
 /// A message names this many clusters, and counts the rest.
 const NAMED: usize = 3;
 
 /// Chooses clusters and divides replicas. Each member's `room` must have been counted for this placement.
 pub fn decide(placement: &Placement, fleet: &Fleet) -> Decision {
-    let screened =
-        placement.validate().and_then(|()| refuse_typo(placement, screen(placement, fleet)));
-    let Screened { candidates, silent, mut passed_over } = match screened {
-        Ok(screened) => screened,
+    let filtered =
+        placement.validate().and_then(|()| refuse_typo(placement, filter(placement, fleet)));
+    let Filtered { candidates, silent, mut passed_over } = match filtered {
+        Ok(filtered) => filtered,
         Err(error) => {
             let (previous, basis) = (placement.previous.clone(), placement.previous_basis.clone());
             return Decision::invalid(&error, previous, basis);
@@ -27,11 +27,11 @@ pub fn decide(placement: &Placement, fleet: &Fleet) -> Decision {
         if silent.is_empty() { placement.basis() } else { placement.previous_basis.clone() };
     let afresh = !placement.previous_basis.is_empty() && basis != placement.previous_basis;
     let round = Round { placement, candidates: &candidates, silent: &silent, afresh };
-    let assignment = round.assign();
+    let counts = round.assign();
 
     let mut chosen = Vec::new();
     let mut unchosen = Vec::new();
-    for (candidate, replicas) in candidates.iter().zip(assignment) {
+    for (candidate, replicas) in candidates.iter().zip(counts) {
         match replicas {
             Some(replicas) => chosen.push((candidate, replicas)),
             None => unchosen.push(candidate),
@@ -71,11 +71,11 @@ pub fn decide(placement: &Placement, fleet: &Fleet) -> Decision {
 }
 
 /// Weights or a spread label that no selected cluster answers to are a slip, not a wish to uninstall.
-fn refuse_typo<'a>(placement: &Placement, screened: Screened<'a>) -> Result<Screened<'a>, Invalid> {
+fn refuse_typo<'a>(placement: &Placement, filtered: Filtered<'a>) -> Result<Filtered<'a>, Invalid> {
     let empties_the_list = !placement.previous.is_empty()
-        && screened.candidates.is_empty()
-        && screened.silent.is_empty();
-    let mut reasons = screened
+        && filtered.candidates.is_empty()
+        && filtered.silent.is_empty();
+    let mut reasons = filtered
         .passed_over
         .iter()
         .map(|it| it.reason)
@@ -88,7 +88,7 @@ fn refuse_typo<'a>(placement: &Placement, screened: Screened<'a>) -> Result<Scre
         Some(Reason::Spread) => {
             Err(Invalid::new("spec.spread.topologyKey", "is a label of no selected cluster"))
         }
-        _ => Ok(screened),
+        _ => Ok(filtered),
     }
 }
 

@@ -134,11 +134,6 @@ impl Placement {
         }
     }
 
-    /// The replicas that the previous decision gave a cluster, if it chose it.
-    pub fn previously(&self, cluster: &str) -> Option<u32> {
-        self.previous.iter().find(|share| share.cluster == cluster).map(|share| share.replicas)
-    }
-
     /// A digest of the rules whose edit is a cause to start afresh. Callers store it, so it must
     /// not change between versions: hence FNV-1a over a fixed spelling.
     pub(crate) fn basis(&self) -> String {

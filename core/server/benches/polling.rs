@@ -197,11 +197,6 @@ async fn pollers(core: &Core, answered: &Arc<AtomicU64>) -> JoinSet<()> {
     pollers
 }
 
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
-}
-
 #[tokio::main]
 async fn main() {
     let http = Some((Ipv4Addr::LOCALHOST, 0).into());
@@ -230,5 +225,7 @@ async fn main() {
         println!("{quiet:>16.0} {polled:>16.0} {rise:>7.1}% {rate:>10.0}");
         rises.push(rise);
     }
-    println!("median rise in the allocator's CPU time per allocation: {:.1}%", median(rises));
+    rises.sort_by(f64::total_cmp);
+    let median = rises[rises.len() / 2];
+    println!("median rise in the allocator's CPU time per allocation: {median:.1}%");
 }

@@ -7,10 +7,11 @@ use berth_engine::model::Name;
 use dashmap::DashMap;
 use tonic::Status;
 
-use crate::cluster::{ClusterState, Introduction, OperatorTaints};
+use crate::cluster::{ClusterState, Introduction};
 use crate::convert::clipped;
 use crate::forgotten::{Forgotten, Remnant};
 use crate::limits::{self, Limits};
+use crate::partition::OperatorTaints;
 use crate::security::Access;
 use crate::{clock, lock};
 

@@ -1,6 +1,5 @@
 //! etcd and kube-apiserver on loopback, and the components that can join them.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -19,7 +18,6 @@ pub struct ControlPlane {
     kubeconfig: String,
     api_server: Process,
     etcd: Process,
-    etcd_url: String,
     pub(crate) credentials: Credentials,
     pub(crate) accounts: Accounts,
     _slot: Option<SemaphorePermit<'static>>,
@@ -71,7 +69,6 @@ impl ControlPlane {
             kubeconfig,
             api_server: Process::start(command),
             etcd,
-            etcd_url,
             credentials,
             accounts: Accounts::default(),
             _slot: slot,
@@ -85,10 +82,6 @@ impl ControlPlane {
         [&self.api_server, &self.etcd]
     }
 
-    pub fn stop_api_server(&mut self) {
-        self.api_server.kill();
-    }
-
     /// Starts the API server afresh, on the same port and the same etcd.
     pub async fn restart_api_server(&mut self) {
         self.api_server.restart();
@@ -99,21 +92,6 @@ impl ControlPlane {
     pub async fn restart_etcd(&mut self) {
         self.etcd.restart();
         self.ready().await;
-    }
-
-    /// Removes all `pods` or all `events` from etcd at once, where deleting them takes minutes.
-    pub async fn wipe(&self, resource: &str) {
-        // `0` is the character after `/`.
-        let [key, end] =
-            ['/', '0'].map(|it| BASE64_STANDARD.encode(format!("/registry/{resource}{it}")));
-        let range = json!({"key": key, "range_end": end});
-        Api::at(&self.etcd_url).send("POST", "/v3/kv/deleterange", &range).await;
-        let cached = format!("/api/v1/{resource}?resourceVersion=0&limit=1");
-        self.api.list(&format!("/api/v1/{resource}?limit=1")).await;
-        eventually("the cache to empty", async || {
-            self.api.list(&cached).await.is_empty().then_some(())
-        })
-        .await;
     }
 
     async fn ready(&mut self) {

@@ -55,7 +55,7 @@ struct Watches {
 }
 
 #[derive(Default)]
-struct Books {
+struct State {
     /// With how many more requests it is for.
     planned: Option<(Mischief, Victims, u32)>,
     binds: u64,
@@ -63,7 +63,7 @@ struct Books {
 
 struct Shared {
     upstream: kube::Client,
-    books: Mutex<Books>,
+    state: Mutex<State>,
     watches: watch::Sender<Watches>,
 }
 
@@ -80,7 +80,7 @@ impl ApiProxy {
         let url = format!("http://{}", listener.local_addr().expect("an address"));
         let shared = Arc::new(Shared {
             upstream: Api::connect(plane.shim_kubeconfig()).await.client(),
-            books: Mutex::default(),
+            state: Mutex::default(),
             watches: watch::Sender::default(),
         });
         let config = kubeconfig_of(&json!({"server": url}), &json!({}));
@@ -95,17 +95,17 @@ impl ApiProxy {
 
     /// Applies to the next `count` victims, in place of any earlier plan.
     pub fn plan(&self, mischief: Mischief, victims: Victims, count: u32) {
-        self.shared.books().planned = Some((mischief, victims, count));
+        self.shared.state().planned = Some((mischief, victims, count));
     }
 
     /// Whether every victim of the plan has come.
     pub fn has_struck(&self) -> bool {
-        self.shared.books().planned.is_none_or(|(_, _, left)| left == 0)
+        self.shared.state().planned.is_none_or(|(_, _, left)| left == 0)
     }
 
     /// How many binds have been asked for.
     pub fn binds(&self) -> u64 {
-        self.shared.books().binds
+        self.shared.state().binds
     }
 
     pub fn has_watches(&self) -> bool {
@@ -146,15 +146,15 @@ async fn serve(listener: TcpListener, shared: Arc<Shared>) {
 }
 
 impl Shared {
-    fn books(&self) -> MutexGuard<'_, Books> {
-        self.books.lock().expect("no holder panics")
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("no holder panics")
     }
 
     fn mischief_for(&self, request: &Request<Body>) -> Option<Mischief> {
         let is_bind = request.uri().path().ends_with("/binding");
-        let mut books = self.books();
-        books.binds += u64::from(is_bind);
-        let (mischief, victims, left) = books.planned.as_mut()?;
+        let mut state = self.state();
+        state.binds += u64::from(is_bind);
+        let (mischief, victims, left) = state.planned.as_mut()?;
         let is_victim = match victims {
             Victims::Binds => is_bind,
             Victims::Writes => request.method() != Method::GET,

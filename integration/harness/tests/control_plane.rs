@@ -68,12 +68,3 @@ async fn the_kubelet_runs_bound_pods_and_finishes_terminating_ones() {
         eventually("the pod to go", async || api.try_get(&path_of(&first)).await.err()).await;
     assert_eq!(gone.code, 404);
 }
-
-#[tokio::test]
-async fn wiping_removes_one_resource_alone() {
-    let plane = ControlPlane::start().await;
-    plane.api.create_all([node("n1", "1"), pod("web", "1")]).await;
-    plane.wipe("pods").await;
-    assert!(plane.api.list("/api/v1/pods").await.is_empty());
-    assert_eq!(plane.api.list("/api/v1/nodes").await.len(), 1);
-}

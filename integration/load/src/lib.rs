@@ -1,7 +1,7 @@
 //! The load driver behind `berth load`.
 //!
 //! A `workload`, a `scenario` or a `trace` becomes a `plan` for each `client`, which plays it over
-//! a `link` and keeps a journal. `check` judges the journal, and `report` sums the run up.
+//! a `link` and keeps a journal. `check` checks the journal, and `report` sums the run up.
 
 mod check;
 mod client;

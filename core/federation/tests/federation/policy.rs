@@ -218,7 +218,8 @@ fn any_decision_is_steady_accounts_for_every_cluster_and_spares_the_silent() {
             let context = format!("seed {seed}: {app:?}\n{fleet:?}\n{decision:?}");
             for member in &fleet.members {
                 let share = decision.clusters.iter().find(|share| share.cluster == member.name);
-                let (now, before) = (share.map(|it| it.replicas), app.previously(&member.name));
+                let previous = app.previous.iter().find(|it| it.cluster == member.name);
+                let [now, before] = [share, previous].map(|it| it.map(|it| it.replicas));
                 let is_explained = decision.passed_over.iter().any(|it| it.cluster == member.name);
                 assert_ne!(now.is_some(), is_explained, "{context}");
                 assert!(member.health == Health::Ready || now == before, "{context}");

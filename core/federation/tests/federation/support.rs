@@ -7,7 +7,7 @@ use berth_engine::config::PartitionConfig;
 use berth_engine::model::*;
 use berth_engine::{Engine, Options, Snapshot, Template};
 use berth_federation::{
-    Decision, Division, Fleet, Ledger, Member, Placement, Share, Workload, decide,
+    Decision, Division, Fleet, Member, PendingClaims, Placement, Share, Workload, decide,
 };
 
 pub const GPU: &str = "nvidia.com/gpu";
@@ -55,7 +55,7 @@ pub struct Cluster {
     name: Name,
     engine: Engine,
     snapshot: Arc<Snapshot>,
-    ledger: Ledger,
+    pending: PendingClaims,
     pods: u32,
 }
 
@@ -71,8 +71,8 @@ impl Cluster {
     ) -> Self {
         let options = Options { disable_eviction: true, ..Options::default() };
         let mut engine = Engine::new(options, config.into());
-        let (snapshot, ledger) = (engine.snapshot().into(), Ledger::new(CLAIM_LIFETIME));
-        let mut cluster = Self { name: name.into(), engine, snapshot, ledger, pods: 0 };
+        let (snapshot, pending) = (engine.snapshot().into(), PendingClaims::new(CLAIM_LIFETIME));
+        let mut cluster = Self { name: name.into(), engine, snapshot, pending, pods: 0 };
         let nodes = nodes.into_iter().map(|node| Input::Node(node.into()));
         cluster.apply(nodes.chain([Input::StateComplete]));
         cluster
@@ -138,14 +138,14 @@ pub fn place_at(clusters: &mut [Cluster], placement: &mut Placement, now: Time) 
     };
     let member = |cluster: &mut Cluster| {
         let before = given(&placement.previous, &cluster.name);
-        let room = cluster.ledger.room(&cluster.snapshot, placement, before, now);
+        let room = cluster.pending.room(&cluster.snapshot, placement, before, now);
         Member { name: cluster.name.clone(), room, ..Member::default() }
     };
     let fleet = Fleet { members: clusters.iter_mut().map(member).collect(), ..Fleet::default() };
     let decision = decide(placement, &fleet);
-    for Cluster { name, snapshot, ledger, .. } in clusters {
+    for Cluster { name, snapshot, pending, .. } in clusters {
         let (before, after) = (given(&placement.previous, name), given(&decision.clusters, name));
-        ledger.claim(snapshot, placement, before, after, now);
+        pending.claim(snapshot, placement, before, after, now);
     }
     remember(placement, &decision);
     decision

@@ -9,11 +9,11 @@ use berth_proto::berth::v1 as pb;
 use tokio::sync::watch;
 use tonic::Status;
 
-use super::{ClusterState, Link, identity};
+use super::{ClusterState, identity};
 use crate::clock;
 use crate::convert::clipped;
 use crate::limits::MAX_PARTITIONS;
-use crate::partition::{Command, Partition, name_or_default};
+use crate::partition::{Command, Link, Partition, name_or_default};
 use crate::queue_source::{self, Configs, CoreQueues, Queues};
 
 /// A client's own queue file, or none, which takes the core's.

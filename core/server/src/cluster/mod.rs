@@ -1,10 +1,8 @@
 //! One cluster's session or registration: its identity, its partitions and how it ends.
 
 mod configure;
-mod ending;
 mod identity;
 mod pump;
-mod taints;
 
 use std::sync::Arc;
 
@@ -18,13 +16,13 @@ use tonic::Status;
 
 use self::configure::Configuration;
 use self::configure::QueueChoice;
-pub(crate) use self::ending::{EndOnDrop, Ending};
 pub(crate) use self::pump::Pump;
-pub(crate) use self::taints::OperatorTaints;
 use crate::convert::{Complaint, Invalid, clipped};
 use crate::meters::Meters;
 use crate::outbox::Parcel;
-use crate::partition::{Command, Partition, SyncPoint, name_or_default};
+use crate::partition::{
+    Command, Ending, Link, OperatorTaints, Partition, SyncPoint, name_or_default,
+};
 use crate::{Shared, clock};
 
 /// The pump never waits for a client, so this only has to cover its turn on the runtime.
@@ -55,27 +53,6 @@ pub(crate) struct ClusterState {
     link: Link,
     partitions: ArcSwap<Vec<Arc<Partition>>>,
     configuration: Mutex<Configuration>,
-}
-
-/// What a partition's thread knows of its session.
-#[derive(Clone)]
-pub(crate) struct Link {
-    pub(crate) options: Options,
-    /// Where a virtual clock starts.
-    pub(crate) virtual_time: Option<Time>,
-    pub(crate) taints: Arc<OperatorTaints>,
-    pub(crate) ending: Arc<Ending>,
-    pub(crate) max_objects: usize,
-    pub(crate) meters: Arc<Meters>,
-    parcels: mpsc::Sender<Parcel>,
-}
-
-impl Link {
-    /// Hands outputs to the pump. It blocks, so it is for engine threads only.
-    pub(crate) fn send(&self, parcel: Parcel) {
-        // With the pump gone the session has ended, and the thread is about to learn of it.
-        let _ = self.parcels.blocking_send(parcel);
-    }
 }
 
 impl ClusterState {

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use berth_engine::model::{Name, Time};
-use berth_federation::{Ledger, Placement, Share};
+use berth_federation::{PendingClaims, Placement, Share};
 use berth_proto::berth::v1 as pb;
 
 use super::contact::{self, Contacts, Sighting};
@@ -16,7 +16,7 @@ use crate::{clock, lock};
 
 /// How late a silence or a taint may be noticed when nobody asks.
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
-/// How long an idle ledger may pin an old snapshot.
+/// How long idle claims may pin an old snapshot.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(15);
 /// Counting fewer clusters than this takes little longer than starting a thread.
 const CLUSTERS_PER_THREAD: usize = 8;
@@ -27,15 +27,15 @@ pub(super) struct LocalFleet {
     registry: Arc<Registry>,
     /// Held only briefly, so the runtime's threads may take it.
     contacts: Mutex<Contacts>,
-    /// Held while room is counted. A ledger outlives its cluster's sessions.
-    ledgers: Mutex<HashMap<Name, Ledger>>,
+    /// Held while room is counted. Claims outlive their cluster's sessions.
+    claims: Mutex<HashMap<Name, PendingClaims>>,
     claim_lifetime: Duration,
 }
 
 /// The fleet at one moment, with the sole right to claim its room.
 pub(super) struct Survey<'a> {
     registry: &'a Registry,
-    ledgers: MutexGuard<'a, HashMap<Name, Ledger>>,
+    claims: MutexGuard<'a, HashMap<Name, PendingClaims>>,
     list: pb::ClusterList,
     sightings: Vec<Sighting>,
     claim_lifetime: Duration,
@@ -45,7 +45,7 @@ pub(super) struct Survey<'a> {
 impl LocalFleet {
     pub(super) fn new(registry: Arc<Registry>, claim_lifetime: Duration) -> Self {
         let contacts = Mutex::new(Contacts::new(clock::now()));
-        Self { registry, contacts, ledgers: Mutex::default(), claim_lifetime }
+        Self { registry, contacts, claims: Mutex::default(), claim_lifetime }
     }
 
     pub(super) fn clusters(&self) -> pb::ClusterList {
@@ -54,11 +54,11 @@ impl LocalFleet {
 
     /// Blocks while another thread counts.
     pub(super) fn survey(&self) -> Survey<'_> {
-        let ledgers = lock(&self.ledgers);
+        let claims = lock(&self.claims);
         let now = clock::now();
         let (list, sightings) = lock(&self.contacts).observe(&self.registry, now);
         let (registry, claim_lifetime) = (&*self.registry, self.claim_lifetime);
-        Survey { registry, ledgers, list, sightings, claim_lifetime, now }
+        Survey { registry, claims, list, sightings, claim_lifetime, now }
     }
 
     pub(super) async fn keep_watch(self: Arc<Self>) {
@@ -70,7 +70,7 @@ impl LocalFleet {
             if now.since(swept) >= SWEEP_INTERVAL {
                 swept = now;
                 let fleet = self.clone();
-                let sweep = move || lock(&fleet.ledgers).retain(|_, ledger| ledger.sweep(now));
+                let sweep = move || lock(&fleet.claims).retain(|_, pending| pending.sweep(now));
                 tokio::task::spawn_blocking(sweep);
             }
         }
@@ -87,15 +87,15 @@ impl Survey<'_> {
         for (message, sighting) in list.clusters.iter_mut().zip(&self.sightings) {
             let Sighting { cluster, snapshot: Some(snapshot) } = sighting else { continue };
             if placement.workload.is_some() && placement.selector.matches(&cluster.labels) {
-                let ledger = self.ledgers.entry(cluster.id.clone());
-                ledger.or_insert_with(|| Ledger::new(self.claim_lifetime));
+                let pending = self.claims.entry(cluster.id.clone());
+                pending.or_insert_with(|| PendingClaims::new(self.claim_lifetime));
                 selected.insert(&cluster.id, (snapshot, &mut message.room));
             }
         }
-        let ledgers = self.ledgers.iter_mut();
-        let counts = ledgers.filter_map(|(id, ledger)| Some((selected.remove(id)?, id, ledger)));
-        share_out(counts.collect(), |((snapshot, room), id, ledger)| {
-            *room = Some(wire::room_message(ledger.room(snapshot, placement, before(id), now)));
+        let claims = self.claims.iter_mut();
+        let counts = claims.filter_map(|(id, pending)| Some((selected.remove(id)?, id, pending)));
+        share_out(counts.collect(), |((snapshot, room), id, pending)| {
+            *room = Some(wire::room_message(pending.room(snapshot, placement, before(id), now)));
         });
         for Share { cluster: id, .. } in &placement.previous {
             if let Err(at) = list.clusters.binary_search_by(|it| it.name.as_str().cmp(id))
@@ -113,14 +113,14 @@ impl Survey<'_> {
         for Sighting { cluster, snapshot } in &self.sightings {
             let Some(snapshot) = snapshot else { continue };
             let id = &cluster.id;
-            let ledger = self.ledgers.entry(id.clone());
-            let ledger = ledger.or_insert_with(|| Ledger::new(self.claim_lifetime));
-            ledger.claim(snapshot, placement, before(id), after(id), self.now);
+            let pending = self.claims.entry(id.clone());
+            let pending = pending.or_insert_with(|| PendingClaims::new(self.claim_lifetime));
+            pending.claim(snapshot, placement, before(id), after(id), self.now);
         }
     }
 
     pub(super) fn release(&mut self, namespace: &str, name: &str) {
-        self.ledgers.values_mut().for_each(|ledger| ledger.release(namespace, name));
+        self.claims.values_mut().for_each(|pending| pending.release(namespace, name));
     }
 }
 

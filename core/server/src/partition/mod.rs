@@ -1,7 +1,10 @@
 //! A handle on the thread that owns one partition's engine.
 
-mod books;
+mod audit;
+mod ending;
+mod link;
 mod sync;
+mod taints;
 mod worker;
 
 use std::sync::{Arc, mpsc};
@@ -15,8 +18,10 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tonic::Status;
 use tracing::Span;
 
+pub(crate) use self::ending::{EndOnDrop, Ending};
+pub(crate) use self::link::Link;
 pub(crate) use self::sync::SyncPoint;
-use crate::cluster::Link;
+pub(crate) use self::taints::OperatorTaints;
 use crate::meters::Meters;
 use crate::trace::Trace;
 

@@ -14,8 +14,7 @@ use tokio::sync::oneshot;
 use tonic::Status;
 use tracing::Span;
 
-use super::{Command, Letter, SyncPoint, books};
-use crate::cluster::Link;
+use super::{Command, Letter, Link, SyncPoint, audit};
 use crate::outbox::Parcel;
 use crate::trace::Trace;
 use crate::{clock, limits};
@@ -154,7 +153,8 @@ impl Worker<'_> {
             Command::Sync(point) => self.sync(&point)?,
             Command::Audit => {
                 self.hand_over();
-                self.link.send(Parcel::of_answers(self.partition.clone(), books::of(&self.engine)));
+                self.link
+                    .send(Parcel::of_answers(self.partition.clone(), audit::replies(&self.engine)));
             }
             // Taking a snapshot for each reader would let readers slow the engine.
             Command::Publish(done) if self.snapshot_due.is_some() => {

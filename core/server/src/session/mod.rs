@@ -16,9 +16,10 @@ use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::Shared;
-use crate::cluster::{ClusterState, EndOnDrop, Introduction};
+use crate::cluster::{ClusterState, Introduction};
 use crate::convert::{self, Invalid};
 use crate::outbox::Outbox;
+use crate::partition::EndOnDrop;
 use crate::security::Access;
 
 /// Until it says hello, a stream belongs to no cluster and so is under no cluster's limits.

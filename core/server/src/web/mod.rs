@@ -1,12 +1,12 @@
 //! The HTTP routes: REST, metrics, probes and the dashboard. They read snapshots, and no engine.
 
 mod api;
-mod census;
 mod dashboard;
 mod host;
 mod metrics;
 mod request;
 mod timeline;
+mod totals;
 mod yunikorn;
 
 use std::sync::Arc;

@@ -1,7 +1,7 @@
-//! Judges a run from its plan and its journal alone. It shares no code with the engine.
+//! Checks a run from its plan and its journal alone. It shares no code with the engine.
 //!
 //! A pod's end is written when the driver decides on it, before the scheduler can know, and an
-//! allocation when it is heard of. So the books here never show less room than the scheduler saw.
+//! allocation when it is heard of. So the counts here never show less room than the scheduler saw.
 
 #[cfg(test)]
 mod tests;

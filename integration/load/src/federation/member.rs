@@ -1,4 +1,4 @@
-//! One cluster of the fleet: a session, and the driver's own books of its nodes.
+//! One cluster of the fleet: a session, and the driver's own count of its nodes.
 
 use anyhow::{Context, Result, bail};
 use berth_proto::berth::v1::reply::Reply;

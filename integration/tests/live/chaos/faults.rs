@@ -66,7 +66,7 @@ impl System {
         let (link, proxy) = (Link::to(port).await, ApiProxy::start(&plane).await);
         let url = format!("http://127.0.0.1:{}", link.port);
         let shim = ["shim", "--core", &url, "--kubeconfig", proxy.kubeconfig()];
-        // With no audit, nothing repairs books that a fault has left wrong.
+        // With no audit, nothing repairs state that a fault has left wrong.
         let lease = ["--lease-seconds", LEASE_SECONDS, "--audit-seconds", "0"];
         // Slow evictions let faults fall between those of one gang.
         let args = [&shim[..], &lease, &["--evictions-per-second", "2"]].concat();

@@ -1,4 +1,4 @@
-//! Seeded faults under churn, judged from the API server alone. See docs/testing.md.
+//! Seeded faults under churn, checked from the API server alone. See docs/testing.md.
 
 mod faults;
 mod observer;

@@ -13,7 +13,7 @@ use crate::support::{PODS, is_bound, name, text};
 
 const QUEUES: &str = "/api/v1/namespaces/default/configmaps/berth-configs";
 
-/// What shows that the run had something to judge.
+/// What shows that the run had something to check.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Seen {
     pub binds: u32,

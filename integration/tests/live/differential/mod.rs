@@ -1,6 +1,6 @@
 //! `berth explain` against the real kube-scheduler, on seeded random clusters.
 
-mod judge;
+mod kube_scheduler;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -11,7 +11,7 @@ use berth_harness::berth_json;
 use serde::{Deserialize, Serialize};
 
 use crate::random::{Cluster, Family};
-use judge::Judge;
+use kube_scheduler::KubeScheduler;
 
 const PODS_PER_SEED: u32 = 200;
 const DISAGREEMENTS_SHOWN_PER_SEED: usize = 3;
@@ -58,15 +58,15 @@ async fn berth_gives_kube_schedulers_verdicts() {
     fs::create_dir_all(&folder).unwrap();
     let case = |seed| Case { seed, folder: &folder };
 
-    let mut judge = None;
+    let mut scheduler = None;
     for case in seeds().map(case).filter(|case| kept.is_none() || !case.verdicts_file().exists()) {
-        let judge = match &mut judge {
-            Some(judge) => judge,
-            none => none.insert(Judge::start().await),
+        let scheduler = match &mut scheduler {
+            Some(scheduler) => scheduler,
+            none => none.insert(KubeScheduler::start().await),
         };
-        case.record(judge).await;
+        case.record(scheduler).await;
     }
-    drop(judge);
+    drop(scheduler);
 
     let mut tally = Tally::default();
     for case in seeds().map(case) {
@@ -107,10 +107,10 @@ impl Case<'_> {
         self.folder.join(format!("{}.verdicts.json", self.seed))
     }
 
-    async fn record(&self, judge: &Judge) {
-        println!("judging seed {}", self.seed);
+    async fn record(&self, scheduler: &KubeScheduler) {
+        println!("recording seed {}", self.seed);
         let cluster = Cluster::generate(self.seed, Family::of(self.seed), PODS_PER_SEED);
-        let (dump, answers) = judge.judge(&cluster).await;
+        let (dump, answers) = scheduler.verdicts(&cluster).await;
         fs::write(self.cluster_file(), dump.to_string()).unwrap();
         fs::write(self.verdicts_file(), serde_json::to_vec(&answers).unwrap()).unwrap();
     }
@@ -128,7 +128,7 @@ impl Case<'_> {
                 (format!("{namespace}/{name}"), Verdict::deserialize(pod).unwrap())
             })
             .collect();
-        assert!(actual.keys().eq(expected.keys()), "berth judged other pods of {file}");
+        assert!(actual.keys().eq(expected.keys()), "berth explained other pods of {file}");
 
         let mut count = 0;
         for ((pod, theirs), ours) in expected.iter().zip(actual.values()) {

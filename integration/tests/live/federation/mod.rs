@@ -1,8 +1,8 @@
 //! Placements: the hub on real API servers, and cores with peers.
 
 mod argo;
-mod c5;
 mod copies;
+mod independence;
 mod kills;
 mod service;
 

@@ -7,8 +7,8 @@ use serde::Serialize;
 use super::milliseconds;
 use super::page::{Paging, Search, in_queue};
 use super::pods::PodName;
-use crate::web::census::APPLICATION_STATES;
 use crate::web::request::{Amounts, Call, Reply, amounts};
+use crate::web::totals::APPLICATION_STATES;
 
 #[derive(Serialize)]
 struct Application {

@@ -6,8 +6,8 @@ use berth_engine::model::Name;
 use serde::Serialize;
 
 use super::milliseconds;
-use crate::web::census::{NodeCensus, PodCensus};
 use crate::web::request::{Amounts, Call, Reply};
+use crate::web::totals::{NodeTotals, PodTotals};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -41,7 +41,7 @@ struct Sample {
 pub(super) async fn get(call: Call) -> Reply {
     call.read(|call, scope| {
         let (cluster, snapshot) = (&scope.cluster, &scope.snapshot);
-        let (pods, nodes) = (PodCensus::of(snapshot), NodeCensus::of(snapshot));
+        let (pods, nodes) = (PodTotals::of(snapshot), NodeTotals::of(snapshot));
         let history = call.web.timelines.recent(&cluster.id).into_iter().map(|sample| Sample {
             time: milliseconds(sample.time),
             allocations_per_second: sample.allocations_per_second,

@@ -112,6 +112,6 @@ impl Search {
 /// Whether `path` is the queue that the request names, or below it. With none named, any is.
 pub(super) fn in_queue(call: &Call, path: &str) -> bool {
     let named =
-        |top: &str| crate::web::census::lineage(path).any(|it| it.eq_ignore_ascii_case(top));
+        |top: &str| crate::web::totals::lineage(path).any(|it| it.eq_ignore_ascii_case(top));
     call.get("queue").is_none_or(named)
 }

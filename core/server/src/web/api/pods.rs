@@ -7,11 +7,11 @@ use serde::Serialize;
 
 use super::milliseconds;
 use super::page::{Paging, Search, in_queue};
-use crate::web::census::WAIT_REASONS;
 use crate::web::request::{Amounts, Call, Failure, Reply, Scope, amounts};
+use crate::web::totals::WAIT_REASONS;
 
-/// On a page whose every item is judged against every node.
-const MAX_JUDGED: usize = 100;
+/// On a page whose every item is checked against every node.
+const MAX_EXPLAINED: usize = 100;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -110,7 +110,7 @@ pub(super) async fn causes(call: Call) -> Reply {
                 && in_queue(call, &group.queue)
                 && snapshot.pods_in(group).any(|pod| search.finds(texts(pod)))
         });
-        judged(call)?.by_position(groups, |group| Cause::new(scope, &group))
+        short_paging(call)?.by_position(groups, |group| Cause::new(scope, &group))
     })
     .await
 }
@@ -148,8 +148,8 @@ pub(super) async fn explanations(call: Call) -> Reply {
         let groups = groups_in(call, scope);
         let mut pods = chosen(call, scope, &groups)?;
         pods.retain(|pod| pod.node().is_none());
-        let page =
-            judged(call)?.by_name(pods, name_of, |pod| explain(scope, name_of(&pod), None))?;
+        let page = short_paging(call)?
+            .by_name(pods, name_of, |pod| explain(scope, name_of(&pod), None))?;
         // An si.v1 client may give a pending pod the name of a running one, which has no explanation.
         let items = page.items.into_iter().flatten().collect();
         Ok(super::page::Page { items, total: page.total, next: page.next })
@@ -157,9 +157,9 @@ pub(super) async fn explanations(call: Call) -> Reply {
     .await
 }
 
-fn judged(call: &Call) -> Result<Paging<'_>, Failure> {
+fn short_paging(call: &Call) -> Result<Paging<'_>, Failure> {
     let mut paging = Paging::of(call)?;
-    paging.limit = paging.limit.min(MAX_JUDGED);
+    paging.limit = paging.limit.min(MAX_EXPLAINED);
     Ok(paging)
 }
 

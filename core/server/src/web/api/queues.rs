@@ -5,8 +5,8 @@ use berth_engine::model::Name;
 use serde::Serialize;
 
 use super::page::{Paging, Search, in_queue};
-use crate::web::census::{PodCensus, lineage};
 use crate::web::request::{Amounts, Call, Reply, amounts};
+use crate::web::totals::{PodTotals, lineage};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -28,7 +28,7 @@ struct Queue {
 pub(super) async fn list(call: Call) -> Reply {
     call.read(|call, scope| {
         let (search, depth) = (Search::of(call)?, call.number("depth")?.unwrap_or(usize::MAX));
-        let pods = PodCensus::of(&scope.snapshot);
+        let pods = PodTotals::of(&scope.snapshot);
         let mut queues = scope.snapshot.queues();
         queues.retain(|QueueView { path, .. }| {
             lineage(path).count() <= depth && in_queue(call, path) && search.finds([path.as_str()])

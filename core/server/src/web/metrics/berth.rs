@@ -9,8 +9,8 @@ use super::{MAX_RESOURCES, reported_queues};
 use crate::Shared;
 use crate::cluster::ClusterState;
 use crate::meters::BIND_OUTCOMES;
-use crate::web::census::{NodeCensus, PodCensus};
 use crate::web::request::{Amounts, Scope, amounts};
+use crate::web::totals::{NodeTotals, PodTotals};
 
 pub(super) fn write(shared: &Shared, scopes: &[Scope]) -> String {
     let mut scrape = Scrape::default();
@@ -69,7 +69,7 @@ fn session(scrape: &mut Scrape, cluster: &ClusterState) {
 
 fn partition(scrape: &mut Scrape, scope: &Scope, partitions: usize) {
     let snapshot = &scope.snapshot;
-    let (pods, nodes) = (PodCensus::of(snapshot), NodeCensus::of(snapshot));
+    let (pods, nodes) = (PodTotals::of(snapshot), NodeTotals::of(snapshot));
     let help = "Whether the cluster has sent its whole state, without which nothing is scheduled.";
     scrape.gauge("cluster_state_complete", help, &[], u8::from(snapshot.is_state_complete()));
     for (state, count) in

@@ -8,8 +8,8 @@ use axum::response::IntoResponse;
 use berth_engine::QueueView;
 use http::header;
 
-use super::census::lineage;
 use super::request::{Call, Reply, Scope};
+use super::totals::lineage;
 use crate::lock;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";

@@ -11,8 +11,8 @@ use super::scrape::{Sample, Scrape};
 use super::{MAX_RESOURCES, reported_queues};
 use crate::cluster::ClusterState;
 use crate::meters::Outputs;
-use crate::web::census::{APPLICATION_STATES, NodeCensus, being_preempted, node_deciles};
 use crate::web::request::{Scope, amounts};
+use crate::web::totals::{APPLICATION_STATES, NodeTotals, being_preempted, node_deciles};
 
 /// Sums over partitions, since their queues may share a path.
 #[derive(Default)]
@@ -49,7 +49,7 @@ pub(super) fn write(cluster: &Arc<ClusterState>) -> String {
 
 impl Sums {
     fn add(&mut self, scope: &Scope, partitions: usize) {
-        let (snapshot, nodes) = (&scope.snapshot, NodeCensus::of(&scope.snapshot));
+        let (snapshot, nodes) = (&scope.snapshot, NodeTotals::of(&scope.snapshot));
         (self.nodes, self.cordoned) = (self.nodes + nodes.count, self.cordoned + nodes.cordoned);
         for (resource, deciles) in node_deciles(snapshot).iter().rev().take(MAX_RESOURCES) {
             let counts = self.deciles.entry(identifier(resource)).or_default();

@@ -1,4 +1,4 @@
-//! The queue file in force, and the judging of another.
+//! The queue file in force, and the check of another.
 
 use axum::body::Bytes;
 use axum::extract::rejection::BytesRejection;

@@ -7,8 +7,8 @@ use berth_engine::{NodeView, PodView};
 
 use super::application;
 use super::object::Object;
-use crate::web::census::node_deciles;
 use crate::web::request::{Amounts, Call, Failure, Reply, Scope, add, amounts};
+use crate::web::totals::node_deciles;
 
 pub(super) async fn all(call: Call) -> Reply {
     call.read(|_, scope| Ok(objects(scope, None))).await

@@ -7,9 +7,9 @@ use berth_engine::config::{NameMatcher, PlacementRule, QueueSource};
 
 use super::node::percentages;
 use super::object::Object;
-use crate::web::census::NodeCensus;
 use crate::web::request::{Call, Reply, Scope, amounts};
 use crate::web::timeline::Sample;
+use crate::web::totals::NodeTotals;
 
 pub(super) async fn clusters(call: Call) -> Reply {
     call.answer(|call| Ok(Vec::from_iter(call.partitions()?.iter().map(cluster)))).await
@@ -53,7 +53,7 @@ pub(super) fn cluster(scope: &Scope) -> Object {
 }
 
 pub(super) fn partition(Scope { cluster, partition, snapshot }: &Scope) -> Object {
-    let (config, nodes) = (snapshot.config(), NodeCensus::of(snapshot));
+    let (config, nodes) = (snapshot.config(), NodeTotals::of(snapshot));
     let allocated = amounts(&snapshot.queues()[0].allocated);
     let capacity = Object::new()
         .with("capacity", &nodes.allocatable)

@@ -9,8 +9,8 @@ use berth_engine::model::{AppState, Name};
 
 use super::node::percentages;
 use super::object::Object;
-use crate::web::census::{NodeCensus, being_preempted};
 use crate::web::request::{Amounts, Call, Failure, Reply, Scope, amounts};
+use crate::web::totals::{NodeTotals, being_preempted};
 
 const DEFAULT_PREEMPTION_DELAY: Duration = Duration::from_secs(30);
 
@@ -61,7 +61,7 @@ impl<'a> Tree<'a> {
         Self {
             partition,
             queues: snapshot.queues().into_iter().map(|it| (it.path.clone(), it)).collect(),
-            cluster_size: NodeCensus::of(snapshot).allocatable,
+            cluster_size: NodeTotals::of(snapshot).allocatable,
             preempting: being_preempted(snapshot),
             allocating,
         }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use berth_engine::{AccountUsage, QueueUsage};
 
 use super::object::Object;
-use crate::web::census::lineage;
 use crate::web::request::{Call, Failure, Reply, amounts};
+use crate::web::totals::lineage;
 
 pub(super) async fn users(call: Call) -> Reply {
     call.read(|_, scope| Ok(Vec::from_iter(scope.snapshot.users().iter().map(of_user)))).await

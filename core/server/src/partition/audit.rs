@@ -7,7 +7,7 @@ use berth_proto::berth::v1::reply::Reply;
 /// Keeps each message near a megabyte even with the longest names.
 const ENTRIES_PER_MESSAGE: usize = 2_048;
 
-pub(super) fn of(engine: &Engine) -> Vec<Reply> {
+pub(super) fn replies(engine: &Engine) -> Vec<Reply> {
     let mut pods = engine
         .pod_nodes()
         .map(|(key, node)| (key.to_string(), node.map(ToString::to_string).unwrap_or_default()))

@@ -29,7 +29,7 @@ pub(super) const APPLICATION_STATES: [(AppState, &str); 9] = [
 
 /// Of the pods that are Berth's to schedule.
 #[derive(Default)]
-pub(super) struct PodCensus<'a> {
+pub(super) struct PodTotals<'a> {
     phases: BTreeMap<PodPhase, u64>,
     reasons: BTreeMap<WaitReason, u64>,
     /// When the oldest waiting pod was created.
@@ -38,22 +38,22 @@ pub(super) struct PodCensus<'a> {
     waiting: BTreeMap<&'a str, u64>,
 }
 
-impl<'a> PodCensus<'a> {
+impl<'a> PodTotals<'a> {
     pub(super) fn of(snapshot: &'a Snapshot) -> Self {
-        let (mut census, mut leaves) = (Self::default(), BTreeMap::<&Name, u64>::new());
+        let (mut totals, mut leaves) = (Self::default(), BTreeMap::<&Name, u64>::new());
         for pod in snapshot.pods().filter(|pod| pod.application().is_some()) {
-            *census.phases.entry(pod.phase()).or_default() += 1;
+            *totals.phases.entry(pod.phase()).or_default() += 1;
             let Some(reason) = pod.reason() else { continue };
-            *census.reasons.entry(reason).or_default() += 1;
-            census.oldest = Some(census.oldest.map_or(pod.created(), |it| it.min(pod.created())));
+            *totals.reasons.entry(reason).or_default() += 1;
+            totals.oldest = Some(totals.oldest.map_or(pod.created(), |it| it.min(pod.created())));
             if let Some(queue) = pod.queue() {
                 *leaves.entry(queue).or_default() += 1;
             }
         }
         for (leaf, count) in leaves {
-            lineage(leaf).for_each(|path| *census.waiting.entry(path).or_default() += count);
+            lineage(leaf).for_each(|path| *totals.waiting.entry(path).or_default() += count);
         }
-        census
+        totals
     }
 
     pub(super) fn waiting_in(&self, queue: &str) -> u64 {
@@ -73,7 +73,7 @@ impl<'a> PodCensus<'a> {
 }
 
 #[derive(Default)]
-pub(super) struct NodeCensus {
+pub(super) struct NodeTotals {
     pub(super) count: u64,
     pub(super) cordoned: u64,
     pub(super) allocatable: Amounts,
@@ -81,16 +81,16 @@ pub(super) struct NodeCensus {
     pub(super) used: Amounts,
 }
 
-impl NodeCensus {
+impl NodeTotals {
     pub(super) fn of(snapshot: &Snapshot) -> Self {
-        let mut census = Self::default();
+        let mut totals = Self::default();
         for node in snapshot.nodes() {
-            census.count += 1;
-            census.cordoned += u64::from(node.cordoned);
-            add(&mut census.allocatable, &node.allocatable);
-            add(&mut census.used, &node.used);
+            totals.count += 1;
+            totals.cordoned += u64::from(node.cordoned);
+            add(&mut totals.allocatable, &node.allocatable);
+            add(&mut totals.used, &node.used);
         }
-        census
+        totals
     }
 }
 

@@ -1,7 +1,7 @@
 //! Getting kube-scheduler's verdict on each pending pod of a cluster.
 //!
 //! It runs with an extender that notes the nodes offered to it and refuses them all. Nothing is
-//! bound, so every pod is judged against the same cluster.
+//! bound, so every pod is filtered against the same cluster.
 
 use std::collections::BTreeMap;
 
@@ -18,12 +18,12 @@ use crate::random::{self, Cluster};
 /// A pod, and the nodes that passed every filter for it.
 type Offer = (String, Vec<String>);
 
-pub struct Judge {
+pub struct KubeScheduler {
     plane: ControlPlane,
     kubeconfig: String,
 }
 
-impl Judge {
+impl KubeScheduler {
     pub async fn start() -> Self {
         let plane = ControlPlane::start_with(&[
             // So that a scheduler which has just started cannot list a stale cluster.
@@ -38,7 +38,7 @@ impl Judge {
     }
 
     /// The cluster as the API server holds it, and the answers.
-    pub async fn judge(&self, cluster: &Cluster) -> (Value, Answers) {
+    pub async fn verdicts(&self, cluster: &Cluster) -> (Value, Answers) {
         let api = &self.plane.api;
         random::install(api, cluster).await;
         let dump = random::dump(api).await;
@@ -69,7 +69,7 @@ impl Judge {
             }],
         });
         let mut scheduler = self.plane.kube_scheduler(config, &["--v=2", "--logging-format=json"]);
-        let mut answers = eventually("kube-scheduler to judge every pod", async || {
+        let mut answers = eventually("kube-scheduler to filter every pod", async || {
             scheduler.assert_running();
             let answers: Answers = scheduler.log().lines().filter_map(logged_refusal).collect();
             (answers.len() == pending).then_some(answers)
@@ -88,15 +88,15 @@ impl Judge {
 
 /// The kubeconfig of an account that may read everything and write nothing.
 async fn reader(plane: &ControlPlane) -> String {
-    let rbac = |kind| object("rbac.authorization.k8s.io/v1", kind, "judge");
+    let rbac = |kind| object("rbac.authorization.k8s.io/v1", kind, "reference");
     let read = json!({"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]});
     plane.api.create(rbac("ClusterRole").with(json!({"rules": [read]}))).await;
     let binding = rbac("ClusterRoleBinding").with(json!({
-        "roleRef": {"kind": "ClusterRole", "name": "judge"},
-        "subjects": [{"kind": "ServiceAccount", "namespace": "default", "name": "judge"}],
+        "roleRef": {"kind": "ClusterRole", "name": "reference"},
+        "subjects": [{"kind": "ServiceAccount", "namespace": "default", "name": "reference"}],
     }));
     plane.api.create(binding).await;
-    plane.service_account_kubeconfig("default", "judge").await
+    plane.service_account_kubeconfig("default", "reference").await
 }
 
 /// The log has the text of the `PodScheduled` condition, at half the cost of having it written.

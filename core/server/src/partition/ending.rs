@@ -16,7 +16,7 @@ pub(crate) struct Ending {
 }
 
 impl Ending {
-    pub(super) fn new(shutdown: &CancellationToken) -> Self {
+    pub(crate) fn new(shutdown: &CancellationToken) -> Self {
         Self { signal: shutdown.child_token(), cause: OnceLock::new() }
     }
 

@@ -13,7 +13,7 @@ use crate::placement::Placement;
 /// Placements remembered per cluster. Beyond this, further ones are decided without claims.
 const MAX_HOLDINGS: usize = 100_000;
 
-/// How long a ledger that nobody asks keeps its view, which pins a snapshot and gathers caches.
+/// How long an unused view is kept. It pins a snapshot and gathers caches.
 const VIEW_LIFETIME: Duration = Duration::from_secs(120);
 
 /// A namespace and a name.
@@ -24,7 +24,7 @@ type Owner = (Name, Name);
 /// A claim takes room as its pods would, and shrinks as pods that look like them are placed, so
 /// that a replica is never counted twice. What is left of it expires.
 #[derive(Default)]
-pub struct Ledger {
+pub struct PendingClaims {
     lifetime: Duration,
     /// What each placement was last given. Forgotten unless it is decided again.
     holdings: HashMap<Owner, Holding>,
@@ -68,7 +68,7 @@ impl Likeness {
     }
 }
 
-impl Ledger {
+impl PendingClaims {
     /// A claim lasts for `lifetime` from when it last grew.
     pub fn new(lifetime: Duration) -> Self {
         Self { lifetime, ..Self::default() }
@@ -126,10 +126,10 @@ impl Ledger {
         let held = self.holdings.get(&owner).map_or(0, |holding| holding.replicas);
         let known = held.min(before);
         if replicas > known {
-            let census = self.vacancy.replicas(template);
-            let absent = replicas.saturating_sub(self.running(&owner, template, census, before));
+            let present = self.vacancy.replicas(template);
+            let absent = replicas.saturating_sub(self.running(&owner, template, present, before));
             let awaited = absent.min(self.awaited(&owner).saturating_add(replicas - known));
-            self.seen.entry(Likeness::of(template)).or_insert(census.placed);
+            self.seen.entry(Likeness::of(template)).or_insert(present.placed);
             self.set_claim(&owner, template, awaited, Some(until));
         } else if replicas < held {
             let awaited = self.awaited(&owner).saturating_sub(held - replicas);

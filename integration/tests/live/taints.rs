@@ -1,4 +1,4 @@
-//! The founding cases, live.
+//! Taints and tolerations, and what a pod that they keep waiting is told.
 
 use berth_harness::{Addresses, Build, ControlPlane, berth_json, node, object, path_of, pod};
 use serde_json::{Value, json};

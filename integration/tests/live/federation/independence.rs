@@ -1,4 +1,4 @@
-//! Founding case C5, with the Argo CD example, on a hub and two member API servers.
+//! No Placement holds up another: the Argo CD example, on a hub and two member API servers.
 
 use berth_harness::{Api, Build, ControlPlane, eventually, namespace, node, object, pod, tool};
 use serde_json::{Value, json};
@@ -80,7 +80,7 @@ async fn c5_an_empty_or_invalid_placement_blocks_no_other() {
     let table = String::from_utf8(tool("kubectl").args(get).output().unwrap().stdout).unwrap();
     assert_mentions(&table, &["STATE", "CLUSTERS", "REPLICAS", "Satisfied", "east", "west"]);
 
-    // The report, and F23's first half: one placement stops matching, and the other carries on.
+    // One placement stops matching, and the other carries on.
     let select = |env| json!({"spec": {"clusterSelector": {"matchLabels": {"env": env}}}});
     api.patch(&dev, select("nowhere")).await;
     let empty = decided(api, &dev, "Empty", &[]).await;
@@ -109,7 +109,7 @@ async fn c5_an_empty_or_invalid_placement_blocks_no_other() {
     let negative = super::placement("argocd", "bad", json!({"numberOfClusters": -1}));
     assert_eq!(api.try_create(&negative).await.unwrap_err().code, 422);
 
-    // F23's second half: nobody can tell, so the last decision stands.
+    // Nobody can tell, so the last decision stands.
     api.patch(&prod, select("prod")).await;
     core.process.kill();
     decided(api, &dev, "Stale", &["east"]).await;

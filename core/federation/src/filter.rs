@@ -37,17 +37,17 @@ pub(crate) struct Silent<'a> {
 }
 
 #[derive(Default)]
-pub(crate) struct Screened<'a> {
+pub(crate) struct Filtered<'a> {
     /// Best first: those already chosen, then by preference, weight, room and name.
     pub(crate) candidates: Vec<Candidate<'a>>,
     pub(crate) silent: Vec<Silent<'a>>,
     pub(crate) passed_over: Vec<PassedOver>,
 }
 
-pub(crate) fn screen<'a>(placement: &'a Placement, fleet: &'a Fleet) -> Screened<'a> {
+pub(crate) fn filter<'a>(placement: &'a Placement, fleet: &'a Fleet) -> Filtered<'a> {
     let mut previous: BTreeMap<&Name, u32> =
         placement.previous.iter().map(|share| (&share.cluster, share.replicas)).collect();
-    let mut screened = Screened::default();
+    let mut filtered = Filtered::default();
     for member in &fleet.members {
         let before = previous.remove(&member.name);
         let outcome = match before {
@@ -59,25 +59,25 @@ pub(crate) fn screen<'a>(placement: &'a Placement, fleet: &'a Fleet) -> Screened
                 let silent =
                     Silent { name, replicas, condition, domain: domain(placement, member) };
                 await_failover(placement, name, condition, member.silence)
-                    .map(|()| screened.silent.push(silent))
+                    .map(|()| filtered.silent.push(silent))
             }
-            _ => admit(placement, member, before).map(|found| screened.candidates.push(found)),
+            _ => admit(placement, member, before).map(|found| filtered.candidates.push(found)),
         };
-        screened.passed_over.extend(outcome.err());
+        filtered.passed_over.extend(outcome.err());
     }
     for (name, replicas) in previous {
         match await_failover(placement, name, UNKNOWN, fleet.unlisted_silence) {
             Ok(()) => {
-                screened.silent.push(Silent { name, replicas, condition: UNKNOWN, domain: None });
+                filtered.silent.push(Silent { name, replicas, condition: UNKNOWN, domain: None });
             }
-            Err(passed_over) => screened.passed_over.push(passed_over),
+            Err(passed_over) => filtered.passed_over.push(passed_over),
         }
     }
-    screened.candidates.sort_by_key(|candidate| {
+    filtered.candidates.sort_by_key(|candidate| {
         let merit = Reverse((candidate.weight, candidate.holds));
         (Reverse(candidate.before), candidate.last_resort, merit, &candidate.member.name)
     });
-    screened
+    filtered
 }
 
 fn await_failover(

@@ -34,7 +34,7 @@ const NAMESPACED: [(&str, &str); 6] = [
 
 /// A control plane that goes to another test when this one has passed. Declare it first, so that
 /// the processes that use it have ended by then.
-pub struct Loan {
+pub struct Pooled {
     plane: Option<ControlPlane>,
     _slot: SemaphorePermit<'static>,
 }
@@ -48,7 +48,7 @@ struct Idle {
 impl ControlPlane {
     /// One with none of the objects that a scheduler reads or writes, except namespaces and
     /// custom resources. A test that leaves finalizers or changes the plane itself must `start` one.
-    pub async fn borrow() -> Loan {
+    pub async fn borrow() -> Pooled {
         let slot = take_slot().await;
         let idle = IDLE.lock().expect("the idle planes").pop();
         let plane = match idle {
@@ -61,7 +61,7 @@ impl ControlPlane {
                 plane
             }
         };
-        Loan { plane: Some(plane), _slot: slot }
+        Pooled { plane: Some(plane), _slot: slot }
     }
 }
 
@@ -85,15 +85,15 @@ async fn empty(api: &Api) {
     .await;
 }
 
-impl Deref for Loan {
+impl Deref for Pooled {
     type Target = ControlPlane;
 
     fn deref(&self) -> &ControlPlane {
-        self.plane.as_ref().expect("the plane is held until the loan is dropped")
+        self.plane.as_ref().expect("the plane is held until this is dropped")
     }
 }
 
-impl Drop for Loan {
+impl Drop for Pooled {
     fn drop(&mut self) {
         let Some(plane) = self.plane.take().filter(|_| !std::thread::panicking()) else { return };
         let [first, second] = plane.processes();

@@ -4,25 +4,25 @@ use std::cmp::{Ordering, Reverse};
 use std::collections::{BTreeMap, BinaryHeap};
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Seat<'a> {
+pub(crate) struct Portion<'a> {
     pub(crate) domain: &'a str,
     pub(crate) count: u32,
     pub(crate) limit: u32,
-    /// Seats share in proportion to this. Seats of weight 0 are filled in order.
+    /// Portions share in proportion to this. Portions of weight 0 are filled in order.
     pub(crate) weight: u32,
     /// Served only once the others in its domain are full.
     pub(crate) last_resort: bool,
 }
 
-/// Gives up to `units` to the seats, always to the emptiest domain that can take one, and never
+/// Gives up to `units` to the portions, always to the emptiest domain that can take one, and never
 /// lifting a domain more than `max_skew` above the emptiest of all. Within a domain it follows
-/// Webster's method, under which dealing more never takes a unit back.
-pub(crate) fn deal(seats: &mut [Seat<'_>], units: u64, max_skew: Option<u32>) {
+/// Webster's method, under which dividing more never takes a unit back.
+pub(crate) fn divide(portions: &mut [Portion<'_>], units: u64, max_skew: Option<u32>) {
     let mut domains = BTreeMap::<&str, (u64, BinaryHeap<Turn>)>::new();
-    for (index, seat) in seats.iter().enumerate() {
-        let (load, line) = domains.entry(seat.domain).or_default();
-        *load += u64::from(seat.count);
-        line.extend(Turn::of(index, seat));
+    for (index, portion) in portions.iter().enumerate() {
+        let (load, line) = domains.entry(portion.domain).or_default();
+        *load += u64::from(portion.count);
+        line.extend(Turn::of(index, portion));
     }
     let (loads, mut lines): (Vec<u64>, Vec<_>) = domains.into_values().unzip();
     let mut open: BinaryHeap<_> = (loads.into_iter().enumerate())
@@ -43,15 +43,15 @@ pub(crate) fn deal(seats: &mut [Seat<'_>], units: u64, max_skew: Option<u32>) {
         if load >= ceiling {
             break;
         }
-        let seat = &mut seats[turn.index];
-        seat.count += 1;
+        let portion = &mut portions[turn.index];
+        portion.count += 1;
         left -= 1;
-        lines[domain].extend(Turn::of(turn.index, seat));
+        lines[domain].extend(Turn::of(turn.index, portion));
         open.push((Reverse(load + 1), lines[domain].pop(), domain));
     }
 }
 
-/// A seat's bid for the next unit. The greatest wins.
+/// A portion's bid for the next unit. The greatest wins.
 #[derive(PartialEq, Eq)]
 struct Turn {
     last_resort: bool,
@@ -61,11 +61,11 @@ struct Turn {
 }
 
 impl Turn {
-    fn of(index: usize, seat: &Seat<'_>) -> Option<Self> {
-        (seat.count < seat.limit).then(|| Self {
-            last_resort: seat.last_resort,
-            weight: seat.weight.into(),
-            divisor: 2 * u64::from(seat.count) + 1,
+    fn of(index: usize, portion: &Portion<'_>) -> Option<Self> {
+        (portion.count < portion.limit).then(|| Self {
+            last_resort: portion.last_resort,
+            weight: portion.weight.into(),
+            divisor: 2 * u64::from(portion.count) + 1,
             index,
         })
     }
