@@ -1,4 +1,4 @@
-# C1: a pod does not tolerate the only node's taint. Its event has the reason and the action that
+# A pod does not tolerate the only node's taint. Its event has the reason and the action that
 # the API server requires, so its owner learns why it waits.
 #
 #   berth simulate examples/c1-untolerated-taint.yaml --events

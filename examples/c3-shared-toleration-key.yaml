@@ -1,4 +1,4 @@
-# C3: several tolerations share a key, and each counts, in any order. Both pods may use nodes etl
+# Several tolerations share a key, and each counts, in any order. Both pods may use nodes etl
 # and ml, and neither may use web.
 #
 #   berth explain -f examples/c3-shared-toleration-key.yaml

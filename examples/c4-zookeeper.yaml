@@ -1,4 +1,4 @@
-# C4: "0/31 nodes are available". The pod's volume is in zone a and it selects pool data. The four
+# "0/31 nodes are available". The pod's volume is in zone a and it selects pool data. The four
 # nodes that satisfy both are leaving or not ready.
 #
 #   berth explain -f examples/c4-zookeeper.yaml

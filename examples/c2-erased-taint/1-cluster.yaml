@@ -1,4 +1,4 @@
-# C2: an administrator taints a node, and a controller erases the taint. Berth honours the taint
+# An administrator taints a node, and a controller erases the taint. Berth honours the taint
 # while it is there, records who added and removed it, and warns that it vanished.
 #
 #   cd examples/c2-erased-taint

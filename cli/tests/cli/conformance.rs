@@ -8,8 +8,8 @@ use crate::results::{explain, pods, simulate, text};
 use crate::support::shared;
 
 /// Each cluster's path, with its verdicts by `namespace/name`.
-fn clusters(families: &[&str]) -> Option<Vec<(String, BTreeMap<String, Value>)>> {
-    let folder = shared("conformance")?;
+fn clusters(families: &[&str]) -> Vec<(String, BTreeMap<String, Value>)> {
+    let folder = shared("conformance");
     let names =
         families.iter().flat_map(|family| (1..=3).map(move |number| format!("{family}-{number}")));
     let cluster = |name| {
@@ -17,7 +17,7 @@ fn clusters(families: &[&str]) -> Option<Vec<(String, BTreeMap<String, Value>)>>
         let path = folder.join(format!("{name}.cluster.json"));
         (path.to_str().unwrap().to_owned(), serde_json::from_slice(&verdicts).unwrap())
     };
-    Some(names.map(cluster).collect())
+    names.map(cluster).collect()
 }
 
 fn key(pod: &Value) -> String {
@@ -25,10 +25,11 @@ fn key(pod: &Value) -> String {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn explain_gives_all_960_verdicts() {
     let families =
         ["taints", "selectors", "resources", "ports", "affinity", "spread", "volumes", "mixed"];
-    let Some(clusters) = clusters(&families) else { return };
+    let clusters = clusters(&families);
     let (mut compared, mut wrong) = (0, Vec::new());
     for (path, verdicts) in clusters {
         let result = explain(&["-f", &path]);
@@ -52,8 +53,9 @@ fn explain_gives_all_960_verdicts() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn simulate_binds_every_pod_where_its_verdict_allows() {
-    let Some(clusters) = clusters(&["taints", "selectors"]) else { return };
+    let clusters = clusters(&["taints", "selectors"]);
     for (path, verdicts) in clusters {
         let result = simulate(&[&path]);
         assert_eq!(pods(&result).len(), verdicts.len(), "{path}");

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::results::{assert_mentions, events, explain, nodes, pod, simulate, text};
 use crate::support::berth;
 
-const C4: &str = "examples/c4-zookeeper.yaml";
+const ZOOKEEPER: &str = "examples/c4-zookeeper.yaml";
 
 #[test]
 fn the_quick_start_binds_four_pods_and_says_why_two_wait() {
@@ -45,7 +45,7 @@ fn a_gang_evicts_the_fewest_pods_and_one_that_cannot_fit_evicts_none() {
 }
 
 #[test]
-fn c1_a_waiting_pods_event_is_complete() {
+fn a_waiting_pods_event_is_complete() {
     let result = simulate(&["examples/c1-untolerated-taint.yaml"]);
     let [event] = events(&result, "FailedScheduling")[..] else { panic!("{result}") };
     assert_eq!(
@@ -60,7 +60,7 @@ fn c1_a_waiting_pods_event_is_complete() {
 }
 
 #[test]
-fn c2_an_erased_taint_is_honoured_audited_and_warned_of() {
+fn an_erased_taint_is_honoured_audited_and_warned_of() {
     let [cluster, tainted, erased] = ["1-cluster", "2-tainted", "3-erased"]
         .map(|it| format!("examples/c2-erased-taint/{it}.yaml"));
     assert_eq!(pod(&simulate(&[&cluster, "--then", &tainted]), "batch")["reason"], "Unschedulable");
@@ -78,7 +78,7 @@ fn c2_an_erased_taint_is_honoured_audited_and_warned_of() {
 }
 
 #[test]
-fn c3_tolerations_that_share_a_key_all_count_in_any_order() {
+fn tolerations_that_share_a_key_all_count_in_any_order() {
     let example = "examples/c3-shared-toleration-key.yaml";
     for name in ["etl-then-ml", "ml-then-etl"] {
         assert_eq!(pod(&explain(&["-f", example]), name)["feasibleNodes"], json!(["etl", "ml"]));
@@ -88,8 +88,8 @@ fn c3_tolerations_that_share_a_key_all_count_in_any_order() {
 }
 
 #[test]
-fn c4_the_diagnosis_names_the_zone_the_pool_and_the_broken_nodes() {
-    let result = explain(&["-f", C4]);
+fn the_diagnosis_names_the_zone_the_pool_and_the_broken_nodes() {
+    let result = explain(&["-f", ZOOKEEPER]);
     let zookeeper = pod(&result, "zookeeper-0");
     let summary = text(&zookeeper["summary"]);
     assert_mentions(
@@ -115,13 +115,13 @@ fn c4_the_diagnosis_names_the_zone_the_pool_and_the_broken_nodes() {
 }
 
 #[test]
-fn c4_the_pod_is_bound_once_a_node_heals() {
-    assert_eq!(nodes(&simulate(&[C4])), [Value::Null]);
+fn the_pod_is_bound_once_a_node_heals() {
+    assert_eq!(nodes(&simulate(&[ZOOKEEPER])), [Value::Null]);
     assert_eq!(
-        nodes(&simulate(&[C4, "--drop-taint", "node.kubernetes.io/not-ready"])),
+        nodes(&simulate(&[ZOOKEEPER, "--drop-taint", "node.kubernetes.io/not-ready"])),
         ["data-a-4"]
     );
-    assert_eq!(nodes(&simulate(&[C4, "--add-node", "data-a-1"])), ["data-a-1-copy-1"]);
+    assert_eq!(nodes(&simulate(&[ZOOKEEPER, "--add-node", "data-a-1"])), ["data-a-1-copy-1"]);
 }
 
 #[test]

@@ -113,8 +113,9 @@ fn a_trace_keeps_to_gpu_nodes_and_their_models() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn on_openb_the_fragmentation_order_allocates_more_gpus_than_binpacking() {
-    let Some(trace) = shared("traces/openb") else { return };
+    let trace = shared("traces/openb");
     let [fragmentation, binpacking] = ["fragmentation", "binpacking"].map(|order| {
         let report = load(&format!("--trace {} --node-order {order}", trace.display()));
         assert_eq!((&report["nodes"], &report["violations"]), (&json!(1213), &json!(0)));

@@ -30,7 +30,7 @@ fn outline(result: &Value) -> Vec<String> {
 }
 
 #[test]
-fn c5_the_example_is_decided_in_file_order_past_an_empty_and_an_invalid_placement() {
+fn the_example_is_decided_in_file_order_past_an_empty_and_an_invalid_placement() {
     let result = berth(&["place", "--fleet", FLEET, "-f", PLACEMENTS, "-o", "json"]).json();
     let expected = [
         "infra-prod Satisfied east=0 west=0",

@@ -25,8 +25,8 @@ fn pod_of(user: &str, group: &str, queue: &str) -> String {
 }
 
 impl Samples {
-    fn find() -> Option<Self> {
-        shared("samples").map(Self)
+    fn find() -> Self {
+        Self(shared("samples"))
     }
 
     fn path(&self, folder: &str, name: &str) -> String {
@@ -44,8 +44,9 @@ impl Samples {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn every_queue_file_runs() {
-    let Some(samples) = Samples::find() else { return };
+    let samples = Samples::find();
     let files: Vec<_> =
         std::fs::read_dir(samples.0.join("queues")).unwrap().map(|it| it.unwrap().path()).collect();
     assert_eq!(files.len(), 19);
@@ -68,8 +69,9 @@ fn every_queue_file_runs() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn rules_and_acls_choose_the_queue() {
-    let Some(samples) = Samples::find() else { return };
+    let samples = Samples::find();
     for (queues, user, group, asked, expected) in [
         ("default-namespace-tag", "sue", "dev", "root.x", "root.team"),
         ("placement-fixed", "sue", "dev", "root.x", "root.last_resort"),
@@ -95,8 +97,9 @@ fn rules_and_acls_choose_the_queue() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn the_user_rule_places_the_first_pod_and_rejects_the_second() {
-    let Some(samples) = Samples::find() else { return };
+    let samples = Samples::find();
     let result =
         samples.simulate("placement-user", &[&node("8"), &samples.workload("user-info-pods")]);
     assert_eq!(
@@ -106,8 +109,9 @@ fn the_user_rule_places_the_first_pod_and_rejects_the_second() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn a_deployment_stops_at_its_queues_max() {
-    let Some(samples) = Samples::find() else { return };
+    let samples = Samples::find();
     let anonymous = samples.workload("tenant-deployment");
     assert_eq!(
         reasons(&samples.simulate("tenants-resources", &[&node("8"), &anonymous])),
@@ -121,8 +125,9 @@ fn a_deployment_stops_at_its_queues_max() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn a_soft_gang_starts_whole_or_after_a_declared_timeout_in_part() {
-    let Some(samples) = Samples::find() else { return };
+    let samples = Samples::find();
     let job = samples.workload("gang-job");
     let whole = samples.simulate("quota-static", &[&node("200m"), &job]);
     assert_eq!((reasons(&whole), text(&pods(&whole)[0]["queue"])), (vec![""; 2], "root.sandbox"));
@@ -139,8 +144,9 @@ fn a_soft_gang_starts_whole_or_after_a_declared_timeout_in_part() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn a_hard_gang_starts_whole_or_not_at_all() {
-    let Some(samples) = Samples::find() else { return };
+    let samples = Samples::find();
     let job = samples.workload("gang-job-hard-timeout");
     let whole = samples.simulate("placement-provided", &[&node("4"), &job]);
     assert_eq!(
@@ -153,8 +159,9 @@ fn a_hard_gang_starts_whole_or_not_at_all() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn an_operators_kind_is_skipped_and_counted() {
-    let Some(samples) = Samples::find() else { return };
+    let samples = Samples::find();
     let run = berth_with_stdin(&["simulate", "-"], node("8") + &samples.workload("tf-job"));
     assert!(run.stderr.contains("skipped 1 object of other kinds: 1 TFJob"), "{}", run.stderr);
     assert_eq!(run.text(), "No pod is pending.\n");

@@ -61,15 +61,9 @@ pub fn berth_with_stdin(args: &[&str], stdin: impl AsRef<[u8]>) -> Run {
     Run { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
 }
 
-/// A folder of the reference data beside the checkout. A test returns early without it.
-pub fn shared(folder: &str) -> Option<PathBuf> {
+/// Finds a folder of the reference data beside the checkout. A test that needs one is `#[ignore]`d.
+pub fn shared(folder: &str) -> PathBuf {
     let path = repository().join("../shared").join(folder);
-    if !path.is_dir() {
-        let required = std::env::var("BERTH_REQUIRE_SHARED").is_ok_and(|value| value == "1");
-        assert!(!required, "{} is missing", path.display());
-        // Unlike `eprintln!`, this is not captured.
-        let _ = writeln!(std::io::stderr(), "not run: {} is missing", path.display());
-        return None;
-    }
-    Some(path)
+    assert!(path.is_dir(), "{} is missing", path.display());
+    path
 }

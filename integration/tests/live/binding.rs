@@ -51,7 +51,7 @@ async fn pods_fill_the_room_there_is_and_take_more_as_it_appears() {
 }
 
 #[tokio::test]
-async fn f6_a_pod_whose_bind_is_refused_gives_its_room_back() {
+async fn a_pod_whose_bind_is_refused_gives_its_room_back() {
     let plane = ControlPlane::borrow().await;
     let api = &plane.api;
     let admission = |kind| object("admissionregistration.k8s.io/v1", kind, "refuse-a");

@@ -94,7 +94,7 @@ impl Sessions for Mouthpiece {
 }
 
 #[tokio::test]
-async fn c1_every_kind_of_event_is_accepted_with_extreme_names_and_text() {
+async fn every_kind_of_event_is_accepted_with_extreme_names_and_text() {
     let plane = ControlPlane::borrow().await;
     let api = &plane.api;
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -169,7 +169,7 @@ fn the_manual_lists_each_event_as_it_is_sent() {
 }
 
 #[tokio::test]
-async fn f8_sixty_long_taints_still_give_an_event_that_leads_with_the_cause() {
+async fn sixty_long_taints_still_give_an_event_that_leads_with_the_cause() {
     let plane = ControlPlane::borrow().await;
     let api = &plane.api;
     let nodes = (0..60).map(|it| tainted(node(&format!("n{it}"), "4"), &format!("k{it:039}"), "x"));

@@ -65,7 +65,7 @@ fn spark(application: &str, role: &str, cpu: &str) -> Value {
 }
 
 #[tokio::test]
-async fn f14_room_is_held_for_executors_that_do_not_exist_yet() {
+async fn room_is_held_for_executors_that_do_not_exist_yet() {
     let plane = ControlPlane::borrow().await;
     let api = &plane.api;
     let _kubelet = Kubelet::start(api);

@@ -6,7 +6,7 @@ use crate::checker::assert_sound;
 use crate::support::{HOST, ZONE, name, settled};
 
 #[tokio::test]
-async fn f4_a_burst_of_spread_and_anti_affine_pods_keeps_every_constraint() {
+async fn a_burst_of_spread_and_anti_affine_pods_keeps_every_constraint() {
     let plane = ControlPlane::borrow().await;
     let api = &plane.api;
     // Uneven zones, so that spreading by load alone would break the spread by zone.

@@ -50,7 +50,7 @@ async fn killing_the_core_or_the_shim_mid_run_loses_and_duplicates_nothing() {
 }
 
 #[tokio::test]
-async fn f7_a_pod_replaced_while_the_watch_is_down_is_a_new_pod() {
+async fn a_pod_replaced_while_the_watch_is_down_is_a_new_pod() {
     let mut plane = ControlPlane::start().await;
     let api = plane.api.clone();
     let mut berth = plane.berth_run(&[]);

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::support::{PROMPTLY, ZONE, assert_mentions, pods, settled, tainted, text};
 
 #[tokio::test]
-async fn c1_the_api_server_accepts_the_event_of_a_pod_with_the_longest_names() {
+async fn the_api_server_accepts_the_event_of_a_pod_with_the_longest_names() {
     let plane = ControlPlane::borrow().await;
     let api = &plane.api;
     let _berth = plane.berth_run(&[]);
@@ -24,7 +24,7 @@ async fn c1_the_api_server_accepts_the_event_of_a_pod_with_the_longest_names() {
 }
 
 #[tokio::test]
-async fn c2_a_taint_takes_effect_and_its_erasure_is_reported() {
+async fn a_taint_takes_effect_and_its_erasure_is_reported() {
     let plane = ControlPlane::borrow().await;
     let api = &plane.api;
     let _berth = plane.berth_run(&[]);
@@ -53,7 +53,7 @@ async fn c2_a_taint_takes_effect_and_its_erasure_is_reported() {
 }
 
 #[tokio::test]
-async fn c3_tolerations_that_share_a_key_all_count() {
+async fn tolerations_that_share_a_key_all_count() {
     let plane = ControlPlane::borrow().await;
     let api = &plane.api;
     api.create_all(["ml", "etl", "web"].map(|team| tainted(node(team, "2"), "dedicated", team)))
@@ -75,7 +75,7 @@ async fn c3_tolerations_that_share_a_key_all_count() {
 }
 
 #[tokio::test]
-async fn c4_the_diagnosis_names_the_four_nodes_that_matter() {
+async fn the_diagnosis_names_the_four_nodes_that_matter() {
     let plane = ControlPlane::borrow().await;
     let api = &plane.api;
     let member = |name: &str, zone, pool| node(name, "4").label(ZONE, zone).label("pool", pool);

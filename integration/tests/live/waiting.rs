@@ -29,7 +29,7 @@ async fn gated_and_unsupported_pods_wait_and_take_no_room() {
 }
 
 #[tokio::test]
-async fn f9_only_a_change_of_cause_rewrites_a_waiting_pod() {
+async fn only_a_change_of_cause_rewrites_a_waiting_pod() {
     let plane = ControlPlane::borrow().await;
     let api = &plane.api;
     let nodes = api.create_all([node("n1", "4"), node("n2", "4")]).await;

@@ -47,7 +47,7 @@ fn bind() -> Write {
 }
 
 #[tokio::test(start_paused = true)]
-async fn f7_binds_and_evictions_name_the_pods_uid() {
+async fn binds_and_evictions_name_the_pods_uid() {
     let (client, requests) = scripted(vec![(201, "{}".into()); 2]);
     perform(&client, bind()).await;
     perform(&client, Write::Evict { pod: target() }).await;
@@ -61,7 +61,7 @@ async fn f7_binds_and_evictions_name_the_pods_uid() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn f5_only_a_clear_refusal_proves_that_a_bind_did_not_happen() {
+async fn only_a_clear_refusal_proves_that_a_bind_did_not_happen() {
     let codes = [403, 409, 429, 408, 500, 504];
     let (client, _) = scripted(codes.map(|code| (code, r#"{"message": "no"}"#.into())).into());
     for code in codes[..3].iter().copied() {

@@ -123,7 +123,7 @@ fn work_leaves_a_cluster_that_lost_its_room_only_for_another() {
 }
 
 #[test]
-fn f21_a_short_outage_does_not_empty_a_cluster() {
+fn a_short_outage_does_not_empty_a_cluster() {
     let mut app = Placement { failover: Some(5 * MINUTE), ..of(5, Division::Packed) };
     let mut fleet = fleet(&[20, 10]);
     expect(&mut app, &fleet, State::Satisfied, "a=5");
@@ -138,7 +138,7 @@ fn f21_a_short_outage_does_not_empty_a_cluster() {
 }
 
 #[test]
-fn f23_no_cluster_and_cannot_tell_are_different_answers() {
+fn no_cluster_and_cannot_tell_are_different_answers() {
     let mut app = Placement { failover: Some(5 * MINUTE), ..anywhere() };
     expect(&mut app, &fleet(&[0]), State::Satisfied, "a=0");
     let mut edited = Placement { selector: selector("env", "prod"), ..app.clone() };
@@ -165,7 +165,7 @@ fn a_silent_cluster_is_dropped_by_deselecting_it() {
 }
 
 #[test]
-fn c3_taints_bar_new_work_and_every_toleration_counts() {
+fn taints_bar_new_work_and_every_toleration_counts() {
     let mut fleet = fleet(&[0, 0, 0]);
     let mut settled = anywhere();
     expect(&mut settled, &fleet, State::Satisfied, "a=0 b=0 c=0");

@@ -38,7 +38,7 @@ fn a_hundred_free_gpus_on_a_hundred_nodes_hold_no_replica_of_eight() {
 }
 
 #[test]
-fn f22_a_burst_of_decisions_spends_no_room_twice() {
+fn a_burst_of_decisions_spends_no_room_twice() {
     let mut clusters = [Cluster::new("b", nodes(1, 10, 0)), Cluster::new("c", nodes(1, 6, 0))];
     let mut apps: Vec<_> = (0..15).map(|index| cpus(&format!("app-{index}"), 1)).collect();
     let homes: Vec<_> = apps.iter_mut().map(|app| shares(&place(&mut clusters, app))).collect();

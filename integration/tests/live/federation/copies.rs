@@ -24,7 +24,7 @@ fn clusters_on(page: &Value) -> Vec<String> {
 }
 
 #[tokio::test]
-async fn f24_no_cluster_drops_between_pages_and_a_foreign_page_is_left_alone() {
+async fn no_cluster_drops_between_pages_and_a_foreign_page_is_left_alone() {
     let plane = ControlPlane::borrow().await;
     let api = &plane.api;
     define_placements(api).await;

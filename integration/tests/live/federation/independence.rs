@@ -54,7 +54,7 @@ impl<'a> Sets<'a> {
 }
 
 #[tokio::test]
-async fn c5_an_empty_or_invalid_placement_blocks_no_other() {
+async fn an_empty_or_invalid_placement_blocks_no_other() {
     let [hub_plane, east, west] = ControlPlane::start_several().await;
     let api = &hub_plane.api;
     define_placements(api).await;
