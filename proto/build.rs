@@ -16,8 +16,14 @@ fn main() -> Result<(), Box<dyn Error>> {
     let out_dir = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out_dir.join("descriptors.bin"), compiler.encode_file_descriptor_set())?;
 
+    let mut builder = tonic_prost_build::configure();
+    // REST and the command line show these as they are.
+    for message in ["Remedy", "FunnelStep", "ClusterShare", "PassedOver"] {
+        let derive = r#"#[derive(serde::Serialize)] #[serde(rename_all = "camelCase")]"#;
+        builder = builder.type_attribute(format!(".berth.v1.{message}"), derive);
+    }
     // Boxing the rare, large variants keeps the per-pod ones cheap to move.
-    tonic_prost_build::configure()
+    builder
         .btree_map(".")
         .codec_path("crate::codec::BoundedCodec")
         .boxed(".berth.v1.Update.update.object")

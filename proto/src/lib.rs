@@ -53,3 +53,34 @@ impl berth::v1::waiting::Reason {
         }
     }
 }
+
+impl berth::v1::member_cluster::Health {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ready => "Ready",
+            Self::Syncing => "Syncing",
+            Self::Disconnected => "Disconnected",
+            Self::Unreachable | Self::Unspecified => "Unreachable",
+        }
+    }
+}
+
+impl berth::v1::placement_decision::State {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Satisfied => "Satisfied",
+            Self::Partial => "Partial",
+            Self::Empty => "Empty",
+            Self::Stale => "Stale",
+            Self::Invalid | Self::Unspecified => "Invalid",
+        }
+    }
+}
+
+/// As kubectl writes it: `KEY=VALUE:EFFECT`.
+impl std::fmt::Display for berth::v1::Taint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let equals = if self.value.is_empty() { "" } else { "=" };
+        write!(f, "{}{equals}{}:{:?}", self.key, self.value, self.effect())
+    }
+}

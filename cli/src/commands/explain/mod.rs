@@ -116,28 +116,15 @@ struct PodJson<'a> {
     feasible_nodes: &'a [String],
     summary: &'a str,
     diagnosis: &'a str,
-    remedies: Vec<RemedyJson<'a>>,
+    remedies: &'a [pb::Remedy],
     total_nodes: u32,
-    funnel: Vec<StepJson<'a>>,
+    funnel: &'a [pb::FunnelStep],
     queue: &'a str,
     reason: &'a str,
     place_in_line: Option<u32>,
     notes: &'a [String],
     #[serde(skip_serializing_if = "Option::is_none")]
     node: Option<NodeJson<'a>>,
-}
-
-#[derive(Serialize)]
-struct RemedyJson<'a> {
-    change: &'a str,
-    nodes: &'a [String],
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct StepJson<'a> {
-    rule: &'a str,
-    nodes_left: u32,
 }
 
 #[derive(Serialize)]
@@ -148,19 +135,15 @@ struct NodeJson<'a> {
 
 impl<'a> PodJson<'a> {
     fn new(pod: &'a pb::Explanation, node: Option<&'a str>) -> Self {
-        let remedies =
-            pod.remedies.iter().map(|it| RemedyJson { change: &it.change, nodes: &it.nodes });
-        let funnel =
-            pod.funnel.iter().map(|it| StepJson { rule: &it.rule, nodes_left: it.nodes_left });
         Self {
             namespace: &pod.namespace,
             name: &pod.name,
             feasible_nodes: &pod.feasible_nodes,
             summary: &pod.summary,
             diagnosis: &pod.diagnosis,
-            remedies: remedies.collect(),
+            remedies: &pod.remedies,
             total_nodes: pod.total_nodes,
-            funnel: funnel.collect(),
+            funnel: &pod.funnel,
             queue: &pod.queue,
             reason: &pod.reason,
             place_in_line: Some(pod.place_in_line).filter(|place| *place > 0),

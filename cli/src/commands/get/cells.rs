@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use berth_engine::model::{Amount, kubernetes_name};
+use berth_proto::berth::v1 as pb;
 use berth_proto::si::v1 as si;
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -42,6 +43,10 @@ pub(super) fn amount(resource: &str, value: i64) -> String {
 pub(super) fn list(items: impl IntoIterator<Item = String>) -> String {
     let joined = items.into_iter().collect::<Vec<_>>().join(",");
     if joined.is_empty() { NONE.to_owned() } else { joined }
+}
+
+pub(super) fn taint(taint: &pb::Taint) -> Value {
+    json!({"key": taint.key, "value": taint.value, "effect": format!("{:?}", taint.effect())})
 }
 
 /// RFC 3339, or null for zero.

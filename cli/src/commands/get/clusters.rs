@@ -1,7 +1,6 @@
 //! `berth get clusters`.
 
-use berth_proto::berth::v1::member_cluster::Health;
-use berth_proto::berth::v1::{self as pb};
+use berth_proto::berth::v1 as pb;
 use serde_json::{Value, json};
 
 use super::{Query, cells, failed, keep_named};
@@ -28,47 +27,29 @@ pub(super) async fn run(mut args: Args, query: &Query) -> anyhow::Result<()> {
 }
 
 fn json(cluster: &pb::MemberCluster) -> Value {
-    let taint = |it: &pb::Taint| json!({"key": it.key, "value": it.value, "effect": effect(it)});
     json!({
         "name": cluster.name,
-        "health": health(cluster),
+        "health": cluster.health().name(),
         "nodes": cluster.nodes,
         "lastSeen": cells::timestamp(cluster.last_seen_unix_nanos),
         "labels": cluster.labels,
-        "taints": taints(cluster).map(taint).collect::<Value>(),
+        "taints": taints(cluster).map(cells::taint).collect::<Value>(),
         "peer": cluster.peer,
     })
 }
 
 fn row(cluster: &pb::MemberCluster) -> Vec<String> {
-    let taint = |it: &pb::Taint| {
-        let equals = if it.value.is_empty() { "" } else { "=" };
-        format!("{}{equals}{}:{}", it.key, it.value, effect(it))
-    };
     vec![
         cluster.name.clone(),
-        health(cluster).to_owned(),
+        cluster.health().name().to_owned(),
         cluster.nodes.to_string(),
         cells::age(cluster.last_seen_unix_nanos),
         cells::list(cluster.labels.iter().map(|(key, value)| format!("{key}={value}"))),
-        cells::list(taints(cluster).map(taint)),
+        cells::list(taints(cluster).map(ToString::to_string)),
         cells::list(Some(cluster.peer.clone())),
     ]
 }
 
-fn health(cluster: &pb::MemberCluster) -> &'static str {
-    match cluster.health() {
-        Health::Ready => "Ready",
-        Health::Syncing => "Syncing",
-        Health::Disconnected => "Disconnected",
-        Health::Unreachable | Health::Unspecified => "Unreachable",
-    }
-}
-
 fn taints(cluster: &pb::MemberCluster) -> impl Iterator<Item = &pb::Taint> {
     cluster.taints.iter().filter_map(|aged| aged.taint.as_ref())
-}
-
-fn effect(taint: &pb::Taint) -> String {
-    format!("{:?}", taint.effect())
 }

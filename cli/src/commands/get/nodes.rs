@@ -3,7 +3,7 @@
 use berth_proto::berth::v1 as pb;
 use serde_json::{Value, json};
 
-use super::cells::{amount, amounts, list};
+use super::cells::{amount, amounts, list, taint};
 use super::{Query, collect, keep_named};
 
 #[derive(clap::Args)]
@@ -76,10 +76,7 @@ fn row(node: &pb::NodeInfo, with_labels: bool) -> Vec<String> {
         usage("vcore"),
         usage("memory"),
         list(others.map(|(name, _)| format!("{name}={}", usage(name)))),
-        list(node.taints.iter().map(|taint| match taint.value.as_str() {
-            "" => format!("{}:{}", taint.key, effect(taint)),
-            value => format!("{}={value}:{}", taint.key, effect(taint)),
-        })),
+        list(node.taints.iter().map(ToString::to_string)),
     ];
     if with_labels {
         cells.push(list(node.labels.iter().map(|(key, value)| format!("{key}={value}"))));
@@ -87,17 +84,7 @@ fn row(node: &pb::NodeInfo, with_labels: bool) -> Vec<String> {
     cells
 }
 
-fn effect(taint: &pb::Taint) -> &'static str {
-    match taint.effect() {
-        pb::TaintEffect::Unspecified => "",
-        pb::TaintEffect::NoSchedule => "NoSchedule",
-        pb::TaintEffect::PreferNoSchedule => "PreferNoSchedule",
-        pb::TaintEffect::NoExecute => "NoExecute",
-    }
-}
-
 fn to_json(node: &pb::NodeInfo) -> Value {
-    let taint = |it: &pb::Taint| json!({"key": it.key, "value": it.value, "effect": effect(it)});
     json!({
         "name": node.name,
         "uid": node.uid,

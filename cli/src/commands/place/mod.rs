@@ -9,7 +9,7 @@ use anyhow::{Context, anyhow, ensure};
 use berth_proto::berth::v1 as pb;
 use berth_proto::client::{Connection, describe};
 use berth_shim::manifest::read_kind;
-use berth_shim::placement::{self, state_name};
+use berth_shim::placement;
 use serde_json::{Value, json};
 
 use self::fleet::Fleet;
@@ -88,16 +88,13 @@ async fn decide(
 }
 
 fn json(decision: &pb::PlacementDecision) -> Value {
-    let share =
-        |it: &pb::ClusterShare| json!({"clusterName": it.cluster_name, "replicas": it.replicas});
-    let other = |it: &pb::PassedOver| json!({"clusterName": it.cluster_name, "reason": it.reason, "message": it.message});
     json!({
         "namespace": decision.namespace,
         "name": decision.name,
-        "state": state_name(decision.state()),
+        "state": decision.state().name(),
         "message": decision.message,
-        "clusters": decision.clusters.iter().map(share).collect::<Value>(),
-        "passedOver": decision.passed_over.iter().map(other).collect::<Value>(),
+        "clusters": decision.clusters,
+        "passedOver": decision.passed_over,
         "basis": decision.basis,
     })
 }
@@ -108,7 +105,7 @@ fn print(decisions: &[pb::PlacementDecision], why: bool) -> std::io::Result<()> 
     for decision in decisions {
         let name = format!("{}/{}", decision.namespace, decision.name);
         let clusters = placement::summary(&decision.clusters, usize::MAX);
-        chosen.row([&name, state_name(decision.state()), &clusters, &decision.message]);
+        chosen.row([&name, decision.state().name(), &clusters, &decision.message]);
         for other in &decision.passed_over {
             others.row([&name, &other.cluster_name, &other.reason, &other.message]);
         }

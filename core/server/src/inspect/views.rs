@@ -6,7 +6,7 @@ use berth_proto::berth::v1 as pb;
 
 use crate::convert::{resource_message, taint_message};
 
-pub(super) fn explanation(pod: Explanation) -> pb::Explanation {
+pub(crate) fn explanation(pod: Explanation) -> pb::Explanation {
     let strings = |names: Vec<Name>| names.into_iter().map(String::from).collect();
     let report = pod.nodes;
     let remedies = report.remedies.into_iter();

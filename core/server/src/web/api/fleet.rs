@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 
 use berth_engine::model::{Name, Time};
 use berth_proto::berth::v1 as pb;
-use berth_proto::berth::v1::member_cluster::Health;
-use berth_proto::berth::v1::placement_decision::State;
 use serde::Serialize;
 
 use super::milliseconds;
@@ -32,23 +30,8 @@ struct Placement {
     name: String,
     state: &'static str,
     message: String,
-    clusters: Vec<Share>,
-    passed_over: Vec<PassedOver>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Share {
-    cluster_name: String,
-    replicas: u32,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct PassedOver {
-    cluster_name: String,
-    reason: String,
-    message: String,
+    clusters: Vec<pb::ClusterShare>,
+    passed_over: Vec<pb::PassedOver>,
 }
 
 pub(super) async fn clusters(call: Call) -> Reply {
@@ -62,18 +45,12 @@ pub(super) async fn clusters(call: Call) -> Reply {
         let show = |member: pb::MemberCluster| {
             let own = shared.registry.get(&member.name).filter(|_| member.peer.is_empty());
             let partitions = own.map(|cluster| cluster.partitions()).unwrap_or_default();
-            let taints = member.taints.iter().filter_map(|taint| taint.taint.clone());
-            let taints = crate::convert::taints(&Vec::from_iter(taints)).unwrap_or_default();
+            let taints = member.taints.iter().filter_map(|aged| aged.taint.as_ref());
             Cluster {
-                health: match member.health() {
-                    Health::Ready => "Ready",
-                    Health::Syncing => "Syncing",
-                    Health::Disconnected => "Disconnected",
-                    Health::Unreachable | Health::Unspecified => "Unreachable",
-                },
+                health: member.health().name(),
                 last_seen: milliseconds(Time(member.last_seen_unix_nanos)),
                 nodes: member.nodes,
-                taints: taints.iter().map(ToString::to_string).collect(),
+                taints: taints.map(ToString::to_string).collect(),
                 partitions: partitions.iter().map(|partition| partition.name.clone()).collect(),
                 name: member.name,
                 labels: member.labels,
@@ -99,25 +76,12 @@ pub(super) async fn placements(call: Call) -> Reply {
 }
 
 fn placement(decision: pb::PlacementDecision) -> Placement {
-    let state = match decision.state() {
-        State::Satisfied => "Satisfied",
-        State::Partial => "Partial",
-        State::Empty => "Empty",
-        State::Stale => "Stale",
-        State::Invalid | State::Unspecified => "Invalid",
-    };
-    let share = |pb::ClusterShare { cluster_name, replicas }| Share { cluster_name, replicas };
-    let passed_over = |pb::PassedOver { cluster_name, reason, message }| PassedOver {
-        cluster_name,
-        reason,
-        message,
-    };
     Placement {
-        state,
+        state: decision.state().name(),
         namespace: decision.namespace,
         name: decision.name,
         message: decision.message,
-        clusters: decision.clusters.into_iter().map(share).collect(),
-        passed_over: decision.passed_over.into_iter().map(passed_over).collect(),
+        clusters: decision.clusters,
+        passed_over: decision.passed_over,
     }
 }

@@ -2,6 +2,7 @@
 
 use berth_engine::model::{Name, WaitReason};
 use berth_engine::{ExplainError, PodPhase, PodView, WaitingGroup};
+use berth_proto::berth::v1 as pb;
 use http::StatusCode;
 use serde::Serialize;
 
@@ -50,32 +51,19 @@ pub(in crate::web) struct Cause {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Explanation {
-    namespace: Name,
-    name: Name,
-    queue: Name,
-    reason: Option<&'static str>,
+    namespace: String,
+    name: String,
+    queue: String,
+    reason: Option<String>,
     place_in_line: Option<u32>,
     total_nodes: u32,
-    feasible_nodes: Vec<Name>,
+    feasible_nodes: Vec<String>,
     summary: String,
     diagnosis: String,
-    funnel: Vec<FunnelStep>,
-    remedies: Vec<Remedy>,
+    funnel: Vec<pb::FunnelStep>,
+    remedies: Vec<pb::Remedy>,
     node_reasons: Vec<String>,
     notes: Vec<String>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct FunnelStep {
-    rule: String,
-    nodes_left: u32,
-}
-
-#[derive(Serialize)]
-struct Remedy {
-    change: String,
-    nodes: Vec<Name>,
 }
 
 impl Cause {
@@ -221,19 +209,19 @@ fn explain(
         ExplainError::NotPending { .. } => Failure(StatusCode::CONFLICT, error.to_string()),
         _ => Failure(StatusCode::NOT_FOUND, error.to_string()),
     })?;
-    let (funnel, remedies) = (pod.nodes.funnel.into_iter(), pod.nodes.remedies.into_iter());
+    let pod = crate::inspect::explanation(pod);
     Ok(Explanation {
         namespace: pod.namespace,
         name: pod.name,
         queue: pod.queue,
-        reason: pod.reason.map(WaitReason::as_str),
-        place_in_line: pod.place_in_line,
-        total_nodes: pod.nodes.total_nodes,
-        feasible_nodes: pod.nodes.feasible_nodes,
-        summary: pod.nodes.summary,
-        diagnosis: pod.nodes.diagnosis,
-        funnel: funnel.map(|it| FunnelStep { rule: it.rule, nodes_left: it.nodes_left }).collect(),
-        remedies: remedies.map(|it| Remedy { change: it.change, nodes: it.nodes }).collect(),
+        reason: Some(pod.reason).filter(|reason| !reason.is_empty()),
+        place_in_line: Some(pod.place_in_line).filter(|place| *place > 0),
+        total_nodes: pod.total_nodes,
+        feasible_nodes: pod.feasible_nodes,
+        summary: pod.summary,
+        diagnosis: pod.diagnosis,
+        funnel: pod.funnel,
+        remedies: pod.remedies,
         node_reasons: pod.node_reasons,
         notes: pod.notes,
     })
