@@ -69,7 +69,7 @@ paths:
         default: *error
   /explanation:
     get:
-      summary: One pending pod judged against the cluster. 409 if it has a node
+      summary: One pending pod checked against the cluster. 409 if it has a node
       parameters:
         - *cluster
         - *partition
@@ -81,7 +81,7 @@ paths:
         default: *error
   /explanations:
     get:
-      summary: Pending pods, each judged on its own, by namespace and name
+      summary: Pending pods, each checked on its own, by namespace and name
       parameters: *pods
       responses:
         "200": {description: A page, content: {application/json: {schema: {$ref: "#/components/schemas/Explanations"}}}}
