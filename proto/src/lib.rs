@@ -66,13 +66,14 @@ impl berth::v1::member_cluster::Health {
 }
 
 impl berth::v1::placement_decision::State {
+    /// Spells the state as a Placement's `status.state` does.
     pub fn name(self) -> &'static str {
         match self {
             Self::Satisfied => "Satisfied",
             Self::Partial => "Partial",
             Self::Empty => "Empty",
-            Self::Stale => "Stale",
-            Self::Invalid | Self::Unspecified => "Invalid",
+            Self::Stale | Self::Unspecified => "Stale",
+            Self::Invalid => "Invalid",
         }
     }
 }

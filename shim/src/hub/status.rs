@@ -5,7 +5,7 @@ use berth_proto::berth::v1::{self as pb};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::placement::{state_name, summary};
+use crate::placement::summary;
 
 /// Keeps the object small in a fleet of thousands. `berth place` gives every reason.
 const MAX_PASSED_OVER: usize = 100;
@@ -26,7 +26,7 @@ pub(super) enum Change {
 
 pub(super) fn of(object: &Value, decision: &pb::PlacementDecision, now: Timestamp) -> Value {
     let (state, message) = (decision.state(), clipped(&decision.message));
-    let name = state_name(state);
+    let name = state.name();
     let mut conditions = vec![
         condition(object, "Satisfied", state == State::Satisfied, name, message, now),
         match state {

@@ -15,7 +15,7 @@ use super::work_queue::key_of;
 use crate::events::{Reference, Reporter};
 use crate::live::client::Failure;
 use crate::objects::unix_nanos;
-use crate::placement::{API_VERSION, KIND, state_name};
+use crate::placement::{API_VERSION, KIND};
 
 pub(super) struct Writer {
     pub(super) api: Api,
@@ -84,7 +84,7 @@ impl Writer {
         let state = decision.state();
         let severity = if state == State::Satisfied { Severity::Normal } else { Severity::Warning };
         let event = pb::Event {
-            reason: state_name(state).to_owned(),
+            reason: state.name().to_owned(),
             action: "Placing".to_owned(),
             severity: severity.into(),
             note: format!("Clusters: {}. {}", text(&object["status"]["summary"]), decision.message),

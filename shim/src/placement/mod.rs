@@ -57,17 +57,6 @@ pub fn unchanged(request: &pb::Placement, state: State, message: String) -> pb::
     }
 }
 
-/// As `status.state` spells it.
-pub fn state_name(state: State) -> &'static str {
-    match state {
-        State::Satisfied => "Satisfied",
-        State::Partial => "Partial",
-        State::Empty => "Empty",
-        State::Stale | State::Unspecified => "Stale",
-        State::Invalid => "Invalid",
-    }
-}
-
 /// As in `east=7,west=5`, naming no more than `most` clusters.
 pub fn summary(clusters: &[pb::ClusterShare], most: usize) -> String {
     let entries = clusters.iter().take(most).map(|share| match share.replicas {
