@@ -19,7 +19,7 @@ async fn samples(site: &Site, path: &str) -> BTreeSet<String> {
         .into_body()
         .replace(&cluster, "")
         .replace(",partition=\"default\"", "");
-    let text = text.replace("{,", "{").replace("{}", "");
+    let text = text.replace("{,", "{").replace(",}", "}").replace("{}", "");
     text.lines().filter(|line| !line.starts_with('#')).map(str::to_owned).collect()
 }
 
