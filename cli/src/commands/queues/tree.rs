@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use berth_engine::config::{Filter, LimitConfig, PlacementRule, QueueConfig, QueueSettings};
+use berth_engine::config::{LimitConfig, PlacementRule, QueueConfig, QueueSettings, UserFilter};
 use berth_engine::model::{Amount, Resources};
 use berth_server::queue_file::QueueFile;
 
@@ -109,7 +109,7 @@ fn describe_rule(rule: &PlacementRule) -> String {
     if rule.create {
         text.push_str(", created if missing");
     }
-    if rule.filter != Filter::default() {
+    if rule.filter != UserFilter::default() {
         text.push_str(&format!(", for {}", rule.filter));
     }
     if let Some(parent) = &rule.parent {

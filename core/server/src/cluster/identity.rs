@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use berth_engine::config::{Acl, Filter, PartitionConfig, PlacementRule, QueueConfig, QueueSource};
+use berth_engine::config::{
+    Acl, PartitionConfig, PlacementRule, QueueConfig, QueueSource, UserFilter,
+};
 
 pub(super) fn warn_if_relied_on(cluster: &str, partitions: &[Arc<PartitionConfig>]) {
     if partitions.iter().any(|partition| relies_on_identity(partition)) {
@@ -27,7 +29,7 @@ fn queue_relies(queue: &QueueConfig) -> bool {
 }
 
 fn rule_relies(rule: &PlacementRule) -> bool {
-    let Filter { users, groups, .. } = &rule.filter;
+    let UserFilter { users, groups, .. } = &rule.filter;
     rule.source == QueueSource::User
         || users.is_some()
         || groups.is_some()

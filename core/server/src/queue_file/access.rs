@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use berth_engine::config::{Acl, Filter, NameMatcher, WILDCARD};
+use berth_engine::config::{Acl, NameMatcher, UserFilter, WILDCARD};
 use berth_engine::model::Name;
 use regex::RegexBuilder;
 
@@ -44,9 +44,9 @@ pub(super) fn read_acl(fields: &Fields<'_>, key: &str, report: &mut Report) -> A
     }
 }
 
-pub(super) fn read_filter(rule: &Fields<'_>, report: &mut Report) -> Filter {
+pub(super) fn read_filter(rule: &Fields<'_>, report: &mut Report) -> UserFilter {
     let Some(fields) = rule.section("filter", &["type", "users", "groups"], report) else {
-        return Filter::default();
+        return UserFilter::default();
     };
     let deny = fields.text("type", report).is_some_and(|Located { at, value }| {
         if !["", "allow", "deny"].iter().any(|known| value.eq_ignore_ascii_case(known)) {
@@ -59,7 +59,7 @@ pub(super) fn read_filter(rule: &Fields<'_>, report: &mut Report) -> Filter {
     if deny && users.is_none() && groups.is_none() {
         report.warn(fields.at, "this filter denies everyone, as it lists no one");
     }
-    Filter { deny, users, groups }
+    UserFilter { deny, users, groups }
 }
 
 fn read_matcher(filter: &Fields<'_>, key: &str, report: &mut Report) -> Option<NameMatcher> {

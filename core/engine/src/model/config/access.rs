@@ -53,13 +53,13 @@ impl fmt::Display for Acl {
 
 /// Whom a placement rule applies to. The default is everyone.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Filter {
+pub struct UserFilter {
     pub deny: bool,
     pub users: Option<NameMatcher>,
     pub groups: Option<NameMatcher>,
 }
 
-impl Filter {
+impl UserFilter {
     pub(crate) fn admits(&self, user: &Name, groups: &[Name]) -> bool {
         let matched = (self.users.is_none() && self.groups.is_none())
             || self.users.as_ref().is_some_and(|users| users.matches(user))
@@ -69,7 +69,7 @@ impl Filter {
 }
 
 /// As in `all but users sue, bob and groups matching ^dev-`.
-impl fmt::Display for Filter {
+impl fmt::Display for UserFilter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let users = self.users.iter().map(|users| format!("users {users}"));
         let groups = self.groups.iter().map(|groups| format!("groups {groups}"));

@@ -7,7 +7,7 @@ mod rule;
 use std::collections::BTreeMap;
 
 use crate::model::{Name, Resources};
-pub use access::{Acl, Filter, NameMatcher, is_user_name};
+pub use access::{Acl, NameMatcher, UserFilter, is_user_name};
 pub use properties::{PROPERTY_NAMES, PropertyError, check_property};
 pub use rule::{PlacementRule, QueueSource};
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::Filter;
+use super::UserFilter;
 use crate::model::Name;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -10,7 +10,7 @@ pub struct PlacementRule {
     pub source: QueueSource,
     /// Whether the queue may be one that does not exist yet.
     pub create: bool,
-    pub filter: Filter,
+    pub filter: UserFilter,
     /// Gives the queue that a relative name goes under. Without it, that is the root.
     pub parent: Option<Box<PlacementRule>>,
 }
@@ -18,7 +18,7 @@ pub struct PlacementRule {
 impl PlacementRule {
     /// A rule for everyone that creates nothing.
     pub fn new(source: QueueSource) -> Self {
-        Self { source, create: false, filter: Filter::default(), parent: None }
+        Self { source, create: false, filter: UserFilter::default(), parent: None }
     }
 }
 
