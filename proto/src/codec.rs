@@ -84,7 +84,7 @@ fn has_too_many_items(mut bytes: &[u8]) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use berth_fuzz::{damage, fuzz};
+    use berth_fuzz::{Just, damage, fuzz, prop_oneof};
 
     use super::*;
     use crate::si::v1 as si;
@@ -95,7 +95,9 @@ mod tests {
         let opening = si::NodeRequest { nodes, rm_id: "rm".into() }.encode_to_vec();
         let item = si::NodeRequest { nodes: Vec::new(), rm_id: "x".into() }.encode_to_vec();
         let flood = item.repeat(MAX_MESSAGE_ITEMS + 1);
-        fuzz(12, damage::bytes(&opening), |opening| {
+        // Each case is slow, and damage seldom leaves an opening that can be decoded.
+        let openings = prop_oneof![3 => damage::bytes(&opening), 1 => Just(opening.into())];
+        fuzz(12, openings, |opening| {
             let is_refused = has_too_many_items(&[&opening[..], &flood].concat());
             // No field that the decoder would get past hides the items behind it.
             assert!(is_refused || si::NodeRequest::decode(&*opening).is_err(), "{opening:?}");
