@@ -7,6 +7,7 @@ mod lifecycle;
 mod limits;
 mod pending_queue;
 mod placement;
+mod published;
 mod quota;
 mod rank;
 mod resource_names;

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::history::History;
 use super::limits::{AccountLimits, Meter, MeterId};
-use super::pending_queue::Published;
+use super::published::Published;
 use super::quota::Quota;
 use crate::config::properties::Properties;
 use crate::config::{Acl, PartitionConfig, QueueSettings};

@@ -14,20 +14,16 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
+use super::published::Age;
 use super::rank::SortKey;
 use super::state::QueueState;
 use super::{Entry, SchedulingKey};
 use crate::ids::{AppId, IdPool, PodId, QueueId};
-use crate::model::Time;
 use crate::resource::{Size, Totals};
 use forest::{Forest, Heap};
-pub(super) use publish::Published;
 use sleep::{GroupId, Parked};
 
 type BucketId = u32;
-
-/// When an entry was created, and its sequence number.
-type Age = (Time, u64);
 
 #[derive(Clone, Default)]
 pub(super) struct PendingQueue {

@@ -1,47 +1,13 @@
-//! The line as snapshots see it. It is copied when one is taken, so that an entry which comes and
-//! goes between two snapshots costs them nothing.
+//! Copies the line when a snapshot is taken, so that an entry which comes and goes between two
+//! snapshots costs them nothing.
 
 use std::cmp::Reverse;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use super::{Age, PendingQueue};
-use crate::cow_vec::CowVec;
-use crate::ids::{AppId, PodId, QueueId};
+use super::PendingQueue;
+use crate::ids::{PodId, QueueId};
+use crate::queue::published::{Backlog, Waiter};
 use crate::queue::state::QueueState;
-use crate::resource::Totals;
-
-#[derive(Clone, Default)]
-pub(in crate::queue) struct Published {
-    entries: CowVec<Option<Waiter>>,
-    apps: CowVec<Backlog>,
-    queues: CowVec<Backlog>,
-    /// By pod. Worked out for all at once, by the first reader to ask.
-    places: Arc<OnceLock<Vec<u32>>>,
-}
-
-#[derive(Clone, Copy)]
-struct Waiter {
-    app: AppId,
-    priority: i32,
-    age: Age,
-}
-
-/// What waits in an application or a queue.
-#[derive(Clone, Default)]
-pub(in crate::queue) struct Backlog {
-    pub(in crate::queue) pending: Totals,
-    pub(in crate::queue) priority: Option<i32>,
-}
-
-impl Published {
-    pub(in crate::queue) fn application(&self, app: AppId) -> Backlog {
-        self.apps.get(app.index()).cloned().unwrap_or_default()
-    }
-
-    pub(in crate::queue) fn queue(&self, queue: QueueId) -> Backlog {
-        self.queues.get(queue.index()).cloned().unwrap_or_default()
-    }
-}
 
 impl PendingQueue {
     pub(in crate::queue) fn publish(&mut self, state: &mut QueueState) {
