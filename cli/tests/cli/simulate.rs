@@ -152,3 +152,29 @@ fn hidden_node_details_stay_out_of_messages_and_events() {
         );
     }
 }
+
+#[test]
+fn a_pod_goes_only_to_a_node_that_declares_the_features_it_needs() {
+    let declaring = |name, feature| {
+        let mut node = node(name, "a", 1);
+        node["status"]["declaredFeatures"] = json!([feature]);
+        node
+    };
+    let rules = json!([{"action": "RestartAllContainers"}]);
+    let restarts = json!({"initContainers": [{"name": "watch", "restartPolicyRules": rules}]});
+    let mut mounts = new_pod("c", 1, json!({}));
+    mounts["spec"]["containers"][0]["volumeMounts"] = json!([{"bindMountOptions": ["noexec"]}]);
+    let result = run(
+        json!([
+            node("n1", "a", 8),
+            declaring("n2", "UserNamespacesHostNetworkSupport"),
+            declaring("n3", "RestartAllContainersOnContainerExits"),
+            new_pod("a", 1, restarts),
+            new_pod("b", 1, json!({"hostNetwork": true, "hostUsers": false})),
+            mounts,
+        ]),
+        &[],
+    );
+    assert_eq!(nodes(&result)[..2], ["n3", "n2"]);
+    assert_mentions(text(&pod(&result, "c")["message"]), &["feature VolumeBindMountOptions"]);
+}

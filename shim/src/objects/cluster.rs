@@ -26,6 +26,7 @@ objects! {
     pub struct NodeStatus {
         "capacity" => capacity: ResourceList,
         "allocatable" => allocatable: ResourceList,
+        "declaredFeatures" => declared_features: Vec<SmolStr>,
     }
 
     pub struct Namespace {

@@ -29,6 +29,7 @@ objects! {
         "overhead" => overhead: ResourceList,
         "resources" => resources: Resources,
         "hostNetwork" => host_network: bool,
+        "hostUsers" => host_users: Option<bool>,
         "nodeSelector" => node_selector: Map,
         "affinity" => affinity: Option<Box<Affinity>>,
         "tolerations" => tolerations: Vec<Toleration>,
@@ -44,6 +45,16 @@ objects! {
         "resources" => resources: Resources,
         "ports" => ports: Vec<ContainerPort>,
         "restartPolicy" => restart_policy: SmolStr,
+        "restartPolicyRules" => restart_policy_rules: Vec<RestartRule>,
+        "volumeMounts" => volume_mounts: Vec<VolumeMount>,
+    }
+
+    pub struct RestartRule {
+        "action" => action: SmolStr,
+    }
+
+    pub struct VolumeMount {
+        "bindMountOptions" => bind_mount_options: Vec<SmolStr>,
     }
 
     pub struct Resources {

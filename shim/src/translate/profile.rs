@@ -65,6 +65,7 @@ pub fn profile(pod: &Pod) -> pb::Profile {
         ports: host_ports(spec),
         claims: spec.volumes.iter().filter_map(|each| storage::claim_use(each, metadata)).collect(),
         disks: spec.volumes.iter().flat_map(storage::inline_disks).collect(),
+        node_features: node_features(spec),
         required_features: unsupported,
         ..pb::Profile::default()
     };
@@ -72,6 +73,21 @@ pub fn profile(pod: &Pod) -> pb::Profile {
         add_affinity(&mut profile, affinity, metadata);
     }
     profile
+}
+
+/// Lists what the pod needs its node to declare, as Kubernetes infers it.
+fn node_features(spec: &PodSpec) -> Vec<String> {
+    let containers = || spec.containers.iter().chain(&spec.init_containers);
+    let restarts_all = (containers().flat_map(|it| &it.restart_policy_rules))
+        .any(|rule| rule.action == "RestartAllContainers");
+    let has_mount_options = (containers().flat_map(|it| &it.volume_mounts))
+        .any(|mount| !mount.bind_mount_options.is_empty());
+    let features = [
+        ("RestartAllContainersOnContainerExits", restarts_all),
+        ("UserNamespacesHostNetworkSupport", spec.host_network && spec.host_users == Some(false)),
+        ("VolumeBindMountOptions", has_mount_options),
+    ];
+    features.into_iter().filter(|(_, is_needed)| *is_needed).map(|(name, _)| name.into()).collect()
 }
 
 fn resources(pod: &Pod, unsupported: &mut Vec<String>) -> berth_proto::si::v1::Resource {

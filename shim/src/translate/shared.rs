@@ -2,7 +2,7 @@
 
 use berth_proto::berth::v1::{self as pb, shared_object::Body};
 
-use super::selector::{labels, selector};
+use super::selector::{labels, selector, strings};
 use super::{in_tree, size, storage};
 use crate::objects::{CsiNode, Node, Object, PodDisruptionBudget, Quantity, QuantityError};
 
@@ -32,6 +32,7 @@ pub fn node(node: &Node) -> pb::Node {
             manager: metadata.taints_manager.0.as_str().into(),
         }),
         cordoned: Some(spec.unschedulable),
+        declared_features: Some(pb::Features { names: strings(&status.declared_features) }),
     }
 }
 

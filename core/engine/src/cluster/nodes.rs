@@ -49,6 +49,7 @@ impl Cluster {
             node.uid = update.uid;
         }
         node.cordoned = update.cordoned.unwrap_or(node.cordoned);
+        node.features = update.features.unwrap_or(node.features);
         if let Some(allocatable) = allocatable {
             node.allocatable = allocatable;
         }

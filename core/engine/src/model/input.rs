@@ -132,6 +132,7 @@ pub struct NodeUpdate {
     pub labels: Option<Labels>,
     pub taints: Option<TaintUpdate>,
     pub cordoned: Option<bool>,
+    pub features: Option<Vec<Name>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

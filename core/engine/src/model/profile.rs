@@ -62,6 +62,7 @@ pub struct Rules {
     pub ports: Vec<HostPort>,
     pub claims: Vec<ClaimUse>,
     pub disks: Vec<Disk>,
+    pub node_features: Vec<Name>,
     /// Fields of the pod that Berth does not implement.
     pub unsupported: Vec<Name>,
 }

@@ -113,6 +113,9 @@ fn follow(step: &str, remedy: &Remedy, world: &mut World, pod: u32) -> &'static 
     } else if let Some((claim, _)) = after(step, "do without the volume of claim ") {
         rules.claims.retain(|used| used.name != claim);
         "claim"
+    } else if let Some((feature, _)) = after(step, "do without the feature ") {
+        rules.node_features.retain(|needed| *needed != feature);
+        "feature"
     } else if step == "make the pod affinity preferred, not required" {
         rules.affinity.clear();
         "affinity"

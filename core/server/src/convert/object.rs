@@ -8,7 +8,7 @@ use berth_proto::berth::v1 as pb;
 use berth_proto::berth::v1::shared_object::Body;
 use prost::Message;
 
-use super::profile::{node_selector, optional_selector};
+use super::profile::{features, node_selector, optional_selector};
 use super::{Invalid, at_most, clipped, id, labels, name, names, resources, taints};
 use crate::limits::MAX_OBJECT_BYTES;
 
@@ -21,6 +21,7 @@ pub(crate) fn node(message: &pb::Node) -> Result<NodeUpdate, Invalid> {
         labels: message.labels.as_ref().map(|wrapped| labels(&wrapped.labels)).transpose()?,
         taints: message.taints.as_ref().map(cluster_taints).transpose()?,
         cordoned: message.cordoned,
+        features: message.declared_features.as_ref().map(|it| features(&it.names)).transpose()?,
     })
 }
 

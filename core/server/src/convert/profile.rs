@@ -75,6 +75,7 @@ fn rules(message: &pb::Profile, first: &mut FirstFault) -> Rules {
         ports: first.keep(list(&message.ports, MAX_LIST_ITEMS, "host ports", host_port)),
         claims: first.keep(list(&message.claims, MAX_LIST_ITEMS, "claims", claim_use)),
         disks: first.keep(list(&message.disks, MAX_LIST_ITEMS, "disks", disk)),
+        node_features: first.keep(features(&message.node_features)),
         // This core implements none of the optional features.
         unsupported: first.keep(list(
             &message.required_features,
@@ -83,6 +84,10 @@ fn rules(message: &pb::Profile, first: &mut FirstFault) -> Rules {
             |feature| Ok(clipped(feature).into()),
         )),
     }
+}
+
+pub(super) fn features(names: &[String]) -> Result<Vec<Name>, Invalid> {
+    list(names, MAX_LIST_ITEMS, "node features", |feature| name(feature, "node feature"))
 }
 
 pub(crate) fn tolerations(messages: &[pb::Toleration]) -> Result<Vec<Toleration>, Invalid> {

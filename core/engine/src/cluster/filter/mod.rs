@@ -1,5 +1,6 @@
 //! The filters, and the one list that names them.
 
+mod declared_features;
 mod node_affinity;
 mod pod_topology;
 mod ports;
@@ -136,6 +137,7 @@ filters! {
     resources: resources::NodeResources,
     volumes: volumes::Volumes,
     pod_topology: pod_topology::PodTopology,
+    declared_features: declared_features::NodeDeclaredFeatures,
 }
 
 fn subject_if_unindexed<'a, C: Check<'a>>(_: &C) -> Option<&'static str> {

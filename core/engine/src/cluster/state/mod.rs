@@ -47,6 +47,7 @@ pub(crate) struct Node {
     pub(in crate::cluster) uid: Name,
     pub(in crate::cluster) labels: Labels,
     pub(in crate::cluster) cordoned: bool,
+    pub(in crate::cluster) features: Vec<Name>,
     pub(in crate::cluster) allocatable: Size,
     /// Of every source, sorted and distinct.
     pub(in crate::cluster) taints: Vec<Taint>,

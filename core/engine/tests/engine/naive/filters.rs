@@ -19,6 +19,7 @@ impl World {
             (!node.cordoned || tolerates(rules, &cordon))
                 && node.is_selected_by(rules)
                 && node.is_tolerated_by(rules)
+                && rules.node_features.iter().all(|it| node.features.contains(it))
                 && self.has_room(pod, node)
                 && self.has_ports(pod, node)
                 && self.has_volumes(pod, node)

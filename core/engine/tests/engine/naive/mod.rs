@@ -21,6 +21,7 @@ pub struct Node {
     pub labels: Labels,
     pub taints: Vec<Taint>,
     pub cordoned: bool,
+    pub features: Vec<Name>,
     pub allocatable: Resources,
 }
 
@@ -33,6 +34,7 @@ impl Node {
             labels: Some(self.labels.clone()),
             taints: Some(TaintUpdate { taints: self.taints.clone(), ..TaintUpdate::default() }),
             cordoned: Some(self.cordoned),
+            features: Some(self.features.clone()),
             ..NodeUpdate::default()
         }
     }

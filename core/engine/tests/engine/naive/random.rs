@@ -25,6 +25,7 @@ const NAMESPACES: [&str; 3] = ["default", "default", "team"];
 const TAINT_KEYS: [&str; 4] = ["dedicated", "dedicated", "spot", "node.kubernetes.io/not-ready"];
 const EFFECTS: [TaintEffect; 3] =
     [TaintEffect::NoSchedule, TaintEffect::NoExecute, TaintEffect::PreferNoSchedule];
+pub const FEATURES: [&str; 2] = ["RestartAllContainersOnContainerExits", "VolumeBindMountOptions"];
 const DRIVER: &str = "csi.example.com";
 const CLAIMS: u32 = 8;
 
@@ -178,6 +179,7 @@ impl Random {
                 effect: it.pick(&EFFECTS),
             }),
             cordoned: self.chance(8),
+            features: self.some(70, |it| it.name(&FEATURES)),
             allocatable: allocatable.into_iter().collect(),
         }
     }
@@ -185,10 +187,11 @@ impl Random {
     /// The same node with one part changed.
     fn altered(&mut self, old: &Node) -> Node {
         let (old, new) = (old.clone(), self.node(old.name.clone()));
-        match self.rng.u32(0..4) {
+        match self.rng.u32(0..5) {
             0 => Node { labels: new.labels, ..old },
             1 => Node { taints: new.taints, ..old },
             2 => Node { cordoned: !old.cordoned, ..old },
+            3 => Node { features: new.features, ..old },
             _ => Node { allocatable: new.allocatable, ..old },
         }
     }
@@ -251,6 +254,7 @@ impl Random {
                 driver: DRIVER.into(),
                 ..Disk::default()
             }),
+            node_features: self.some(selectors / 3, |it| it.name(&FEATURES)),
             ..Rules::default()
         };
         rules.spread.extend(self.some(preferences, |it| it.spread(true)));

@@ -157,6 +157,7 @@ fn node(plan: &Plan, index: u32) -> pb::Node {
             manager: String::new(),
         }),
         cordoned: Some(false),
+        ..pb::Node::default()
     }
 }
 
