@@ -48,6 +48,7 @@ impl berth::v1::waiting::Reason {
             Self::Unspecified | Self::Unschedulable => "Unschedulable",
             Self::QuotaExceeded => "QuotaExceeded",
             Self::WaitingForGang => "WaitingForGang",
+            Self::WaitingInLine => "WaitingInLine",
             Self::Rejected => "Rejected",
             Self::Unsupported => "Unsupported",
         }

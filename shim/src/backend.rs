@@ -90,13 +90,14 @@ impl Target {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Write {
-    /// Requires the pod's version. `trace` is the W3C context of the decision.
-    Bind { pod: Target, node: SmolStr, trace: BTreeMap<String, String> },
+    /// Also records the `charge` on the pod. Requires the pod's version. `trace` is the W3C context
+    /// of the decision.
+    Bind { pod: Target, node: SmolStr, charge: SmolStr, trace: BTreeMap<String, String> },
     /// Through the Eviction API, so a disruption budget may refuse it, with 429.
     Evict { pod: Target },
-    /// Records on a pod that its whole gang is about to be evicted, for a later shim to find.
+    /// Gives a pod that is about to be preempted the condition `DisruptionTarget`.
     MarkVictim { pod: Target, mark: VictimMark },
-    /// Deletes a placeholder, or a member of a failed gang.
+    /// Deletes a placeholder, a member of a failed gang, or a victim past its disruption budget.
     Delete { pod: Target },
     /// Patches the status of a pending pod. Requires the pod's version.
     Status { pod: Target, patch: StatusPatch },
@@ -119,6 +120,8 @@ pub struct StatusPatch {
     pub waiting: Option<Why>,
     /// The condition's `lastTransitionTime`, if it was not false already.
     pub waiting_since: Option<Time>,
+    /// The condition's `observedGeneration`.
+    pub generation: i64,
     /// `nominatedNodeName`; empty clears it.
     pub nominated_node: Option<SmolStr>,
     /// Moves the pod to phase `Failed`.
@@ -131,25 +134,36 @@ pub struct Why {
     pub message: String,
 }
 
-/// A pod's `DisruptionTarget` condition, by which a later shim can finish evicting its gang.
+/// A pod's `DisruptionTarget` condition. The Eviction API sets one itself, so this is for a pod that
+/// is to be deleted, and for a gang, whose eviction a later shim may have to finish.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct VictimMark {
-    /// The members that ran or had finished.
+    /// The members that ran or had finished. 0 if the pod goes alone.
     pub(crate) gang_size: u32,
+    pub(crate) is_past_budget: bool,
     pub(crate) time: Time,
 }
 
 impl VictimMark {
     pub(crate) const CONDITION: &str = "DisruptionTarget";
     const OPENING: &str = "berth: preempting the whole gang of ";
+    const PAST_BUDGET: &str = ", past its disruption budget";
 
     pub(crate) fn message(self) -> String {
-        format!("{}{}", Self::OPENING, self.gang_size)
+        let ending = if self.is_past_budget { Self::PAST_BUDGET } else { "" };
+        match self.gang_size {
+            0 => format!("berth: preempting the pod{ending}"),
+            size => format!("{}{size}{ending}", Self::OPENING),
+        }
     }
 
     pub(crate) fn on(pod: &Pod) -> Option<Self> {
         let condition = pod.condition(Self::CONDITION).filter(|it| it.status == "True")?;
-        let gang_size = condition.message.strip_prefix(Self::OPENING)?.parse().ok()?;
-        Some(Self { gang_size, time: unix_nanos(condition.last_transition_time?) })
+        let rest = condition.message.strip_prefix(Self::OPENING)?;
+        Some(Self {
+            gang_size: rest.trim_end_matches(Self::PAST_BUDGET).parse().ok()?,
+            is_past_budget: rest.ends_with(Self::PAST_BUDGET),
+            time: unix_nanos(condition.last_transition_time?),
+        })
     }
 }

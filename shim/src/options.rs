@@ -8,6 +8,9 @@ use berth_proto::berth::v1 as pb;
 use crate::objects::Pod;
 use crate::rate::Time;
 
+/// That of `system-cluster-critical`. No class that a user creates can reach it.
+const SYSTEM_CRITICAL_PRIORITY: i32 = 2_000_000_000;
+
 /// Gives a queue file's warnings, or its errors.
 pub type QueueCheck = fn(&str) -> Result<Vec<String>, String>;
 
@@ -19,6 +22,12 @@ pub struct Options {
     pub cluster_taints: Vec<pb::Taint>,
     /// The values of `spec.schedulerName` that make a pod ours. With none, every pod is.
     pub scheduler_names: Vec<String>,
+    /// Pods that are unbound or name no scheduler are ours too, as no other scheduler will take them.
+    pub adopts_pods: bool,
+    /// Where a system-critical priority is believed, besides `kube-system`.
+    pub trusted_namespaces: Vec<String>,
+    /// Pods of a lower priority are expendable, as Cluster Autoscaler's flag of that name says.
+    pub expendable_pods_priority_cutoff: i32,
     /// Where the ConfigMaps and the Lease are.
     pub namespace: String,
     /// Names this process in events and in the Lease.
@@ -66,6 +75,9 @@ impl Default for Options {
             cluster_labels: BTreeMap::new(),
             cluster_taints: Vec::new(),
             scheduler_names: vec!["berth".to_owned()],
+            adopts_pods: false,
+            trusted_namespaces: Vec::new(),
+            expendable_pods_priority_cutoff: -10,
             namespace: "default".to_owned(),
             instance: "berth".to_owned(),
             queues: String::new(),
@@ -101,12 +113,22 @@ impl Default for Limits {
 impl Options {
     pub const PLACEHOLDER_IMAGE: &str = "registry.k8s.io/pause:3.10";
 
-    /// Whether the pod is ours to place.
+    /// Whether the pod is ours to place, or to charge.
     pub(crate) fn schedules(&self, pod: &Pod) -> bool {
-        match self.scheduler_names.as_slice() {
-            [] => !pod.is_static(),
-            names => names.iter().any(|name| *name == pod.spec.scheduler_name),
+        let name = &pod.spec.scheduler_name;
+        let is_adopted = self.adopts_pods && (pod.node().is_none() || name.is_empty());
+        if is_adopted || self.scheduler_names.is_empty() {
+            return !pod.is_static();
         }
+        self.scheduler_names.iter().any(|ours| ours == name)
+    }
+
+    /// Whether the pod is system-critical, in a namespace that is trusted to say so.
+    pub(crate) fn is_critical(&self, pod: &Pod) -> bool {
+        let namespace = &pod.metadata.namespace;
+        pod.spec.priority >= Some(SYSTEM_CRITICAL_PRIORITY)
+            && (namespace == "kube-system"
+                || self.trusted_namespaces.iter().any(|it| it == namespace))
     }
 
     /// For a cluster of manifests: every pod is ours, nothing is rate-limited, and no pod is made up.
@@ -120,6 +142,7 @@ impl Options {
         };
         Self {
             scheduler_names: Vec::new(),
+            adopts_pods: true,
             placeholder_image: None,
             identity_verified: true,
             limits,

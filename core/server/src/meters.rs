@@ -98,7 +98,9 @@ impl Meters {
                         self.wait.observe(now.since(decision.asked));
                     }
                 }
-                Output::Release { kind: ReleaseKind::Preempted, .. } => totals.evictions += 1,
+                Output::Release {
+                    kind: ReleaseKind::Preempted | ReleaseKind::PastBudget, ..
+                } => totals.evictions += 1,
                 Output::AskRejected { .. } => totals.asks_rejected += 1,
                 Output::NodeRejected { .. } => totals.nodes_rejected += 1,
                 Output::ApplicationAccepted { .. } => totals.applications_accepted += 1,

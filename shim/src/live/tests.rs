@@ -43,7 +43,7 @@ fn target() -> Target {
 
 fn bind() -> Write {
     let trace = [("traceparent".to_owned(), "00-1-2-01".to_owned())].into();
-    Write::Bind { pod: target(), node: "n1".into(), trace }
+    Write::Bind { pod: target(), node: "n1".into(), charge: "record".into(), trace }
 }
 
 #[tokio::test(start_paused = true)]
@@ -56,7 +56,10 @@ async fn binds_and_evictions_name_the_pods_uid() {
         head.uri.to_string().starts_with("/api/v1/namespaces/ns/pods/p/binding?timeout=5000ms")
     );
     assert_eq!(head.headers["traceparent"], "00-1-2-01");
-    assert_eq!(binding["metadata"], json!({"name": "p", "uid": "u", "resourceVersion": "7"}));
+    let annotations = json!({"berth.dev/charge": "record"});
+    let metadata =
+        json!({"name": "p", "uid": "u", "resourceVersion": "7", "annotations": annotations});
+    assert_eq!(binding["metadata"], metadata);
     assert_eq!(eviction["deleteOptions"]["preconditions"]["uid"], "u");
 }
 

@@ -17,6 +17,7 @@ use super::watch::Header;
 use crate::backend::{Outcome, StatusPatch, Target, VictimMark, Write};
 use crate::events::{KubeEvent, timestamp};
 use crate::objects::{BOUND_BY_CONTROLLER, Kind, SELECTED_NODE};
+use crate::translate::CHARGE;
 
 const MERGE: &str = "application/merge-patch+json";
 const STRATEGIC: &str = "application/strategic-merge-patch+json";
@@ -29,10 +30,13 @@ pub(super) async fn perform(
     let mut api = Api { client, deadline, trace: BTreeMap::new() };
     let mut span = Span::none();
     let (method, path, content_type, body) = match write {
-        Write::Bind { pod, node, trace } => {
+        Write::Bind { pod, node, charge, trace } => {
             let binding = json!({
                 "apiVersion": "v1", "kind": "Binding",
-                "metadata": {"name": pod.name, "uid": pod.uid, "resourceVersion": pod.version},
+                "metadata": {
+                    "name": pod.name, "uid": pod.uid, "resourceVersion": pod.version,
+                    "annotations": {CHARGE: charge},
+                },
                 "target": {"kind": "Node", "name": node},
             });
             (api.trace, span) = bind_span(trace, &pod, &node);
@@ -171,6 +175,7 @@ fn status(patch: StatusPatch) -> Value {
     if let Some(why) = patch.waiting {
         let mut condition = json!({
             "type": "PodScheduled", "status": "False", "reason": why.reason, "message": why.message,
+            "observedGeneration": patch.generation,
         });
         if let Some(since) = patch.waiting_since {
             condition["lastTransitionTime"] = format!("{:.0}", timestamp(since)).into();

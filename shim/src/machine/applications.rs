@@ -1,96 +1,202 @@
 //! The applications that the core knows, and which of them a pod belongs to.
+//!
+//! A pending pod joins the application of the identity that it names. A pod that has a node stays
+//! with the charge that was recorded for it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use berth_proto::berth::v1::update::Update;
+use berth_proto::berth::v1::{self as pb, update::Update};
 use berth_proto::si::v1 as si;
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use smol_str::{SmolStr, format_smolstr};
 
 use super::cache::{Cache, Record, Uid};
 use super::context::Context;
-use crate::objects::{Kind, Pod};
-use crate::translate;
+use super::task::Task;
+use crate::objects::Kind;
+use crate::translate::{self, Charge, Identity};
 
-/// A namespace, and the id by which its pods name an application.
-type Name = (SmolStr, SmolStr);
-
+/// Every key begins with a namespace: no pod joins another namespace's application.
 #[derive(Default)]
 pub(super) struct Applications {
     /// By the id in the core.
     known: HashMap<SmolStr, Application>,
-    ids: HashMap<Name, SmolStr>,
-    forced: HashSet<Name>,
+    by_namespace: BTreeSet<(SmolStr, SmolStr)>,
+    /// Those that take new pods.
+    open: HashMap<(SmolStr, Identity), SmolStr>,
+    /// The first of those that pods name by one id.
+    firsts: HashMap<(SmolStr, SmolStr), SmolStr>,
 }
 
 struct Application {
-    name: Name,
-    /// By order of arrival.
+    namespace: SmolStr,
+    charge: Charge,
+    /// The charge as text.
+    record: SmolStr,
+    /// By order of arrival. The core hears of the application with the first.
     pods: BTreeMap<u64, Uid>,
     originator: Option<Uid>,
+    /// It had a pod on a node from the start, so the core must admit it somewhere.
+    is_forced: bool,
+    /// Why it is not in the queue that it asked for. Empty if it is.
+    queue_ignored: String,
 }
 
-fn name_of(pod: &Pod) -> Name {
-    (pod.metadata.namespace.clone(), translate::application_id(pod).into())
+/// The application that a pod is to join.
+pub(super) enum Choice {
+    /// Empty for another scheduler's pod.
+    Known(SmolStr),
+    New(Charge),
+}
+
+impl Choice {
+    pub fn id(&self) -> &SmolStr {
+        match self {
+            Self::Known(id) => id,
+            Self::New(charge) => &charge.application,
+        }
+    }
 }
 
 impl Applications {
-    /// Finds the id of the pod's application. It is never that of another namespace's application,
-    /// whose queue and user would become the pod's.
-    pub fn id_for(&self, pod: &Pod) -> SmolStr {
-        let name = name_of(pod);
-        if let Some(id) = self.ids.get(&name) {
-            return id.clone();
+    /// Chooses by the pod's recorded charge if it `is_placed` and has one, and else by what it names.
+    pub fn choose(&self, record: &Record, is_placed: bool) -> Choice {
+        let namespace = &record.pod.metadata.namespace;
+        match record.charge.as_deref().filter(|_| is_placed).and_then(Charge::read) {
+            Some(charge) => self.by_charge(namespace, charge),
+            None => self.by_identity(namespace, Identity::of(&record.pod)),
         }
-        let (namespace, id) = name;
-        let mut free = id.clone();
+    }
+
+    fn by_charge(&self, namespace: &SmolStr, charge: Charge) -> Choice {
+        let is_same = |known: &Application| {
+            let queues = [&known.charge.queue, &charge.queue];
+            (known.namespace == *namespace && known.charge.asked == charge.asked)
+                && (queues[0] == queues[1] || queues[1].is_empty())
+        };
+        match self.known.get(&charge.application).is_some_and(is_same) {
+            true => Choice::Known(charge.application),
+            false => self.with_free_id(namespace, charge),
+        }
+    }
+
+    fn by_identity(&self, namespace: &SmolStr, mut identity: Identity) -> Choice {
+        let first = self.firsts.get(&(namespace.clone(), identity.application.clone()));
+        if let Some(first) = first.and_then(|id| self.known.get(id)) {
+            identity.complete_from(&first.charge.asked);
+        }
+        let key = (namespace.clone(), identity);
+        match self.open.get(&key) {
+            Some(id) => Choice::Known(id.clone()),
+            None => self.with_free_id(namespace, Charge::new(key.1)),
+        }
+    }
+
+    /// Gives a new application the id that it wants, or if that is taken, one that says how it differs.
+    fn with_free_id(&self, namespace: &SmolStr, mut charge: Charge) -> Choice {
+        let hasher = BuildHasherDefault::<DefaultHasher>::default();
+        let (name, hash) = (&charge.asked.application, hasher.hash_one(&charge.asked) as u32);
         for attempt in 1u64.. {
-            if !self.known.contains_key(&free) {
-                break;
-            }
+            let Some(holder) = self.known.get(&charge.application) else { break };
             // An annotation can name any of these too.
-            free = match attempt {
-                1 => format_smolstr!("{id}@{namespace}"),
-                _ => format_smolstr!("{id}@{namespace}.{attempt}"),
+            let number = if attempt == 1 { String::new() } else { format!(".{attempt}") };
+            charge.application = match holder.namespace == *namespace {
+                true => format_smolstr!("{name}-{hash:08x}{number}"),
+                false => format_smolstr!("{name}@{namespace}{number}"),
             };
         }
-        free
+        Choice::New(charge)
+    }
+
+    fn open(&mut self, namespace: &SmolStr, choice: Choice) -> Option<&mut Application> {
+        let id = choice.id().clone();
+        if let Choice::New(charge) = choice {
+            self.by_namespace.insert((namespace.clone(), id.clone()));
+            self.open.insert((namespace.clone(), charge.asked.clone()), id.clone());
+            if !charge.asked.is_generated(namespace) {
+                let name = (namespace.clone(), charge.asked.application.clone());
+                self.firsts.entry(name).or_insert(id.clone());
+            }
+            let (pods, originator, is_forced, queue_ignored) = Default::default();
+            let (namespace, record) = (namespace.clone(), charge.record());
+            let application = Application {
+                namespace,
+                charge,
+                record,
+                pods,
+                originator,
+                is_forced,
+                queue_ignored,
+            };
+            self.known.insert(id.clone(), application);
+        }
+        self.known.get_mut(&id)
+    }
+
+    /// Sets up the applications of these pods, given oldest first with whether each is placed, before
+    /// a new core hears of any. Recorded charges go first, so that they keep their ids.
+    pub fn restore(&mut self, pods: &[(Uid, bool)], cache: &mut Cache, cx: &Context) {
+        let has_charge = |(uid, is_placed): &&(Uid, bool)| {
+            *is_placed && cache.pods.get(uid).is_some_and(|record| record.charge.is_some())
+        };
+        let (charged, others): (Vec<_>, Vec<_>) = pods.iter().partition(has_charge);
+        let mut oldest = HashMap::default();
+        for record in pods.iter().filter_map(|(uid, _)| cache.pods.get(uid)) {
+            let name =
+                (record.pod.metadata.namespace.clone(), translate::application_id(&record.pod));
+            oldest.entry(name).or_insert_with(|| Identity::of(&record.pod));
+        }
+        for (uid, is_placed) in charged.into_iter().chain(others) {
+            let Some(record) = cache.pods.get_mut(uid) else { continue };
+            let (pod, namespace) = (&record.pod, &record.pod.metadata.namespace);
+            // Releases that wrote no record charged a pod as the oldest with its application id.
+            let is_inherited = record.charge.is_none()
+                && pod.scheduled_condition().is_some_and(|condition| condition.status == "True")
+                && cx.options.scheduler_names.iter().any(|name| *name == pod.spec.scheduler_name);
+            let name = is_inherited.then(|| (namespace.clone(), translate::application_id(pod)));
+            let choice = match name.and_then(|name| oldest.get(&name)) {
+                Some(identity) => self.by_identity(namespace, identity.clone()),
+                None => self.choose(record, *is_placed),
+            };
+            if let Some(application) = self.open(namespace, choice).filter(|_| *is_placed) {
+                application.is_forced = true;
+                record.charge = Some(application.record.clone());
+            }
+        }
     }
 
     pub fn pods_of(&self, id: &str) -> impl Iterator<Item = &Uid> {
         self.known.get(id).into_iter().flat_map(|application| application.pods.values())
     }
 
-    /// Has the core admit the pod's application whatever its queue now allows, since the pod runs.
-    pub fn force(&mut self, pod: &Pod) {
-        self.forced.insert(name_of(pod));
-    }
-
-    pub fn force_no_more(&mut self) {
-        self.forced = HashSet::default();
+    /// The text of the application's charge, for its pods to carry.
+    pub fn record_of(&self, id: &str) -> Option<&SmolStr> {
+        Some(&self.known.get(id)?.record)
     }
 
     /// Adds the pod, and its application if that is new. Returns whether the pod is its originator.
-    pub fn join(&mut self, record: &Record, id: &SmolStr, cache: &Cache, cx: &mut Context) -> bool {
-        if id.is_empty() {
+    pub fn join(
+        &mut self,
+        record: &Record,
+        choice: Choice,
+        cache: &Cache,
+        cx: &mut Context,
+    ) -> bool {
+        let Some(application) = self.open(&record.pod.metadata.namespace, choice) else {
             return false;
-        }
-        let application = self.known.entry(id.clone()).or_insert_with(|| {
-            let name = name_of(&record.pod);
-            let namespace = cache.get(Kind::Namespace, "", &name.0);
-            let mut request = translate::application(&record.pod, namespace);
-            request.application_id = id.to_string();
-            if !record.node.is_empty() || self.forced.contains(&name) {
-                request.tags.insert("application.create.force".into(), "true".into());
-            }
-            cx.send(Update::AddApplication(request));
-            self.ids.insert(name.clone(), id.clone());
-            // A namespace's unnamed pods share an application, but none of them leads it.
-            let originator =
+        };
+        let is_first = application.pods.is_empty();
+        let is_new = application.pods.insert(record.arrival, record.uid().clone()).is_none();
+        if is_first {
+            application.is_forced |= !record.node.is_empty();
+            // Pods that name no application may share one, but none of them leads it.
+            application.originator =
                 translate::names_application(&record.pod).then(|| record.uid().clone());
-            Application { name, pods: BTreeMap::new(), originator }
-        });
-        application.pods.insert(record.arrival, record.uid().clone());
+            application.announce(cache, cx);
+        } else if is_new {
+            application.warn_of_queue(record, cx);
+        }
         application.originator.as_ref() == Some(record.uid())
     }
 
@@ -99,12 +205,100 @@ impl Applications {
         let Some(application) = self.known.get_mut(&id) else { return };
         application.pods.remove(&record.arrival);
         if application.pods.is_empty() {
-            self.ids.remove(&application.name);
+            self.close(&id);
             self.known.remove(&id);
+            self.by_namespace.remove(&(record.pod.metadata.namespace.clone(), id.clone()));
             cx.send(Update::RemoveApplication(si::RemoveApplicationRequest {
                 application_id: id.into(),
                 ..Default::default()
             }));
         }
+    }
+
+    /// Has the application take no more pods.
+    fn close(&mut self, id: &SmolStr) {
+        let Some(Application { namespace, charge, .. }) = self.known.get(id) else { return };
+        let name = (namespace.clone(), charge.asked.application.clone());
+        if self.firsts.get(&name) == Some(id) {
+            self.firsts.remove(&name);
+        }
+        let key = (namespace.clone(), charge.asked.clone());
+        if self.open.get(&key) == Some(id) {
+            self.open.remove(&key);
+        }
+    }
+
+    /// Notes the queue in which the core has put an application.
+    pub fn placed(&mut self, status: pb::ApplicationStatus) {
+        let application = status.update.and_then(|it| self.known.get_mut(&*it.application_id));
+        let is_news =
+            |it: &&mut Application| !status.queue.is_empty() && it.charge.queue != status.queue;
+        if let Some(application) = application.filter(is_news) {
+            application.charge.queue = status.queue.into();
+            application.record = application.charge.record();
+        }
+    }
+
+    /// Warns pending pods of an ignored queue, and moves them out of an outdated application. One
+    /// that pods name is a job, and stays whole where it began.
+    pub fn take_note(&mut self, note: pb::PlacementNote, cache: &Cache, cx: &mut Context) {
+        let id = SmolStr::from(note.application);
+        let Some(application) = self.known.get_mut(&id) else { return };
+        if note.outdated && application.charge.asked.is_generated(&application.namespace) {
+            application.resync_pending(cache, cx);
+            self.close(&id);
+        } else if application.queue_ignored.is_empty() {
+            application.queue_ignored = note.queue_ignored;
+            let pods = application.pods.values().filter_map(|uid| cache.pods.get(uid));
+            pods.for_each(|record| application.warn_of_queue(record, cx));
+        }
+    }
+
+    /// Offers the core every application again, under a new queue file.
+    pub fn announce_all(&self, cache: &Cache, cx: &mut Context) {
+        let all = self.by_namespace.iter().filter_map(|(_, id)| self.known.get(id));
+        all.for_each(|application| application.announce(cache, cx));
+    }
+
+    /// Offers the core a namespace's applications again, with its new quota.
+    pub fn announce_in(&self, namespace: &SmolStr, cache: &Cache, cx: &mut Context) {
+        let from = self.by_namespace.range((namespace.clone(), SmolStr::default())..);
+        let ids = from.take_while(|(other, _)| other == namespace);
+        for application in ids.filter_map(|(_, id)| self.known.get(id)) {
+            application.announce(cache, cx);
+            application.resync_pending(cache, cx);
+        }
+    }
+}
+
+impl Application {
+    fn announce(&self, cache: &Cache, cx: &mut Context) {
+        let Some(first) = self.pods.values().find_map(|uid| cache.pods.get(uid)) else { return };
+        let namespace = cache.get(Kind::Namespace, "", &self.namespace);
+        let request =
+            translate::charged_application(&self.charge, self.is_forced, &first.pod, namespace);
+        cx.send(Update::AddApplication(request));
+    }
+
+    fn resync_pending(&self, cache: &Cache, cx: &mut Context) {
+        let is_pending = |uid: &&Uid| cache.pods.get(*uid).is_some_and(Record::is_pending);
+        self.pods.values().filter(is_pending).for_each(|uid| cx.defer(Task::SyncPod(uid.clone())));
+    }
+
+    fn warn_of_queue(&self, record: &Record, cx: &mut Context) {
+        if self.queue_ignored.is_empty() || !record.is_pending() {
+            return;
+        }
+        let (Charge { queue, asked, .. }, why) = (&self.charge, &self.queue_ignored);
+        let note =
+            format!("The pod names queue {:?}, and went to {queue} instead: {why}", asked.queue);
+        let pod = &record.pod.metadata;
+        let regarding = pb::ObjectRef {
+            kind: pb::object_ref::Kind::Pod.into(),
+            namespace: pod.namespace.to_string(),
+            name: pod.name.to_string(),
+            uid: pod.uid.to_string(),
+        };
+        cx.warn(regarding, "QueueIgnored", "Admitting", note);
     }
 }

@@ -8,15 +8,15 @@ use foldhash::HashMap;
 use prost::Message;
 use smol_str::SmolStr;
 
-use super::applications::Applications;
+use super::applications::{Applications, Choice};
 use super::binds::Binds;
 use super::cache::{Cache, Record, Uid};
 use super::context::{Context, Mode};
 use super::gangs::{self, Gangs};
 use super::task::Task;
-use crate::objects::{Kind, Namespace};
+use crate::objects::{Kind, Namespace, Object, ObjectMeta};
 use crate::rate::{SECOND, Time};
-use crate::translate;
+use crate::translate::{self, NamespaceQuota};
 
 /// How far the watch of namespaces may trail that of pods.
 const NAMESPACE_LAG: Time = 2 * SECOND;
@@ -27,6 +27,8 @@ pub(super) struct Asks {
     pub applications: Applications,
     /// By namespace, pods seen before it. It may set their queue's quota, so they wait for it.
     early: HashMap<SmolStr, Vec<Uid>>,
+    /// By namespace.
+    quota_faults: HashMap<SmolStr, String>,
     hasher: foldhash::quality::RandomState,
 }
 
@@ -68,26 +70,66 @@ impl Asks {
         early.for_each(|uid| cx.defer(Task::SyncPod(uid)));
     }
 
+    /// Has each placed pod keep its charge for the next session, whatever it comes to name.
+    pub fn remember_charges(&self, binds: &Binds, cache: &mut Cache) {
+        for (uid, sent) in &self.sent {
+            let Some(record) = cache.pods.get_mut(uid) else { continue };
+            if !record.node.is_empty() || binds.has_attempt(uid) {
+                record.charge = self.applications.record_of(&sent.application).cloned();
+            }
+        }
+    }
+
     /// Prepares to tell a new core of every pod, and returns them in the order to sync them:
-    /// oldest first, since an application's first pod fixes its queue and user.
+    /// oldest first, since an application's first pod leads it.
     pub fn begin_replay(&mut self, binds: &Binds, cache: &mut Cache, cx: &Context) -> Vec<Uid> {
         let mut order = Vec::with_capacity(cache.pods.len());
         for (uid, record) in &mut cache.pods {
             if record.node.is_empty() {
                 record.node = record.pod.spec.node_name.clone();
             }
+            let is_ours = record.needs_room() && cx.options.schedules(&record.pod);
             let is_placed = !record.node.is_empty() || binds.has_attempt(uid);
-            if is_placed && !record.pod.is_finished() && cx.options.schedules(&record.pod) {
-                self.applications.force(&record.pod);
-            }
-            order.push((record.pod.metadata.creation_timestamp, record.arrival, uid.clone()));
+            let age = (record.pod.metadata.creation_timestamp, record.arrival);
+            order.push((age, uid.clone(), is_ours.then_some(is_placed)));
         }
         order.sort_unstable();
-        order.into_iter().map(|(_, _, uid)| uid).collect()
+        let ours =
+            order.iter().filter_map(|(_, uid, is_placed)| Some((uid.clone(), (*is_placed)?)));
+        self.applications.restore(&ours.collect::<Vec<_>>(), cache, cx);
+        for namespace in cache.all(Kind::Namespace).map(Object::metadata) {
+            self.note_quota_fault(&namespace.name, read_quota(Some(namespace)));
+        }
+        order.into_iter().map(|(_, uid, _)| uid).collect()
     }
 
-    pub fn end_replay(&mut self) {
-        self.applications.force_no_more();
+    /// Passes on a change of the namespace's quota, and holds or frees its pods.
+    pub fn namespace_applied(
+        &mut self,
+        new: &ObjectMeta,
+        old: Option<&ObjectMeta>,
+        cache: &Cache,
+        cx: &mut Context,
+    ) {
+        let quota = read_quota(Some(new));
+        if quota != read_quota(old) {
+            self.applications.announce_in(&new.name, cache, cx);
+        }
+        self.note_quota_fault(&new.name, quota);
+    }
+
+    fn note_quota_fault(&mut self, namespace: &SmolStr, quota: NamespaceQuota) {
+        match quota.fault {
+            Some(fault) => self.quota_faults.insert(namespace.clone(), fault),
+            None => self.quota_faults.remove(namespace),
+        };
+    }
+
+    /// The record for a decision's bind to leave. `None` if its pod has changed application since.
+    pub fn charge_for(&self, decision: &pb::Decision) -> Option<SmolStr> {
+        let application = &self.sent.get(decision.key.as_str())?.application;
+        let is_current = decision.application.is_empty() || decision.application == *application;
+        self.applications.record_of(application).filter(|_| is_current).cloned()
     }
 
     /// Brings the core up to date with the pod, if it is not.
@@ -109,10 +151,8 @@ impl Asks {
             return;
         }
         let is_ours = cx.options.schedules(pod);
-        let takes_room = !node.is_empty() && !pod.is_finished();
-        let wants_room =
-            record.is_pending() && (is_ours || !pod.status.nominated_node_name.is_empty());
-        if !takes_room && !wants_room {
+        let is_nominated = !pod.status.nominated_node_name.is_empty();
+        if !record.needs_room() || (node.is_empty() && !is_ours && !is_nominated) {
             // The gang learns first that the member has finished, or the core would hold room for it.
             let finished = is_ours.then(|| gangs::finished_membership(pod)).flatten();
             gangs.join(record, finished.as_ref(), cache, cx);
@@ -121,19 +161,24 @@ impl Asks {
             return gangs.set_membership(record, finished, cx);
         }
 
-        // A running pod cannot leave its queue by changing its labels.
-        let application = match self.sent.get(uid) {
-            Some(sent) if takes_room => sent.application.clone(),
-            _ if is_ours => self.applications.id_for(pod),
-            _ => SmolStr::default(),
+        let choice = match self.sent.get(uid) {
+            // A running pod cannot leave its queue by changing its labels.
+            Some(sent) if !node.is_empty() => Choice::Known(sent.application.clone()),
+            _ if !is_ours => Choice::Known(SmolStr::default()),
+            Some(_) => self.applications.choose(record, false),
+            None => self.applications.choose(record, !node.is_empty() || binds.has_attempt(uid)),
         };
-        let class = cache.get(Kind::PriorityClass, "", &pod.spec.priority_class_name);
-        let mut ask = translate::ask(pod, &application, class);
+        let application = choice.id().clone();
+        let mut ask = self.describe(record, &application, cache, cx);
         let profile = translate::profile(pod);
         let membership = match application.is_empty() {
             true => None,
             false => gangs.membership(pod, cache, &mut ask.warnings),
         };
+        if !node.is_empty() {
+            // What cannot be read never touches a pod that runs.
+            ask.warnings.append(&mut ask.faults);
+        }
         // The core made the nominations of its own pods, so they are no news to it.
         let is_own = cx.mode == Mode::Schedule && !application.is_empty();
         let nominated = (!is_own).then_some(&pod.status.nominated_node_name);
@@ -147,7 +192,7 @@ impl Asks {
             _ => {}
         }
 
-        let originator = self.applications.join(record, &application, cache, cx);
+        let originator = self.applications.join(record, choice, cache, cx);
         if gangs.join(record, membership.as_ref(), cache, cx) {
             // Members that came before their application's task groups now join the gang.
             let pods = self.applications.pods_of(&application);
@@ -177,6 +222,22 @@ impl Asks {
         gangs.set_membership(record, membership, cx);
     }
 
+    /// Makes the part of the pod's ask that does not depend on its gang, or on where it is placed.
+    fn describe(&self, record: &Record, application: &str, cache: &Cache, cx: &Context) -> pb::Ask {
+        let (pod, namespace) = (&record.pod, &record.pod.metadata.namespace);
+        let class = cache.get(Kind::PriorityClass, "", &pod.spec.priority_class_name);
+        let quota_fault = self.quota_faults.get(namespace).filter(|_| record.node.is_empty());
+        // Elsewhere health does not matter, and each change of it would cost a message.
+        let health = (cache.count_budgets(namespace, 1) > 0).then(|| translate::health(pod));
+        pb::Ask {
+            quota_fault: quota_fault.cloned().unwrap_or_default(),
+            health: health.unwrap_or_default().into(),
+            critical: cx.options.is_critical(pod),
+            expendable: pod.spec.priority.unwrap_or(0) < cx.options.expendable_pods_priority_cutoff,
+            ..translate::ask(pod, application, class)
+        }
+    }
+
     /// Takes the pod off the core's books, and its application too if it was the last.
     pub fn release(&mut self, record: &Record, cx: &mut Context) {
         let Some(LastSent { application, .. }) = self.sent.remove(record.uid()) else { return };
@@ -195,4 +256,17 @@ impl Asks {
         sent.is_rejected = true;
         !sent.application.is_empty()
     }
+}
+
+/// Has the core told of the health of a namespace's pods, if a new budget is the first there.
+pub(super) fn budget_added(namespace: &SmolStr, cache: &Cache, cx: &mut Context) {
+    if cache.count_budgets(namespace, 2) == 1 {
+        for record in cache.select(|record| record.pod.metadata.namespace == *namespace) {
+            cx.defer(Task::SyncPod(record.uid().clone()));
+        }
+    }
+}
+
+fn read_quota(namespace: Option<&ObjectMeta>) -> NamespaceQuota {
+    namespace.map(|it| NamespaceQuota::read(&it.name, &it.annotations)).unwrap_or_default()
 }

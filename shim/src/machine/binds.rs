@@ -49,6 +49,8 @@ struct GangBindBarrier {
 #[derive(Default)]
 struct BindAttempt {
     decision: pb::Decision,
+    /// The record that the bind leaves on the pod.
+    charge: SmolStr,
     barrier: Option<u64>,
     trace: Trace,
     stage: Stage,
@@ -100,10 +102,12 @@ impl Binds {
         now < self.unknown_until && self.attempts.values().any(|it| it.unknown_outcome.is_some())
     }
 
-    /// Takes on a decision and returns its pod, or answers at once that it comes too late.
+    /// Takes on a decision and returns its pod, or answers at once that it comes too late, as it
+    /// does if it has no `charge`.
     pub fn start(
         &mut self,
         decision: pb::Decision,
+        charge: Option<SmolStr>,
         trace: &Trace,
         cache: &Cache,
         cx: &mut Context,
@@ -111,7 +115,8 @@ impl Binds {
         let (uid, barrier) = (Uid::from(&decision.key), self.barrier_of(&decision));
         let is_whole = barrier.is_none_or(|id| self.barriers.contains_key(&id));
         let record = cache.pods.get(&uid);
-        let Some(record) = record.filter(|_| is_whole && self.is_undecided(&uid, cache)) else {
+        let is_in_time = is_whole && self.is_undecided(&uid, cache);
+        let Some((record, charge)) = record.zip(charge).filter(|_| is_in_time) else {
             let node = record.map_or("", |record| &record.node);
             let ending =
                 if node.is_empty() { Ending::Withdrawn } else { bound_to(node, &decision.node) };
@@ -124,10 +129,15 @@ impl Binds {
             &mut barrier.claims
         });
         let has_steps = self.prebinds.start(record, &decision, gang, cx);
-        let attempt = BindAttempt { decision, barrier, trace: trace.clone(), ..Default::default() };
+        let attempt =
+            BindAttempt { decision, charge, barrier, trace: trace.clone(), ..Default::default() };
         self.attempts.insert(uid.clone(), Box::new(attempt));
         if has_steps {
             self.check_prebind(&uid, cache, cx);
+            // The nomination shows other schedulers and autoscalers that the room is taken.
+            if let Some(node) = self.prebinds.node_of(&uid) {
+                cx.defer(Task::Nominate(uid.clone(), node.clone()));
+            }
         } else {
             self.pass_barrier(&uid);
         }
@@ -204,8 +214,9 @@ impl Binds {
             } else {
                 attempt.stage = Stage::Sent { write: id, version };
                 attempt.sends = attempt.sends.saturating_add(1);
-                let trace = (*attempt.trace).clone();
-                return Some((uid, Write::Bind { pod: record.target(), node: node.into(), trace }));
+                let (charge, trace) = (attempt.charge.clone(), (*attempt.trace).clone());
+                let (pod, node) = (record.target(), node.into());
+                return Some((uid, Write::Bind { pod, node, charge, trace }));
             }
         }
         None
@@ -267,6 +278,10 @@ impl Binds {
             answer(&attempt.decision, ending, "", message, cx);
             self.end(uid, cache, cx);
             cx.defer(Task::SyncPod(uid.clone()));
+            // Autoscalers skip a pod that is nominated.
+            if cx.is_live {
+                cx.defer(Task::Nominate(uid.clone(), SmolStr::default()));
+            }
         } else if let Stage::Paused { until, version } = &attempt.stage
             && (*until <= cx.now || is_newer(&record.version, version))
             && record.patch_in_flight.is_none()

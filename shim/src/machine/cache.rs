@@ -35,6 +35,8 @@ pub(super) struct Record {
     pub version: SmolStr,
     pub node: SmolStr,
     pub patch_in_flight: Option<Box<StatusPatch>>,
+    /// The record of its charge, as first seen with its node. A later edit changes nothing.
+    pub charge: Option<SmolStr>,
     pub arrival: u64,
     list: u64,
 }
@@ -51,6 +53,11 @@ impl Record {
     /// Whether it could be bound.
     pub fn is_pending(&self) -> bool {
         self.node.is_empty() && !self.pod.is_finished() && !self.pod.metadata.is_deleting()
+    }
+
+    /// Whether it takes room on a node, or waits for some.
+    pub fn needs_room(&self) -> bool {
+        self.is_pending() || (!self.node.is_empty() && !self.pod.is_finished())
     }
 
     pub fn is_running(&self) -> bool {
@@ -90,18 +97,25 @@ impl Cache {
     }
 
     /// Stores the pod, and returns false if it is old news. With `hides_bind`, its node stays as it was.
-    pub fn apply_pod(&mut self, pod: Arc<Pod>, hides_bind: bool) -> bool {
+    pub fn apply_pod(&mut self, mut pod: Arc<Pod>, hides_bind: bool) -> bool {
         let (list, is_listing) = (self.list_number(Kind::Pod), self.is_listing(Kind::Pod));
+        // An application's pods come to share one copy of it.
+        let charge = (pod.metadata.annotations.contains_key(translate::CHARGE))
+            .then(|| Arc::make_mut(&mut pod).metadata.annotations.remove(translate::CHARGE));
         let record = self.pods.entry(pod.metadata.uid.clone()).or_insert_with(|| {
             self.arrivals += 1;
-            let (version, node) = Default::default();
+            let (version, node, patch_in_flight) = Default::default();
             let (pod, arrival) = (pod.clone(), self.arrivals);
-            Record { pod, version, node, patch_in_flight: None, arrival, list }
+            Record { pod, version, node, patch_in_flight, charge: None, arrival, list }
         });
         record.list = list;
         // The watch trails our own patches. A list is believed even so, since etcd may have been restored.
         if is_newer(&record.version, &pod.metadata.resource_version) && !is_listing {
             return false;
+        }
+        let is_first_sight = record.version.is_empty() || record.pod.node().is_none();
+        if pod.node().is_some() && is_first_sight {
+            record.charge = charge.flatten().or(record.charge.take());
         }
         if !hides_bind && (pod.node().is_some() || record.pod.node().is_some()) {
             record.node = pod.spec.node_name.clone();
@@ -139,6 +153,13 @@ impl Cache {
 
     pub fn all(&self, kind: Kind) -> impl Iterator<Item = &Object> {
         self.entries(kind).map(|(object, _)| object)
+    }
+
+    /// Counts the namespace's disruption budgets, up to `most`.
+    pub fn count_budgets(&self, namespace: &SmolStr, most: usize) -> usize {
+        let first = (Kind::PodDisruptionBudget, namespace.clone(), SmolStr::default());
+        let keys = self.objects.range(&first..).take(most).map(|(key, _)| key);
+        keys.filter(|key| (key.0, &key.1) == (first.0, &first.1)).count()
     }
 
     /// The updates that tell a new core of everything but pods.

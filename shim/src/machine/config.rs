@@ -8,7 +8,6 @@ use berth_proto::berth::v1::{self as pb, update::Update};
 
 use super::cache::Cache;
 use super::context::Context;
-use super::task::Task;
 use crate::objects::{ConfigMap, Kind};
 
 /// Highest precedence first.
@@ -87,15 +86,8 @@ impl QueueConfig {
             return;
         }
         let kind = pb::object_ref::Kind::Configuration.into();
-        cx.defer(Task::Publish(Box::new(pb::Event {
-            regarding: Some(pb::ObjectRef { kind, ..Default::default() }),
-            reason: "ConfigurationRefused".into(),
-            action: "Configuring".into(),
-            severity: pb::event::Severity::Warning.into(),
-            note,
-            unix_nanos: cx.now,
-            related: None,
-        })));
+        let regarding = pb::ObjectRef { kind, ..Default::default() };
+        cx.warn(regarding, "ConfigurationRefused", "Configuring", note);
     }
 
     pub fn offer(&mut self, cx: &mut Context) {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use berth_proto::berth::v1::update::Update;
+use berth_proto::berth::v1::{self as pb, update::Update};
 
 use super::outbox::Outbox;
 use super::task::{Preparation, Task};
@@ -59,6 +59,21 @@ impl Context {
     pub fn send(&mut self, update: Update) {
         if self.is_live {
             self.outbox.push(update);
+        }
+    }
+
+    /// Raises a Warning of the shim's own.
+    pub fn warn(&mut self, regarding: pb::ObjectRef, reason: &str, action: &str, note: String) {
+        if self.mode == Mode::Schedule {
+            self.defer(Task::Publish(Box::new(pb::Event {
+                regarding: Some(regarding),
+                reason: reason.into(),
+                action: action.into(),
+                severity: pb::event::Severity::Warning.into(),
+                note,
+                unix_nanos: self.now,
+                related: None,
+            })));
         }
     }
 

@@ -67,9 +67,8 @@ impl Evictions {
         let uid = Uid::from(&release.allocation_key);
         let Some(record) = cache.pods.get(&uid) else { return };
         let is_placeholder = translate::is_placeholder(&record.pod);
-        let waits = |uid: &Uid| binds.is_undecided(uid, cache);
         match release.termination_type() {
-            TerminationType::Timeout if !is_placeholder && waits(&uid) => {
+            TerminationType::Timeout if !is_placeholder && binds.is_undecided(&uid, cache) => {
                 let why = Why { reason: "ResourceReservationTimeout", message: release.message };
                 statuses.mark_failed(&uid, why, cache, cx);
             }
@@ -79,15 +78,26 @@ impl Evictions {
             TerminationType::Timeout | TerminationType::PlaceholderReplaced => {
                 self.enqueue(Removal::deletion(uid), cx);
             }
-            _ => {
-                if !self.nominated.is_empty() {
-                    self.preemptors = self.nominated.drain(..).filter(waits).collect();
-                } else if !self.preemptors.iter().any(waits) {
-                    self.preemptors = Arc::default();
-                }
-                self.enqueue(Removal::eviction(uid, self.preemptors.clone()), cx);
-            }
+            _ => self.preempt(uid, false, binds, cache, cx),
         }
+    }
+
+    /// Queues a victim, for the pods that were last nominated.
+    pub fn preempt(
+        &mut self,
+        uid: Uid,
+        is_past_budget: bool,
+        binds: &Binds,
+        cache: &Cache,
+        cx: &mut Context,
+    ) {
+        let waits = |uid: &Uid| binds.is_undecided(uid, cache);
+        if !self.nominated.is_empty() {
+            self.preemptors = self.nominated.drain(..).filter(waits).collect();
+        } else if !self.preemptors.iter().any(waits) {
+            self.preemptors = Arc::default();
+        }
+        self.enqueue(Removal::eviction(uid, self.preemptors.clone(), is_past_budget), cx);
     }
 
     pub fn enqueue(&mut self, removal: Removal, cx: &mut Context) {
@@ -124,10 +134,10 @@ impl Evictions {
                 "the preempting pod's nomination could not be written"
             } else if !preemptors.is_empty() && !preemptors.iter().any(waits) {
                 "the room is no longer needed"
-            } else if let Some((members, strength)) = self.whole_gang(&removal, gangs, cache) {
+            } else if let Some((members, strength)) = self.to_mark(&removal, gangs, cache) {
                 self.queue.push_front(removal);
-                self.queue.iter_mut().for_each(|it| it.is_marked |= members.contains(&it.uid));
-                self.victims.mark(members, strength, cx);
+                let removals = self.queue.iter_mut().filter(|it| members.contains(&it.uid));
+                self.victims.mark(removals.collect(), strength, cx);
                 continue;
             } else {
                 let Some(write) = write(&removal, cache) else { continue };
@@ -140,20 +150,26 @@ impl Evictions {
         None
     }
 
-    /// Finds the running members of the victim's gang and its strength, if there are several, all of
-    /// them are to go, and they are not marked yet.
-    fn whole_gang(
+    /// Finds the pods to mark before the victim goes, and their gang's strength: all its running
+    /// members if it goes whole, or else the victim alone if it is to be deleted.
+    fn to_mark(
         &self,
         removal: &Removal,
         gangs: &Gangs,
         cache: &Cache,
     ) -> Option<(BTreeSet<Uid>, u32)> {
-        let id = gangs.id_of(&removal.uid).filter(|_| !removal.is_marked)?;
-        let members = Some(gangs.running_members(id, cache)).filter(|it| it.len() > 1)?;
-        let queued: BTreeSet<_> = self.queue.iter().chain([removal]).map(|it| &it.uid).collect();
-        let is_whole =
-            members.contains(&removal.uid) && members.iter().all(|uid| queued.contains(uid));
-        is_whole.then(|| (members.into_iter().collect(), gangs.strength(id, cache)))
+        if removal.is_marked {
+            return None;
+        }
+        let whole_gang = gangs.id_of(&removal.uid).and_then(|id| {
+            let members = Some(gangs.running_members(id, cache)).filter(|it| it.len() > 1)?;
+            let queued: BTreeSet<_> =
+                self.queue.iter().chain([removal]).map(|it| &it.uid).collect();
+            let is_whole =
+                members.contains(&removal.uid) && members.iter().all(|uid| queued.contains(uid));
+            is_whole.then(|| (members.into_iter().collect(), gangs.strength(id, cache)))
+        });
+        whole_gang.or_else(|| removal.is_past_budget.then(|| ([removal.uid.clone()].into(), 0)))
     }
 
     pub fn written(&mut self, mut removal: Removal, outcome: Outcome, cx: &mut Context) {
@@ -188,5 +204,6 @@ impl Evictions {
 /// Makes the removal's write, unless the pod is already on its way out.
 pub(super) fn write(removal: &Removal, cache: &Cache) -> Option<Write> {
     let pod = cache.pods.get(&removal.uid).filter(|it| !it.pod.metadata.is_deleting())?.target();
-    Some(if removal.preemptors.is_some() { Write::Evict { pod } } else { Write::Delete { pod } })
+    let is_eviction = removal.preemptors.is_some() && !removal.is_past_budget;
+    Some(if is_eviction { Write::Evict { pod } } else { Write::Delete { pod } })
 }

@@ -28,6 +28,7 @@ impl Shim {
                 Task::AdvanceBind(uid) => binds.advance(&uid, cache, cx),
                 Task::CheckPrebind(uid) => binds.check_prebind(&uid, cache, cx),
                 Task::Fence(uid, node) => statuses.fence(&uid, &node, cache, cx),
+                Task::Nominate(uid, node) => statuses.nominate(&uid, node, cache, cx),
                 Task::QueueStatus(uid) => statuses.enqueue(&uid, cache, cx),
                 Task::Remove(removal) => evictions.enqueue(removal, cx),
                 Task::Prepare(preparation) => cx.preparations.push_back(preparation),
@@ -111,6 +112,16 @@ impl Shim {
                     self.shadow.node_changed(&node.metadata.name, &self.cx);
                 }
             }
+            let (metadata, before) = (object.metadata(), old.as_ref().map(Object::metadata));
+            match object.kind() {
+                Kind::Namespace => {
+                    self.asks.namespace_applied(metadata, before, &self.cache, &mut self.cx);
+                }
+                Kind::PodDisruptionBudget if before.is_none() => {
+                    super::asks::budget_added(&metadata.namespace, &self.cache, &mut self.cx);
+                }
+                _ => {}
+            }
             if let Some(group) = object.downcast() {
                 let (kind, old) = (object.kind(), old.as_ref().and_then(Object::downcast));
                 super::gangs::resync_members(kind, group, old, &self.cache, &mut self.cx);
@@ -151,7 +162,14 @@ impl Shim {
         for reply in replies.replies.into_iter().filter_map(|reply| reply.reply) {
             let Self { cx, cache, asks, gangs, binds, evictions, statuses, .. } = self;
             match reply {
-                Reply::Configured(answer) => self.config.answered(answer),
+                Reply::Configured(answer) => {
+                    if answer.error.is_empty() {
+                        asks.applications.announce_all(cache, cx);
+                    }
+                    self.config.answered(answer);
+                }
+                Reply::Application(status) => asks.applications.placed(status),
+                Reply::PlacementNote(note) => asks.applications.take_note(note, cache, cx),
                 Reply::Rejection(rejection) => self.rejected(rejection),
                 Reply::Books(books) => self.audit.compare(books, asks, cx),
                 Reply::Verdict(verdict) => {
@@ -162,7 +180,8 @@ impl Shim {
                 }
                 _ if cx.mode != Mode::Schedule => {}
                 Reply::Decision(decision) => {
-                    if let Some(uid) = binds.start(decision, &trace, cache, cx) {
+                    let charge = asks.charge_for(&decision);
+                    if let Some(uid) = binds.start(decision, charge, &trace, cache, cx) {
                         statuses.cancel(&uid);
                     }
                 }
@@ -177,9 +196,12 @@ impl Shim {
                     statuses.nominate(&uid, node.into(), cache, cx);
                 }
                 Reply::Evict(release) => evictions.release(release, statuses, binds, cache, cx),
+                Reply::DeleteVictim(victim) => {
+                    evictions.preempt(victim.allocation_key.into(), true, binds, cache, cx);
+                }
                 Reply::AbsentMembers(absent) => gangs.members_absent(absent, cx),
                 Reply::Event(event) => self.events.publish(event, asks, &self.config, cache, cx),
-                Reply::Application(_) | Reply::Synced(_) => {}
+                Reply::Synced(_) => {}
             }
             self.run_tasks();
         }
@@ -225,7 +247,6 @@ impl Shim {
             }
             self.run_tasks();
         }
-        self.asks.end_replay();
         self.binds.advance_all(&self.cache, &mut self.cx);
         self.run_tasks();
         self.cx.send(Update::StateComplete(pb::StateComplete {}));

@@ -15,6 +15,7 @@ mod config;
 mod context;
 mod events;
 mod evictions;
+mod fair_queue;
 mod gangs;
 mod inputs;
 mod lanes;
@@ -125,6 +126,7 @@ impl Shim {
 
     /// Drops all that was owed to the core or asked by it, except binds that may have left.
     pub fn close_session(&mut self) {
+        self.asks.remember_charges(&self.binds, &mut self.cache);
         self.cx.close_session();
         self.session.close();
         self.binds.close_session();

@@ -59,6 +59,8 @@ impl Shim {
             && let Some((uid, write)) =
                 self.binds.next_write(self.lanes.next_id(), &self.cache, &mut self.cx)
         {
+            // A nomination for its prebind may be unwritten still.
+            self.statuses.cancel(&uid);
             return Some((Lane::Bind, Purpose::Bind(uid), write));
         }
         if self.is_open(Lane::Preparation)

@@ -1,6 +1,5 @@
 //! Writing what a pending pod's status should say, when it does not say it already.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
@@ -8,6 +7,7 @@ use smol_str::SmolStr;
 
 use super::cache::{Cache, Uid, is_newer};
 use super::context::Context;
+use super::fair_queue::FairQueue;
 use super::task::{Preparation, Task};
 use crate::backend::{Outcome, StatusPatch, Why, Write};
 use crate::objects::{Condition, Pod};
@@ -23,7 +23,7 @@ pub(super) struct Statuses {
     /// Pods whose last nomination the API server would not take.
     unnominated: HashSet<Uid>,
     /// Those that are not urgent.
-    queue: VecDeque<Uid>,
+    queue: FairQueue<Uid>,
     limit: RateLimit,
 }
 
@@ -123,7 +123,7 @@ impl Statuses {
             return;
         }
         match (wanted.queued.replace(wanted.is_urgent), wanted.is_urgent) {
-            (None, false) => self.queue.push_back(uid.clone()),
+            (None, false) => self.queue.push(&record.pod.metadata.namespace, uid.clone()),
             (None | Some(false), true) => {
                 cx.preparations.push_back(Preparation::Status(uid.clone()));
             }
@@ -133,13 +133,13 @@ impl Statuses {
 
     /// When the next patch that is not urgent may go.
     pub fn next_at(&self, cx: &Context) -> Option<Time> {
-        let is_due = !self.queue.is_empty() && cx.now < cx.may_write_until && !cx.is_stopping;
+        let is_due = self.queue.len() > 0 && cx.now < cx.may_write_until && !cx.is_stopping;
         is_due.then(|| self.limit.ready_at())
     }
 
     pub fn next_write(&mut self, cache: &mut Cache, cx: &Context) -> Option<(Uid, Write)> {
         while self.next_at(cx)? <= cx.now {
-            let uid = self.queue.pop_front()?;
+            let uid = self.queue.pop()?;
             if let Some(write) = self.write(&uid, cache, cx.now) {
                 self.limit.spend(cx.now);
                 return Some((uid, write));
@@ -162,7 +162,8 @@ impl Statuses {
             return None;
         }
         let waiting_since = (patch.waiting.is_some() && condition.is_none()).then_some(now);
-        let patch = StatusPatch { waiting_since, ..patch.clone() };
+        let generation = record.pod.metadata.generation;
+        let patch = StatusPatch { waiting_since, generation, ..patch.clone() };
         record.patch_in_flight = Some(Box::new(patch.clone()));
         Some(Write::Status { pod: record.target(), patch })
     }

@@ -18,6 +18,8 @@ pub(super) enum Task {
     CheckPrebind(Uid),
     /// Gives the pod a new version, which no bind to this node that is still on its way can match.
     Fence(Uid, String),
+    /// An empty node clears the nomination.
+    Nominate(Uid, SmolStr),
     QueueStatus(Uid),
     Remove(Removal),
     Prepare(Preparation),
@@ -48,17 +50,19 @@ pub(super) struct Removal {
     /// The pods that an eviction makes room for. `None` for a plain deletion.
     pub preemptors: Option<Arc<[Uid]>>,
     pub failures: u32,
-    /// It goes with the whole of its gang, whose members have been marked.
+    /// It is deleted, since its budget would refuse an eviction.
+    pub is_past_budget: bool,
+    /// It has been marked, with the rest of its gang if that goes whole.
     pub is_marked: bool,
 }
 
 impl Removal {
     pub fn deletion(uid: Uid) -> Self {
-        Self { uid, preemptors: None, failures: 0, is_marked: false }
+        Self { uid, preemptors: None, failures: 0, is_past_budget: false, is_marked: false }
     }
 
-    pub fn eviction(uid: Uid, preemptors: Arc<[Uid]>) -> Self {
-        Self { preemptors: Some(preemptors), ..Self::deletion(uid) }
+    pub fn eviction(uid: Uid, preemptors: Arc<[Uid]>, is_past_budget: bool) -> Self {
+        Self { preemptors: Some(preemptors), is_past_budget, ..Self::deletion(uid) }
     }
 }
 

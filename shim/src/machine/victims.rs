@@ -3,7 +3,7 @@
 //! Evictions are not atomic, so every member is marked before the first goes. Any shim that finds a
 //! marked pod whose gang has lost a member evicts it, whatever has become of the preemptor.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::cache::{Cache, Record, Uid};
 use super::context::{Context, Mode};
@@ -63,13 +63,15 @@ impl Victims {
         self.marked.remove(uid);
     }
 
-    /// Queues a mark for each member of a gang that is about to be evicted.
-    pub fn mark(&mut self, members: BTreeSet<Uid>, strength: u32, cx: &mut Context) {
+    /// Queues a mark for each of these pods, which are about to go together.
+    pub fn mark(&mut self, members: Vec<&mut Removal>, strength: u32, cx: &mut Context) {
         // What is left of a gang that an earlier preemption broke does not make a whole one.
-        let earlier = members.iter().filter_map(|uid| self.marked.get(uid));
+        let earlier = members.iter().filter_map(|removal| self.marked.get(&removal.uid));
         let gang_size = earlier.map(|victim| victim.mark.gang_size).fold(strength, u32::max);
-        for uid in members {
-            let mark = VictimMark { gang_size, time: cx.now };
+        for removal in members {
+            removal.is_marked = true;
+            let (uid, is_past_budget) = (removal.uid.clone(), removal.is_past_budget);
+            let mark = VictimMark { gang_size, is_past_budget, time: cx.now };
             let has_begun = self.marked.get(&uid).is_some_and(|victim| victim.has_begun);
             self.marked.insert(uid.clone(), Victim { mark, is_leaving: true, has_begun });
             self.unwritten += 1;
@@ -133,7 +135,8 @@ impl Victims {
             let strength = strengths.entry(id).or_insert_with(|| gangs.strength(id, cache));
             if *strength < victim.mark.gang_size {
                 victim.is_leaving = true;
-                let removal = Removal::eviction(uid.clone(), Default::default());
+                let removal =
+                    Removal::eviction(uid.clone(), Default::default(), victim.mark.is_past_budget);
                 cx.defer(Task::Remove(Removal { is_marked: true, ..removal }));
             }
         }

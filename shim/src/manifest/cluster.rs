@@ -1,6 +1,6 @@
 //! The loaded cluster, which takes writes as an API server would.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::Path;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -19,6 +19,7 @@ use crate::objects::{
     Condition, Kind, Object, ObjectMeta, PersistentVolumeClaim, Pod, SELECTED_NODE, unix_nanos,
 };
 use crate::rate::SECOND;
+use crate::translate::CHARGE;
 
 /// 2025-01-01. The clock starts after this and after every time in the input, so that a run does
 /// not depend on the day.
@@ -114,10 +115,16 @@ impl ManifestCluster {
         &self.notes
     }
 
-    /// The options under which every pod is scheduled, with the queue file of the input's
-    /// ConfigMaps if it has any.
+    /// The options under which every unbound pod is scheduled, with the queue file of the input's
+    /// ConfigMaps if it has any. Where some pods are plainly Berth's, the bound pods of other
+    /// schedulers are not.
     pub fn options(&self) -> Options {
         let mut options = Options { start: self.start, ..Options::offline() };
+        let berths = self.pods.values().filter(|pod| {
+            pod.spec.scheduler_name == "berth" || pod.metadata.annotations.contains_key(CHARGE)
+        });
+        let names: BTreeSet<_> = berths.map(|pod| &pod.spec.scheduler_name).collect();
+        options.scheduler_names = names.into_iter().map(SmolStr::to_string).collect();
         let rank = |it: &&ObjectMeta| CONFIG_MAPS.iter().position(|name| *name == it.name);
         if let Some(map) = self.objects.all(Kind::ConfigMap).map(Object::metadata).min_by_key(rank)
         {
@@ -148,8 +155,9 @@ impl ManifestCluster {
             None => {}
         }
         stamp(kind.name(), metadata, now);
-        if let Object::Pod(pod) = &object {
+        if let Object::Pod(pod) = &mut object {
             if pod.node().is_some() {
+                self.budgets.assume_ready(pod);
                 self.count_in_budgets(pod, 1);
             } else if let Some(record) = &mut self.record {
                 record.pending.insert(pod.metadata.uid.clone(), pod.clone());
@@ -212,27 +220,29 @@ impl ManifestCluster {
             &mut pod,
             Condition { status: "True".into(), last_transition_time: since, ..Default::default() },
         );
+        pod.status.phase = "Running".into();
+        let mut pod = Arc::new(pod);
+        self.budgets.assume_ready(&mut pod);
         self.count_in_budgets(&pod, 1);
-        Ok(self.store(Object::Pod(Arc::new(pod))))
+        Ok(self.store(Object::Pod(pod)))
     }
 
     fn remove(&mut self, target: &Target, is_eviction: bool) -> Result<SmolStr, Refusal> {
         let pod = self.pods.get(&target.uid).ok_or(NOT_FOUND)?.clone();
-        if pod.node().is_some() && is_active(&pod) {
-            if let Some(objection) = self.budgets.objection(&pod).filter(|_| is_eviction) {
-                return Err(objection);
-            }
-            self.count_in_budgets(&pod, -1);
+        if let Some(objection) = self.budgets.objection(&pod).filter(|_| is_eviction) {
+            return Err(objection);
         }
         self.pods.remove(&target.uid);
         if let Some(record) = &mut self.record {
             record.evicted.push(pod.clone());
         }
-        self.reports.push_back(Report::Deleted(Object::Pod(pod)));
+        self.reports.push_back(Report::Deleted(Object::Pod(pod.clone())));
+        // Only now, or the core would count the eviction that it awaits against the budget again.
+        self.count_in_budgets(&pod, -1);
         Ok(SmolStr::default())
     }
 
-    fn count_in_budgets(&mut self, pod: &Pod, change: i64) {
+    fn count_in_budgets(&mut self, pod: &Pod, change: i32) {
         for budget in self.budgets.count(pod, change) {
             self.store(budget);
         }

@@ -57,12 +57,15 @@ objects! {
         "selector" => selector: Option<LabelSelector>,
         "minAvailable" => min_available: Option<CountOrPercent>,
         "maxUnavailable" => max_unavailable: Option<CountOrPercent>,
+        "unhealthyPodEvictionPolicy" => unhealthy_pod_eviction_policy: SmolStr,
     }
 
     pub struct BudgetStatus {
         /// 0 until the disruption controller has looked at the budget.
         "observedGeneration" => observed_generation: i64,
         "disruptionsAllowed" => disruptions_allowed: i32,
+        "currentHealthy" => current_healthy: i32,
+        "desiredHealthy" => desired_healthy: i32,
         "expectedPods" => expected_pods: i32,
         "disruptedPods" => disrupted_pods: Map<Present>,
     }
@@ -77,6 +80,22 @@ objects! {
         "minMember" => min_member: i64,
         /// Coscheduling only.
         "scheduleTimeoutSeconds" => schedule_timeout_seconds: i64,
+    }
+}
+
+impl PodDisruptionBudget {
+    /// How many ready pods the Eviction API would let go: none while the status trails the spec.
+    pub fn disruptions_allowed(&self) -> u32 {
+        let status = self.status.as_ref();
+        let current = status.filter(|it| it.observed_generation >= self.metadata.generation);
+        current.map_or(0, |status| status.disruptions_allowed.max(0).unsigned_abs())
+    }
+
+    /// Whether the Eviction API would let a running pod that is not ready go, and not count it.
+    pub fn lets_unready_pods_go(&self) -> bool {
+        let is_met = |it: &BudgetStatus| (1..=it.current_healthy).contains(&it.desired_healthy);
+        self.spec.unhealthy_pod_eviction_policy == "AlwaysAllow"
+            || self.status.as_ref().is_some_and(is_met)
     }
 }
 

@@ -15,6 +15,7 @@ objects! {
         "namespace" => namespace: SmolStr,
         "uid" => uid: SmolStr,
         "resourceVersion" => resource_version: SmolStr,
+        "generation" => generation: i64,
         "creationTimestamp" => creation_timestamp: Option<Timestamp>,
         "deletionTimestamp" => deletion_timestamp: Option<Timestamp>,
         "labels" => labels: Map,

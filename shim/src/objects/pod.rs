@@ -195,6 +195,10 @@ impl Pod {
         self.status.conditions.iter().find(|condition| condition.kind == kind)
     }
 
+    pub fn is_ready(&self) -> bool {
+        self.condition("Ready").is_some_and(|condition| condition.status == "True")
+    }
+
     pub fn scheduled_condition(&self) -> Option<&Condition> {
         self.condition("PodScheduled")
     }

@@ -1,27 +1,18 @@
 //! Which application, queue and user a pod belongs to, with YuniKorn's precedence.
 
-use std::collections::BTreeMap;
-
 use berth_proto::{berth::v1 as pb, si::v1 as si};
-use serde_json::json;
 use smol_str::SmolStr;
 
-use super::size;
-use crate::objects::{
-    Map, Namespace, Pod, PriorityClass, Quantity, ResourceList, objects, unix_nanos,
-};
+use super::selector::strings;
+use super::{Charge, Identity, NamespaceQuota, key_fault};
+use crate::objects::{Map, Namespace, Pod, PriorityClass, unix_nanos};
 
 pub(super) const APP_ID: &str = "yunikorn.apache.org/app-id";
 pub(super) const QUEUE: &str = "yunikorn.apache.org/queue";
-pub(crate) const USER_INFO: &str = "yunikorn.apache.org/user.info";
 const ALLOW_PREEMPTION: &str = "yunikorn.apache.org/allow-preemption";
-
-objects! {
-    pub(crate) struct UserInfo {
-        "user" => user: String,
-        "groups" => groups: Vec<String>,
-    }
-}
+/// The owners whose pods run until someone stops them. A Node owns its static pods.
+const ENDLESS_OWNERS: [&str; 6] =
+    ["ReplicaSet", "Deployment", "ReplicationController", "StatefulSet", "DaemonSet", "Node"];
 
 pub fn application_id(pod: &Pod) -> String {
     named_application(pod).map_or_else(|| generated_id(&pod.metadata.namespace), String::from)
@@ -37,7 +28,7 @@ fn named_application(pod: &Pod) -> Option<&str> {
 }
 
 /// Makes an id of a label's length. It is never cut into the namespace, or two would share it.
-fn generated_id(namespace: &str) -> String {
+pub(super) fn generated_id(namespace: &str) -> String {
     let mut id = format!("yunikorn-{namespace}");
     id.extend("-autogen".chars().take(63usize.saturating_sub(id.len())));
     id
@@ -53,72 +44,40 @@ fn setting<'a>(pod: &'a Pod, key: &str, legacy_labels: &[&str]) -> Option<&'a st
         .or_else(|| legacy_labels.iter().find_map(|key| labels.text(key)))
 }
 
-/// The application that `pod` starts. It is forced if the pod already runs.
+/// Describes the application that `pod` would start. It is forced if the pod already runs.
 pub fn application(pod: &Pod, namespace: Option<&Namespace>) -> si::AddApplicationRequest {
-    let mut tags = namespace.map(|it| namespace_tags(&it.metadata.annotations)).unwrap_or_default();
-    tags.insert("namespace".into(), pod.metadata.namespace.as_str().into());
-    if let Some(created) = pod.metadata.creation_timestamp {
+    charged_application(&Charge::new(Identity::of(pod)), pod.node().is_some(), pod, namespace)
+}
+
+/// Describes an application by its charge. The core admits a forced one whatever the rules say, and
+/// to the charge's queue if that is known.
+pub(crate) fn charged_application(
+    charge: &Charge,
+    is_forced: bool,
+    first: &Pod,
+    namespace: Option<&Namespace>,
+) -> si::AddApplicationRequest {
+    let quota =
+        namespace.map(|it| NamespaceQuota::read(&it.metadata.name, &it.metadata.annotations));
+    let mut tags = quota.unwrap_or_default().tags;
+    tags.insert("namespace".into(), first.metadata.namespace.as_str().into());
+    if let Some(created) = first.metadata.creation_timestamp {
         tags.insert("yunikorn.apache.org/creationTime".into(), created.as_second().to_string());
     }
-    if pod.node().is_some() {
+    if is_forced {
         tags.insert("application.create.force".into(), "true".into());
     }
-    let UserInfo { user, groups } = user_info(pod)
-        .ok()
-        .flatten()
-        .unwrap_or_else(|| UserInfo { user: "nobody".into(), groups: Vec::new() });
+    if is_forced && !charge.queue.is_empty() {
+        tags.insert("application.charged.queue".into(), charge.queue.to_string());
+    }
+    let Identity { queue, user, groups, .. } = &charge.asked;
     si::AddApplicationRequest {
-        application_id: application_id(pod),
-        queue_name: queue(pod).into(),
-        ugi: Some(si::UserGroupInformation { user, groups }),
+        application_id: charge.application.to_string(),
+        queue_name: queue.to_string(),
+        ugi: Some(si::UserGroupInformation { user: user.to_string(), groups: strings(groups) }),
         tags,
         ..Default::default()
     }
-}
-
-fn user_info(pod: &Pod) -> Result<Option<UserInfo>, String> {
-    let Some(text) = pod.metadata.annotations.text(USER_INFO) else { return Ok(None) };
-    let info: UserInfo = serde_json::from_str(text).map_err(|cause| {
-        format!("Annotation {USER_INFO} is malformed, so the user is nobody: {cause}")
-    })?;
-    Ok(Some(info).filter(|info| !info.user.is_empty()))
-}
-
-fn namespace_tags(annotations: &Map) -> BTreeMap<String, String> {
-    let read = |name: &str| annotations.text(&format!("yunikorn.apache.org/{name}"));
-    // What is malformed goes on as it is written, and the core raises a warning.
-    let resources = |name| {
-        let json = read(name)?;
-        serde_json::from_str(json).ok().and_then(resource_tag).or_else(|| Some(json.to_owned()))
-    };
-    let deprecated_quota = || {
-        let limit = |name| read(&format!("namespace.max.{name}"))?.parse::<Quantity>().ok();
-        Some(["cpu", "memory"].into_iter().filter_map(|name| Some((name, limit(name)?))).collect())
-    };
-    let quota = match read("namespace.quota") {
-        Some(_) => resources("namespace.quota"),
-        None => deprecated_quota().and_then(resource_tag),
-    };
-    let max_applications = read("namespace.maxApps").filter(|text| text.parse() != Ok(0u64));
-    [
-        ("namespace.resourcequota", quota),
-        ("namespace.resourceguaranteed", resources("namespace.guaranteed")),
-        ("namespace.resourcemaxapps", max_applications.map(String::from)),
-        ("namespace.parentqueue", read("parentqueue").map(String::from)),
-    ]
-    .into_iter()
-    .filter_map(|(tag, value)| Some((tag.into(), value?)))
-    .collect()
-}
-
-/// The JSON form of an si.v1 Resource. `None` if it is empty or holds a bad amount.
-fn resource_tag(resources: ResourceList) -> Option<String> {
-    let amounts = resources.iter().map(|(name, &quantity)| {
-        let (name, value) = size::amount(name, quantity).ok()?;
-        Some((name.to_owned(), json!({"value": value})))
-    });
-    let amounts: serde_json::Map<_, _> = amounts.collect::<Option<_>>()?;
-    (!amounts.is_empty()).then(|| json!({"resources": amounts}).to_string())
 }
 
 /// Describes the pod, less its profile, its gang, and what follows from a bind or a nomination.
@@ -138,6 +97,7 @@ pub fn ask(pod: &Pod, application_id: &str, class: Option<&PriorityClass>) -> pb
         }),
         ..Default::default()
     };
+    let faults = (!application_id.is_empty()).then(|| [key_fault(metadata), Identity::fault(pod)]);
     pb::Ask {
         allocation: Some(allocation),
         name: metadata.name.as_str().into(),
@@ -145,8 +105,19 @@ pub fn ask(pod: &Pod, application_id: &str, class: Option<&PriorityClass>) -> pb
         terminating: metadata.is_deleting(),
         required_node: required_node(pod).map(|node| node.as_str().into()).unwrap_or_default(),
         gated: pod.is_gated(),
-        warnings: user_info(pod).err().filter(|_| !application_id.is_empty()).into_iter().collect(),
+        faults: faults.into_iter().flatten().flatten().collect(),
+        endless: metadata.owner_references.iter().any(|it| ENDLESS_OWNERS.contains(&&*it.kind)),
+        deletion_unix_nanos: metadata.deletion_timestamp.map_or(0, unix_nanos),
         ..Default::default()
+    }
+}
+
+/// Says how the Eviction API would see the pod.
+pub fn health(pod: &Pod) -> pb::ask::Health {
+    match (pod.status.phase.as_str(), pod.is_ready()) {
+        ("Pending", _) => pb::ask::Health::Pending,
+        (_, false) => pb::ask::Health::Unready,
+        (_, true) => pb::ask::Health::Ready,
     }
 }
 
@@ -197,31 +168,23 @@ mod tests {
     }
 
     #[test]
-    fn a_bad_user_annotation_means_nobody_and_a_warning() {
+    fn a_bad_user_annotation_is_a_fault_only_on_a_pod_of_ours() {
         let good = pod("", r#"yk/user.info: '{"user": "sue", "groups": ["dev"]}'"#);
         let user = application(&good, None).ugi.unwrap();
         assert_eq!((&*user.user, user.groups), ("sue", vec!["dev".to_owned()]));
         let bad = pod("", "yk/user.info: sue");
         assert_eq!(application(&bad, None).ugi.unwrap().user, "nobody");
-        assert!(ask(&bad, "app", None).warnings[0].contains("user.info"));
+        assert!(ask(&bad, "app", None).faults[0].contains("user.info"));
+        assert_eq!(ask(&bad, "", None).faults, [""; 0]);
     }
 
     #[test]
-    fn namespace_annotations_become_tags() {
-        let tags = |annotations| namespace_tags(&pod("", annotations).metadata.annotations);
-        let both = tags(
-            r#"yk/namespace.quota: '{"cpu": "1.5"}', yk/namespace.max.memory: 1Ki,
-               yk/namespace.maxApps: '3', yk/parentqueue: root.a"#,
-        );
-        assert_eq!(both["namespace.resourcequota"], r#"{"resources":{"vcore":{"value":1500}}}"#);
-        assert_eq!(both["namespace.resourcemaxapps"], "3");
-        assert_eq!(both["namespace.parentqueue"], "root.a");
-        assert_eq!(
-            tags("yk/namespace.max.memory: 1Ki")["namespace.resourcequota"],
-            r#"{"resources":{"memory":{"value":1024}}}"#
-        );
-        let malformed = tags("yk/namespace.quota: lots, yk/namespace.maxApps: '-1'");
-        assert_eq!(Vec::from_iter(malformed.into_values()), ["-1", "lots"]);
+    fn a_pod_is_endless_if_its_controller_keeps_it_running() {
+        for (kind, endless) in [("ReplicaSet", true), ("StatefulSet", true), ("Job", false)] {
+            let owned =
+                format!("metadata: {{ownerReferences: [{{kind: {kind}, controller: true}}]}}");
+            assert_eq!(ask(&from_yaml(&owned), "", None).endless, endless, "{kind}");
+        }
     }
 
     #[test]

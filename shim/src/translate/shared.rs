@@ -93,11 +93,12 @@ fn attach_limits(node: &CsiNode) -> pb::AttachLimits {
 }
 
 fn disruption_budget(budget: &PodDisruptionBudget) -> pb::DisruptionBudget {
-    let status = budget.status.clone().unwrap_or_default();
+    let disrupted = budget.status.iter().flat_map(|status| status.disrupted_pods.iter());
     pb::DisruptionBudget {
         selector: budget.spec.selector.as_ref().map(selector),
-        disruptions_allowed: status.disruptions_allowed.max(0).unsigned_abs(),
-        disrupted_pods: status.disrupted_pods.iter().map(|(name, _)| name.into()).collect(),
+        disruptions_allowed: budget.disruptions_allowed(),
+        disrupted_pods: disrupted.map(|(name, _)| name.into()).collect(),
+        unready_may_go: budget.lets_unready_pods_go(),
     }
 }
 

@@ -3,7 +3,8 @@
 use berth_proto::berth::v1 as pb;
 use serde_json::{Value, json};
 
-use super::application::{APP_ID, QUEUE, USER_INFO, queue};
+use super::application::{APP_ID, QUEUE, queue};
+use super::charge::USER_INFO;
 use super::gang::{TOPOLOGY_ANNOTATIONS, member_count};
 use super::{GangDeclaration, GroupDeclaration, application_id, gang_topology, profile, size};
 use crate::objects::{Pod, ResourceList};

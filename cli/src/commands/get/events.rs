@@ -173,5 +173,6 @@ fn kind_name(object: &pb::ObjectRef) -> &'static str {
         Kind::Application => "Application",
         Kind::Queue => "Queue",
         Kind::Configuration => "Configuration",
+        Kind::DisruptionBudget => "PodDisruptionBudget",
     }
 }

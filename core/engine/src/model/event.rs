@@ -14,6 +14,7 @@ pub enum ObjectKind {
     Application,
     Queue,
     Configuration,
+    DisruptionBudget,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -63,7 +63,24 @@ pub struct Ask {
     pub originator: bool,
     pub terminating: bool,
     pub gated: bool,
+    /// System-critical, and in a trusted namespace.
+    pub critical: bool,
+    /// Of a priority so low that autoscalers expect it to give way.
+    pub expendable: bool,
+    /// Not expected to end, as a Deployment's pod is not.
+    pub endless: bool,
+    pub health: Health,
     pub extras: Option<Box<AskExtras>>,
+}
+
+/// How the Eviction API sees a pod.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Health {
+    #[default]
+    Ready,
+    Unready,
+    /// Not started, so that no budget protects it.
+    Pending,
 }
 
 /// The parts of an ask that most lack.
@@ -79,6 +96,12 @@ pub struct AskExtras {
     /// A decision from an earlier session, and its assignment, whose outcome is still to come.
     pub in_flight: Option<(u64, Assignment)>,
     pub warnings: Vec<String>,
+    /// What cannot be read on the pod, which keeps it from being placed.
+    pub fault: Option<Name>,
+    /// The same for its namespace's quota, in a queue that takes that quota.
+    pub quota_fault: Option<Name>,
+    /// When a terminating pod should be gone.
+    pub deletion_due: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,6 +109,8 @@ pub enum ReleaseKind {
     Stopped,
     Timeout,
     Preempted,
+    /// Preempted although its disruption budget forbids it, and so to be deleted.
+    PastBudget,
     PlaceholderReplaced,
     /// Turns an si.v1 allocation back into an ask.
     BindFailed,
@@ -115,6 +140,8 @@ pub struct Application {
     pub created: Option<Time>,
     /// Already runs, so it must be admitted somewhere.
     pub forced: bool,
+    /// The queue in which its running pods were charged, which outranks the placement rules.
+    pub charged_queue: Option<Name>,
     /// The sum of an si.v1 gang's placeholders. Empty for any other application.
     pub placeholder_ask: Resources,
     pub placeholder_timeout: Option<Duration>,

@@ -52,6 +52,14 @@ pub enum Output {
         id: Name,
         reason: String,
     },
+    /// The application is not where it might be expected.
+    PlacementNote {
+        id: Name,
+        /// The rules would now put it in another queue, or in none.
+        outdated: bool,
+        /// Why it is not in the queue that it asked for.
+        queue_ignored: Option<String>,
+    },
     ApplicationUpdated {
         id: Name,
         queue: Name,
@@ -105,6 +113,8 @@ pub enum WaitReason {
     Unschedulable,
     QuotaExceeded,
     WaitingForGang,
+    /// Some node has room, which is held or due to work that is ahead of it.
+    WaitingInLine,
     Rejected,
     Unsupported,
 }
@@ -116,6 +126,7 @@ impl WaitReason {
             Self::Unschedulable => "Unschedulable",
             Self::QuotaExceeded => "QuotaExceeded",
             Self::WaitingForGang => "WaitingForGang",
+            Self::WaitingInLine => "WaitingInLine",
             Self::Rejected => "Rejected",
             Self::Unsupported => "Unsupported",
         }

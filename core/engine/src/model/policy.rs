@@ -11,6 +11,9 @@ pub struct Policy {
     pub(crate) reports_status: bool,
     /// An application stays, idle or refused, until it is removed, and may be sent again.
     pub(crate) keeps_applications: bool,
+    /// An application is told when it is not in the queue that it asks for, and may bring the queue
+    /// in which it was charged before.
+    pub(crate) tracks_charges: bool,
     /// A user's name must be of the form that YuniKorn accepts. Kubernetes allows any.
     pub(crate) checks_user_names: bool,
     /// An ask is checked against the known nodes, stays its application's, and changes only in size.
@@ -30,6 +33,7 @@ impl Policy {
         confirms_binds: true,
         reports_status: true,
         keeps_applications: true,
+        tracks_charges: true,
         checks_user_names: false,
         strict_asks: false,
         owns_allocations: false,
@@ -43,6 +47,7 @@ impl Policy {
         confirms_binds: false,
         reports_status: false,
         keeps_applications: false,
+        tracks_charges: false,
         checks_user_names: true,
         strict_asks: true,
         owns_allocations: true,

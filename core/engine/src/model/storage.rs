@@ -96,4 +96,6 @@ pub struct DisruptionBudget {
     pub selector: Option<Selector>,
     pub disruptions_allowed: u32,
     pub disrupted_pods: Vec<Name>,
+    /// A pod that is not ready may be evicted, and uses up no disruption.
+    pub unready_may_go: bool,
 }

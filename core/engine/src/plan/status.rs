@@ -54,6 +54,9 @@ impl Planner<'_> {
     pub(crate) fn status(&mut self, id: PodId, limit: Option<Limit>) -> Option<WaitStatus> {
         let pod = self.pod(id);
         match (pod.state, &pod.owner) {
+            (PodState::Rejected, _) if let Some(fault) = pod.fault(self.queues) => {
+                Some(WaitStatus::new(WaitReason::Rejected, fault, fault.to_string()))
+            }
             (PodState::Rejected, Owner::Unadmitted(refusal)) => {
                 let reason = refusal.reason.trim_end_matches('.');
                 let note =

@@ -37,7 +37,7 @@ impl QueueState {
     /// Runs the placement rules, creating nothing. The error is why no queue would admit it.
     pub(crate) fn destination(&self, application: &Application) -> Result<Destination, String> {
         let identity = AppIdentity::of(application);
-        let leaf = PlacementRules { state: self, application, identity: &identity }.choose()?;
+        let leaf = PlacementRules { state: self, application, identity: &identity }.choose(true)?;
         let nearest = self.nearest_queue(&leaf);
         let group = self.charged_group(nearest, &identity).cloned();
         let accounts = [Account::User(identity.user)].into_iter().chain(group).collect();

@@ -59,6 +59,22 @@ impl Queues {
         self.by_id.get(id).copied()
     }
 
+    /// Tells the caller if the application is not in the queue that it asks for, or that the rules give.
+    pub(crate) fn note_placement(&mut self, app: AppId, application: &Application) {
+        if !self.policy.tracks_charges {
+            return;
+        }
+        let (state, identity) = (&self.state, &AppIdentity::of(application));
+        let rules = PlacementRules { state, application, identity };
+        let path = state.path(state.leaf_of(app));
+        let outdated = rules.choose(true).ok().is_none_or(|chosen| chosen != **path);
+        let queue_ignored = rules.why_not_as_asked(path);
+        if outdated || queue_ignored.is_some() {
+            let id = application.id.clone();
+            self.outputs.push(Output::PlacementNote { id, outdated, queue_ignored });
+        }
+    }
+
     pub(crate) fn application_count(&self) -> usize {
         self.by_id.len()
     }
@@ -186,7 +202,11 @@ impl Queues {
         {
             return Err(format!("the user name {:?} is empty or malformed", application.user));
         }
-        let path = PlacementRules { state: &self.state, application, identity }.choose();
+        let rules = PlacementRules { state: &self.state, application, identity };
+        let path = match self.policy.tracks_charges {
+            true => rules.charged_queue().map_or_else(|| rules.choose(true), Ok),
+            false => rules.choose(!application.forced),
+        };
         let leaf = match path.and_then(|path| self.ensure_leaf(&path, resources, now)) {
             Err(_) if application.forced => self.ensure_leaf(RECOVERY_QUEUE, resources, now)?,
             leaf => leaf?,

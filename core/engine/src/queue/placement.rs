@@ -4,7 +4,7 @@ use super::state::{AppIdentity, QueueState, ROOT_QUEUE};
 use crate::config::{
     MAX_QUEUE_DEPTH, PlacementRule, QUEUE_NAME_RULE, QueueSource, ROOT, is_queue_name,
 };
-use crate::ids::QueueId;
+use crate::ids::{AppId, QueueId};
 use crate::model::Application;
 
 /// Takes applications that already run and that no rule admits.
@@ -29,7 +29,7 @@ pub(super) struct PlacementRules<'a> {
 
 impl PlacementRules<'_> {
     /// The path of a leaf that exists or can be created. The error says what each rule found.
-    pub(super) fn choose(&self) -> Result<String, String> {
+    pub(super) fn choose(&self, tries_default: bool) -> Result<String, String> {
         let mut misses = Vec::new();
         for (number, rule) in (1..).zip(&self.state.config.placement_rules) {
             match self.apply(rule).and_then(|path| self.admit(path)) {
@@ -40,7 +40,7 @@ impl PlacementRules<'_> {
                 }
             }
         }
-        if !self.application.forced && self.state.find_queue(DEFAULT_QUEUE).is_some() {
+        if tries_default && self.state.find_queue(DEFAULT_QUEUE).is_some() {
             match self.admit(DEFAULT_QUEUE.to_owned()) {
                 Ok(path) => return Ok(path),
                 Err(Skipped(why) | Refused(why)) => misses.push(why),
@@ -91,6 +91,34 @@ impl PlacementRules<'_> {
         Ok(path)
     }
 
+    /// Finds the queue in which the application was charged before, if that is or can be made a leaf.
+    pub(super) fn charged_queue(&self) -> Option<String> {
+        let path = self.application.charged_queue.as_ref()?.to_ascii_lowercase().to_string();
+        let is_path = path.starts_with("root.")
+            && !path.starts_with(RECOVERY_QUEUE)
+            && path.split('.').all(is_queue_name)
+            && path.split('.').count() <= MAX_QUEUE_DEPTH;
+        let nearest = &self.state.queue(self.state.nearest_queue(&path)).spec;
+        (is_path && nearest.leaf == (nearest.path == path)).then_some(path)
+    }
+
+    /// Says why the application is at `path`, if it asked for another queue.
+    pub(super) fn why_not_as_asked(&self, path: &str) -> Option<String> {
+        let asked = self.application.queue.to_ascii_lowercase();
+        let rules = self.state.config.placement_rules.iter();
+        let mut readers = rules.filter(|rule| matches!(rule.source, QueueSource::Provided));
+        let leads_there = |rule| self.apply(rule).is_ok_and(|given| given == path);
+        let is_named = asked == path || path.strip_prefix("root.") == Some(&asked);
+        if asked.is_empty() || is_named || readers.clone().any(leads_there) {
+            return None;
+        }
+        Some(match readers.next().map(|rule| self.apply(rule).and_then(|path| self.admit(path))) {
+            Some(Err(Skipped(why) | Refused(why))) => why,
+            Some(Ok(_)) => "it was placed before the `provided` rule could apply".to_owned(),
+            None => "only a `provided` placement rule reads it, and there is none".to_owned(),
+        })
+    }
+
     fn parent_path(&self, rule: &PlacementRule) -> Result<String, Miss> {
         let Some(parent) = &rule.parent else { return Ok(ROOT.to_owned()) };
         let path = self.apply(parent).map_err(|miss| match miss {
@@ -130,6 +158,11 @@ impl PlacementRules<'_> {
 }
 
 impl QueueState {
+    /// Whether the application's queue has its limits from namespaces' annotations.
+    pub(crate) fn takes_namespace_quota(&self, app: AppId) -> bool {
+        self.queue(self.leaf_of(app)).spec.takes_namespace_quota()
+    }
+
     /// The queue at a lower-case path, or else its nearest ancestor that exists.
     pub(super) fn nearest_queue(&self, path: &str) -> QueueId {
         std::iter::successors(Some(path), |path| Some(path.rsplit_once('.')?.0))

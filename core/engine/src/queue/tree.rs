@@ -45,6 +45,10 @@ impl QueueSpec {
         }
     }
 
+    pub(super) fn takes_namespace_quota(&self) -> bool {
+        self.dynamic && self.path != RECOVERY_QUEUE
+    }
+
     fn inherit_from(&mut self, parent: &Self) {
         self.template = self.own_template.clone().or_else(|| parent.template.clone());
         self.written_properties =
@@ -121,14 +125,14 @@ impl Queues {
     }
 
     /// A namespace's annotations overwrite the settings of a dynamic leaf.
-    pub(super) fn apply_namespace_quota(
+    pub(crate) fn apply_namespace_quota(
         &mut self,
         leaf: QueueId,
         application: &Application,
         resources: &mut ResourceTable,
     ) {
         let old = &self.state.queue(leaf).spec;
-        if !old.dynamic || old.path == RECOVERY_QUEUE {
+        if !old.takes_namespace_quota() {
             return;
         }
         let mut changed = |tag: &Option<_>, old: &Quota| {

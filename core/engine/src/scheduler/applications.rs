@@ -7,6 +7,7 @@ use super::gangs;
 use super::pods::Pods;
 use super::state::State;
 use crate::event::{Cause, Event, ObjectKind, ObjectRef};
+use crate::ids::AppId;
 use crate::model::{AppState, Application, Name, Output};
 use crate::workloads::{Owner, Refusal};
 
@@ -26,12 +27,14 @@ impl Applications {
         let State { queues, cluster, workloads, outputs, .. } = &mut pods.state;
         if let Some(app) = queues.find_application(&id).filter(|_| keeps) {
             let queue = queues.path(queues.leaf_of(app)).clone();
-            return outputs.push(Output::ApplicationAccepted { id, queue });
+            outputs.push(Output::ApplicationAccepted { id, queue });
+            return renew(pods, app, &application);
         }
         let earlier = self.unadmitted.remove(&id).map(|(_, refusal)| refusal);
         let owner =
             match queues.add_application(&application, cluster.resources_mut(), workloads.now) {
                 Ok(app) => {
+                    pods.queues.note_placement(app, &application);
                     gangs::declare_placeholders(pods, &application);
                     Owner::App(app)
                 }
@@ -85,6 +88,19 @@ impl Applications {
         let unadmitted = || self.unadmitted.get(id).map(|it| Owner::Unadmitted(it.1.clone()));
         let owner = state.queues.find_application(id).map(Owner::App).or_else(unadmitted);
         owner.ok_or_else(|| format!("there is no application {id}"))
+    }
+}
+
+/// Takes in what may have changed for an admitted application: its namespace's quota, whether its
+/// queue takes that quota, and where the rules would put it.
+fn renew(pods: &mut Pods, app: AppId, application: &Application) {
+    let State { queues, cluster, .. } = &mut pods.state;
+    queues.apply_namespace_quota(queues.leaf_of(app), application, cluster.resources_mut());
+    queues.note_placement(app, application);
+    for id in pods.of_application(&application.id) {
+        if pods.pod(id).extras.as_ref().is_some_and(|extras| extras.quota_fault.is_some()) {
+            pods.rewrite(id, |_| {});
+        }
     }
 }
 

@@ -153,11 +153,12 @@ fn revise(pods: &mut Pods, id: PodId, owner: Owner, ask: &mut Ask) {
 }
 
 /// The extras that decide how a pod waits, its gang first. Our own pods' nominations are ours to change.
-fn bearing(extras: &Option<Arc<AskExtras>>, is_foreign: bool) -> [Option<&Name>; 4] {
-    let Some(extras) = extras else { return [None; 4] };
+fn bearing(extras: &Option<Arc<AskExtras>>, is_foreign: bool) -> [Option<&Name>; 6] {
+    let Some(extras) = extras else { return [None; 6] };
     let group = Some(&extras.task_group).filter(|group| !group.is_empty());
     let nominated = extras.nominated_node.as_ref().filter(|_| is_foreign);
-    [extras.gang.as_ref(), group, extras.required_node.as_ref(), nominated]
+    let (fault, quota_fault) = (extras.fault.as_ref(), extras.quota_fault.as_ref());
+    [extras.gang.as_ref(), group, extras.required_node.as_ref(), nominated, fault, quota_fault]
 }
 
 /// Removes the pod with this key, or with an empty key all that the application has.

@@ -131,6 +131,9 @@ impl Snapshot {
         let pod = self.workloads.pod(id);
         let limit = || self.limit_on(id).map(WaitKey::Limit);
         match (pod.state, &pod.owner, pod.gang) {
+            (PodState::Rejected, ..) if let Some(fault) = pod.fault(&self.queues) => {
+                Some(WaitKey::Refusal(fault))
+            }
             (PodState::Rejected, Owner::Unadmitted(refusal), _) => {
                 Some(WaitKey::Refusal(&refusal.reason))
             }

@@ -136,6 +136,14 @@ impl PodRecord {
         Some(Entry { pod, app: self.app()?, key, size, priority, created, sequence })
     }
 
+    /// What cannot be read, and so keeps it from being placed.
+    pub(crate) fn fault(&self, queues: &QueueState) -> Option<&Name> {
+        let extras = self.extras.as_ref()?;
+        let takes_quota =
+            |_: &&Name| self.app().is_some_and(|app| queues.takes_namespace_quota(app));
+        extras.fault.as_ref().or_else(|| extras.quota_fault.as_ref().filter(takes_quota))
+    }
+
     /// Whether it has a node to stay on, or is about to get its placeholder's.
     pub(crate) fn has_room(&self) -> bool {
         (self.state.is_placed() && !self.is_departing())

@@ -2,6 +2,7 @@
 
 mod attach_limits;
 mod binding;
+mod charges;
 mod declared_features;
 mod diagnosis;
 mod gang_volumes;

@@ -323,7 +323,7 @@ fn budget(allowed: u32) -> Input {
     let budget = DisruptionBudget {
         selector: selector("app", "db"),
         disruptions_allowed: allowed,
-        disrupted_pods: Vec::new(),
+        ..DisruptionBudget::default()
     };
     let body = ObjectBody::DisruptionBudget(budget);
     Input::Object(Box::new(SharedObject {

@@ -8,7 +8,7 @@ const TONES = {
   good: ["Bound", "Running", "Placed", "Ready", "Satisfied"],
   held: ["QuotaExceeded", "Warning", "Partial", "Stale", "Retrying", "Dissolved", "Cordoned", "Draining"],
   bad: ["Unschedulable", "Rejected", "Unsupported", "Failed", "Failing", "Invalid", "Disconnected", "Unreachable"],
-  busy: ["WaitingForGang", "Gathering", "Binding", "Holding", "Syncing", "Reserved"],
+  busy: ["WaitingForGang", "WaitingInLine", "Gathering", "Binding", "Holding", "Syncing", "Reserved"],
 };
 
 /** @param {string} word */

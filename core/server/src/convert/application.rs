@@ -35,6 +35,7 @@ pub(crate) fn application(
             .parse("namespace.resourcemaxapps", |text| text.parse().ok()),
         created: tags.parse("yunikorn.apache.org/creationTime", unix_seconds),
         forced: tags.parse("application.create.force", go_bool).unwrap_or(false),
+        charged_queue: tags.parse("application.charged.queue", |path| id(path, "queue").ok()),
         placeholder_ask: resources(message.placeholder_ask.as_ref())?,
         placeholder_timeout: (timeout > 0).then(|| Duration::from_millis(timeout)),
         hard_gang: message.gang_scheduling_style == "Hard",

@@ -36,5 +36,6 @@ pub(crate) fn object_kind_message(kind: ObjectKind) -> Kind {
         ObjectKind::Application => Kind::Application,
         ObjectKind::Queue => Kind::Queue,
         ObjectKind::Configuration => Kind::Configuration,
+        ObjectKind::DisruptionBudget => Kind::DisruptionBudget,
     }
 }

@@ -200,7 +200,9 @@ pub(crate) fn termination_type(kind: ReleaseKind) -> i32 {
     match kind {
         ReleaseKind::Stopped => si::TerminationType::StoppedByRm.into(),
         ReleaseKind::Timeout => si::TerminationType::Timeout.into(),
-        ReleaseKind::Preempted => si::TerminationType::PreemptedByScheduler.into(),
+        ReleaseKind::Preempted | ReleaseKind::PastBudget => {
+            si::TerminationType::PreemptedByScheduler.into()
+        }
         ReleaseKind::PlaceholderReplaced => si::TerminationType::PlaceholderReplaced.into(),
         ReleaseKind::BindFailed => BIND_FAILED,
     }

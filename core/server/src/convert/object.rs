@@ -78,6 +78,7 @@ fn body(message: &Body) -> Result<ObjectBody, Invalid> {
             selector: optional_selector(budget.selector.as_ref())?,
             disruptions_allowed: budget.disruptions_allowed,
             disrupted_pods: names(&budget.disrupted_pods),
+            unready_may_go: budget.unready_may_go,
         }),
     })
 }

@@ -1,6 +1,6 @@
 //! An engine's outputs, as berth.v1 replies.
 
-use berth_engine::model::{AppState, Decision, Name, Output, WaitReason};
+use berth_engine::model::{AppState, Decision, Name, Output, ReleaseKind, WaitReason};
 use berth_proto::berth::v1 as pb;
 use berth_proto::berth::v1::rejection::Kind;
 use berth_proto::berth::v1::reply::Reply;
@@ -47,7 +47,9 @@ fn reply(output: Output) -> Option<Reply> {
             Reply::Nomination(pb::Nomination { key: key.into(), node: or_empty(node) })
         }
         Output::Release { application, key, kind, message } => {
-            Reply::Evict(si::AllocationRelease {
+            let reply =
+                if kind == ReleaseKind::PastBudget { Reply::DeleteVictim } else { Reply::Evict };
+            reply(si::AllocationRelease {
                 partition_name: String::new(),
                 application_id: application.into(),
                 termination_type: convert::termination_type(kind),
@@ -64,6 +66,10 @@ fn reply(output: Output) -> Option<Reply> {
         }
         Output::ApplicationUpdated { id, queue, state, time } => {
             status(convert::application_update(&id, state, time), queue)
+        }
+        Output::PlacementNote { id, outdated, queue_ignored } => {
+            let (application, queue_ignored) = (id.into(), queue_ignored.unwrap_or_default());
+            Reply::PlacementNote(pb::PlacementNote { application, outdated, queue_ignored })
         }
         Output::AbsentMembers { gang, group, count } => Reply::AbsentMembers(pb::AbsentMembers {
             gang: gang.into(),
@@ -87,6 +93,7 @@ fn decision(decision: Decision) -> pb::Decision {
     let mut message = pb::Decision {
         id: decision.id,
         key: decision.key.into(),
+        application: decision.application.into(),
         node: decision.node.into(),
         node_uid: decision.node_uid.into(),
         ..pb::Decision::default()
@@ -107,6 +114,7 @@ fn wait_reason(reason: WaitReason) -> pb::waiting::Reason {
         WaitReason::Unschedulable => Reason::Unschedulable,
         WaitReason::QuotaExceeded => Reason::QuotaExceeded,
         WaitReason::WaitingForGang => Reason::WaitingForGang,
+        WaitReason::WaitingInLine => Reason::WaitingInLine,
         WaitReason::Rejected => Reason::Rejected,
         WaitReason::Unsupported => Reason::Unsupported,
     }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_engine::model::{
-    Ask, AskExtras, Assignment, BindOutcome, Gang, GangTopology, Input, Profile, ReleaseKind,
-    TaskGroup, Time, VolumeChoice,
+    Ask, AskExtras, Assignment, BindOutcome, Gang, GangTopology, Health, Input, Name, Profile,
+    ReleaseKind, TaskGroup, Time, VolumeChoice,
 };
 use berth_proto::berth::v1 as pb;
 use berth_proto::berth::v1::rejection::Kind;
@@ -90,13 +90,23 @@ impl Profiles {
             profile: self.of_pod(ask.profile, allocation, node.is_some())?,
             priority: allocation.priority,
             created: time(ask.created_unix_nanos),
-            node,
             preemptible: policy.allow_preempt_self,
             may_preempt: policy.allow_preempt_other,
             originator: allocation.originator,
             terminating: ask.terminating,
             gated: ask.gated,
-            extras: extras(ask, allocation)?,
+            critical: ask.critical,
+            expendable: ask.expendable,
+            endless: ask.endless,
+            health: match ask.health() {
+                pb::ask::Health::Ready => Health::Ready,
+                pb::ask::Health::Unready => Health::Unready,
+                pb::ask::Health::Pending => Health::Pending,
+            },
+            // A bound pod takes room whatever is wrong with these.
+            extras: extras(ask, allocation)
+                .or_else(|fault| node.as_ref().map(|_| None).ok_or(fault))?,
+            node,
         })
     }
 
@@ -172,8 +182,18 @@ fn extras(ask: &pb::Ask, allocation: &si::Allocation) -> Result<Option<Box<AskEx
         placeholder: allocation.placeholder,
         in_flight: (ask.decision_in_flight != 0).then(in_flight).transpose()?,
         warnings: ask.warnings.iter().take(MAX_WARNINGS).map(|text| clipped(text).into()).collect(),
+        fault: sentences(&ask.faults),
+        quota_fault: sentences(std::slice::from_ref(&ask.quota_fault)),
+        deletion_due: time(ask.deletion_unix_nanos),
     };
     Ok((extras != AskExtras::default()).then(|| Box::new(extras)))
+}
+
+/// Joins faults into one message, if there are any.
+fn sentences(faults: &[String]) -> Option<Name> {
+    let faults = faults.iter().filter(|fault| !fault.is_empty()).take(MAX_WARNINGS);
+    let sentences = faults.map(|fault| format!("{}.", clipped(fault).trim_end_matches('.')));
+    sentences.reduce(|all, next| format!("{all} {next}")).map(Name::from)
 }
 
 fn release(message: &si::AllocationRelease) -> Result<Input, Invalid> {

@@ -154,9 +154,8 @@ impl<'a> Asks<'a> {
             preemptible: policy.allow_preempt_self,
             may_preempt: policy.allow_preempt_other,
             originator: allocation.originator,
-            terminating: false,
-            gated: false,
             extras: (extras != AskExtras::default()).then(|| Box::new(extras)),
+            ..Ask::default()
         };
         self.check_unique(allocation)?;
         Ok(ask)

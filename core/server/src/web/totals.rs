@@ -7,10 +7,11 @@ use berth_engine::{NodeView, PodPhase, Snapshot};
 
 use super::request::{Amounts, add};
 
-pub(super) const WAIT_REASONS: [WaitReason; 5] = [
+pub(super) const WAIT_REASONS: [WaitReason; 6] = [
     WaitReason::Unschedulable,
     WaitReason::QuotaExceeded,
     WaitReason::WaitingForGang,
+    WaitReason::WaitingInLine,
     WaitReason::Rejected,
     WaitReason::Unsupported,
 ];

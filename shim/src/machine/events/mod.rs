@@ -9,7 +9,7 @@ use super::cache::Cache;
 use super::config::QueueConfig;
 use super::context::Context;
 use crate::events::{Reference, Reporter};
-use crate::objects::{ConfigMap, Kind, ObjectMeta};
+use crate::objects::{ConfigMap, Kind, ObjectMeta, PodDisruptionBudget};
 use crate::{Metrics, Options};
 pub(super) use queue::{EventQueue, Posting};
 
@@ -40,6 +40,11 @@ impl Events {
             object_ref::Kind::Application if is_warning => {
                 let first = asks.applications.pods_of(&it.name).next()?;
                 Some(stored(Kind::Pod, &cache.pods.get(first)?.pod.metadata))
+            }
+            object_ref::Kind::DisruptionBudget => {
+                let kind = Kind::PodDisruptionBudget;
+                let budget: &PodDisruptionBudget = cache.get(kind, &it.namespace, &it.name)?;
+                Some(stored(kind, &budget.metadata))
             }
             object_ref::Kind::Configuration => Some(queue_file(config, cache, &cx.options)),
             _ => None,

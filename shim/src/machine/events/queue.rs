@@ -1,17 +1,18 @@
 //! Events waiting to be written: bounded, rate-limited, and with repeats folded into series.
 
-use std::collections::VecDeque;
-
 use foldhash::HashMap;
 use smol_str::SmolStr;
 
 use crate::Metrics;
 use crate::backend::{Outcome, Time};
 use crate::events::{KubeEvent, Reference, Series};
+use crate::machine::fair_queue::FairQueue;
 use crate::rate::{RateLimit, SECOND};
 
 /// Of each lane. It is the most pods that Kubernetes supports, so a whole cluster's burst fits.
 const MAX_WAITING: usize = 150_000;
+/// What a namespace may have waiting even in a lane that others have filled.
+const SHARE: usize = 100;
 /// Written events that are remembered, so that a repeat can join their series.
 const MAX_REMEMBERED: usize = 8_192;
 /// The API server keeps an event for an hour; a repeat much later than the last is news again.
@@ -37,9 +38,9 @@ enum Turn {
 
 pub(crate) struct EventQueue {
     /// Events that never repeat (`Scheduled`) and second attempts. They cannot be crowded out by the rest.
-    direct: VecDeque<Posting>,
+    direct: FairQueue<Posting>,
     direct_limit: RateLimit,
-    order: VecDeque<Turn>,
+    order: FairQueue<Turn>,
     /// The newest event of each object and reason.
     waiting: HashMap<Topic, Box<KubeEvent>>,
     limit: RateLimit,
@@ -55,9 +56,9 @@ impl EventQueue {
     pub fn new(per_second: u32, metrics: Metrics) -> Self {
         let direct_rate = if per_second == 0 { 0 } else { SCHEDULED_PER_SECOND };
         Self {
-            direct: VecDeque::new(),
+            direct: FairQueue::default(),
             direct_limit: RateLimit::new(direct_rate, direct_rate),
-            order: VecDeque::new(),
+            order: FairQueue::default(),
             waiting: HashMap::default(),
             limit: RateLimit::new(per_second, per_second.saturating_mul(5)),
             written: Default::default(),
@@ -88,33 +89,37 @@ impl EventQueue {
             event.clone_from(first);
             event.series = Some(series);
         }
+        let namespace = event.metadata.namespace.clone();
         match self.waiting.get_mut(&topic) {
             Some(waiting) if waiting.metadata == event.metadata || supersedes(&event) => {
                 *waiting = event;
             }
-            _ if self.order.len() >= self.bound => {
+            _ if is_full(&self.order, &namespace, self.bound) => {
                 self.metrics.events_dropped.inc();
             }
-            Some(waiting) => self.order.push_back(Turn::Earlier(std::mem::replace(waiting, event))),
+            Some(waiting) => {
+                self.order.push(&namespace, Turn::Earlier(std::mem::replace(waiting, event)))
+            }
             None => {
-                self.order.push_back(Turn::Newest(topic.clone()));
+                self.order.push(&namespace, Turn::Newest(topic.clone()));
                 self.waiting.insert(topic, event);
             }
         }
     }
 
     fn push_direct(&mut self, posting: Posting) {
-        if self.direct.len() < self.bound {
-            self.direct.push_back(posting);
-        } else {
+        let namespace = posting.event.metadata.namespace.clone();
+        if is_full(&self.direct, &namespace, self.bound) {
             self.metrics.events_dropped.inc();
+        } else {
+            self.direct.push(&namespace, posting);
         }
     }
 
     /// When [`Self::pop`] next has something.
     pub fn ready_at(&self) -> Option<Time> {
-        let direct = self.direct.front().map(|_| self.direct_limit.ready_at());
-        let other = self.order.front().map(|_| self.limit.ready_at());
+        let direct = (self.direct.len() > 0).then(|| self.direct_limit.ready_at());
+        let other = (self.order.len() > 0).then(|| self.limit.ready_at());
         Some(direct.into_iter().chain(other).min()?.max(self.paused_until))
     }
 
@@ -123,7 +128,7 @@ impl EventQueue {
             return None;
         }
         if self.limit.is_ready(now)
-            && let Some(turn) = self.order.pop_front()
+            && let Some(turn) = self.order.pop()
         {
             self.limit.spend(now);
             let topic = match turn {
@@ -138,7 +143,7 @@ impl EventQueue {
             self.written[0].insert(topic, event.clone());
             return Some(Posting { event, attempts: 0 });
         }
-        let posting = self.direct.pop_front_if(|_| self.direct_limit.is_ready(now))?;
+        let posting = self.direct_limit.is_ready(now).then(|| self.direct.pop())??;
         self.direct_limit.spend(now);
         Some(posting)
     }
@@ -162,6 +167,10 @@ impl EventQueue {
             }
         }
     }
+}
+
+fn is_full<T>(lane: &FairQueue<T>, namespace: &str, bound: usize) -> bool {
+    lane.len() >= bound && lane.len_in(namespace) >= SHARE
 }
 
 fn topic(event: &KubeEvent) -> Topic {

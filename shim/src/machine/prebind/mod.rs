@@ -91,6 +91,11 @@ impl Prebinds {
         true
     }
 
+    /// The node that the pod's claims are being readied for.
+    pub fn node_of(&self, uid: &Uid) -> Option<&SmolStr> {
+        Some(&self.pods.get(uid)?.node)
+    }
+
     pub fn end(&mut self, uid: &Uid) {
         for key in self.pods.remove(uid).into_iter().flat_map(|prebind| prebind.reads) {
             self.waiters.remove(&(key, uid.clone()));

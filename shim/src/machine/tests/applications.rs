@@ -49,14 +49,15 @@ fn only_a_pending_pod_can_change_its_application() {
 }
 
 #[test]
-fn after_a_restart_the_oldest_pod_fixes_the_queue_and_any_bound_pod_forces_it() {
-    let mut bench = Bench::new();
+fn after_a_restart_the_oldest_pod_gives_its_queue_to_the_rest_and_any_bound_pod_forces_it() {
+    let mut bench = Bench::unlisted(Mode::Schedule, |_| {});
     let member = |name, queue, created| {
         let pod = labelled(pod(name), json!({"queue": queue}));
         merged(pod, json!({"metadata": {"creationTimestamp": created}}))
     };
-    let young = on("n1", member("young", "root.b", "2026-01-02T00:00:00Z"));
-    bench.given([young, member("old", "root.a", "2026-01-01T00:00:00Z")]);
+    bench.apply(on("n1", member("young", "", "2026-01-02T00:00:00Z")));
+    bench.apply(member("old", "root.a", "2026-01-01T00:00:00Z"));
+    bench.listed();
     bench.connect();
     let request = added(&mut bench);
     assert_eq!(request.queue_name, "root.a");
@@ -151,4 +152,42 @@ fn after_a_restart_a_bound_pod_forces_only_its_own_namespaces_application() {
     let bobs = added(&mut bench);
     assert_eq!(bobs.tags["namespace"], "bob");
     assert!(!bobs.tags.contains_key("application.create.force"));
+}
+
+#[test]
+fn a_system_critical_priority_is_believed_only_in_a_trusted_namespace() {
+    let mut bench = Bench::with(|options| options.trusted_namespaces = vec!["cni".into()]);
+    let critical = 2_000_000_000;
+    let cases =
+        [("kube-system", critical), ("cni", critical), ("team", critical), ("cni", critical - 1)];
+    for (index, (namespace, priority)) in cases.into_iter().enumerate() {
+        let pod = in_namespace(namespace, &index.to_string(), "app");
+        bench.apply(merged(pod, json!({"spec": {"priority": priority}})));
+    }
+    assert_eq!(
+        Vec::from_iter(bench.asks().iter().map(|it| it.critical)),
+        [true, true, false, false]
+    );
+}
+
+#[test]
+fn any_schedulers_pod_below_the_autoscalers_cutoff_is_expendable() {
+    let mut bench = Bench::new();
+    for priority in [-10, -11] {
+        let spec = json!({"spec": {"priority": priority, "schedulerName": "other"}});
+        bench.apply(merged(on("n1", pod(&priority.to_string())), spec));
+    }
+    assert_eq!(Vec::from_iter(bench.asks().iter().map(|it| it.expendable)), [false, true]);
+}
+
+#[test]
+fn a_pods_health_is_sent_from_when_its_namespace_has_a_budget() {
+    use pb::ask::Health;
+    let mut bench = Bench::new();
+    bench.given([merged(on("n1", pod("a")), json!({"status": {"phase": "Pending"}}))]);
+    bench.apply(object(Kind::PodDisruptionBudget, "budget", json!({})));
+    bench.patch("a", json!({"status": {"phase": "Running"}}));
+    bench.patch("a", json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}}));
+    let healths = Vec::from_iter(bench.asks().iter().map(pb::Ask::health));
+    assert_eq!(healths, [Health::Pending, Health::Unready, Health::Ready]);
 }

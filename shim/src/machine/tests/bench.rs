@@ -133,6 +133,11 @@ impl Bench {
         batches.flat_map(|batch| batch.updates).filter_map(|update| update.update).collect()
     }
 
+    pub fn asks(&mut self) -> Vec<pb::Ask> {
+        let ask = |update| if let Update::Ask(ask) = update { Some(ask) } else { None };
+        self.updates().into_iter().filter_map(ask).collect()
+    }
+
     /// What the core has been told since the last call.
     pub fn told(&mut self) -> Vec<String> {
         self.updates().iter().map(update_in_words).collect()
@@ -302,6 +307,10 @@ fn update_in_words(update: &Update) -> String {
     }
 }
 
+fn or_nowhere(node: &smol_str::SmolStr) -> &str {
+    if node.is_empty() { "nowhere" } else { node }
+}
+
 fn write_in_words(write: &Write) -> String {
     match write {
         Write::Bind { pod, node, .. } => format!("bind {}@{} to {node}", pod.uid, pod.version),
@@ -312,7 +321,7 @@ fn write_in_words(write: &Write) -> String {
             ("status ", &pod.uid),
             ("@", &pod.version),
             (" ", patch.waiting.as_ref().map_or("", |why| why.reason)),
-            (" nominating ", patch.nominated_node.as_deref().unwrap_or_default()),
+            (" nominating ", patch.nominated_node.as_ref().map_or("", or_nowhere)),
             (" failed ", patch.failed.as_ref().map_or("", |why| why.reason)),
         ]),
         Write::SelectNode { claim, node } => format!("select {node} for {}", claim.name),

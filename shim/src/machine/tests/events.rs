@@ -99,6 +99,24 @@ fn without_a_rate_limit_the_backlog_of_events_is_still_bounded() {
 }
 
 #[test]
+fn a_namespace_that_fills_the_backlog_neither_delays_nor_displaces_anothers_events() {
+    let mut bench = Bench::new();
+    for _ in 0..150_001 {
+        raise(&mut bench, "a", "Scheduled", "bound");
+    }
+    let elsewhere = json!({"metadata": {"namespace": "quiet", "uid": "u"}});
+    bench.given([object(Kind::PodDisruptionBudget, "budget", elsewhere)]);
+    let kind = Subject::DisruptionBudget.into();
+    let budget =
+        pb::ObjectRef { kind, namespace: "quiet".into(), name: "budget".into(), uid: "".into() };
+    let (regarding, reason) = (Some(budget), "Scheduled".into());
+    bench.reply(Reply::Event(pb::Event { regarding, reason, ..Default::default() }));
+    assert_eq!(bench.writes()[1], "event Scheduled budget");
+    let Write::Event(event) = &bench.unanswered[1].1 else { panic!("not an event") };
+    assert_eq!((event.regarding.kind, &*event.regarding.uid), ("PodDisruptionBudget", "u"));
+}
+
+#[test]
 fn a_lost_event_is_sent_again_under_its_name_and_a_refused_one_is_counted() {
     let mut bench = Bench::new();
     raise(&mut bench, "a", "Scheduled", "bound");

@@ -212,6 +212,43 @@ fn a_new_shim_evicts_marked_pods_only_if_their_gang_has_lately_lost_a_member() {
     }
 }
 
+fn delete_victim(bench: &mut Bench, pod: &str) {
+    let victim = AllocationRelease { allocation_key: pod.into(), ..Default::default() };
+    bench.reply(Reply::DeleteVictim(victim));
+}
+
+#[test]
+fn a_victim_past_its_budget_is_marked_as_disrupted_and_then_deleted() {
+    let mut bench = Bench::new();
+    bench.given([on("n1", pod("victim"))]);
+    delete_victim(&mut bench, "victim");
+    assert_eq!(bench.writes(), ["mark victim of 0"]);
+    bench.accept();
+    assert_eq!(bench.writes(), ["delete victim"]);
+
+    let mut bench = Bench::with(|options| options.disable_eviction = true);
+    bench.given([on("n1", pod("victim"))]);
+    delete_victim(&mut bench, "victim");
+    assert_eq!(bench.writes(), NOTHING);
+}
+
+#[test]
+fn a_new_shim_finishes_deleting_a_gang_that_was_past_its_budget() {
+    let mut bench = Bench::new();
+    bench.given([member("a"), member("b")]);
+    ["a", "b"].into_iter().for_each(|pod| delete_victim(&mut bench, pod));
+    assert_eq!(bench.writes(), ["mark a of 2", "mark b of 2"]);
+    let Write::MarkVictim { mark, .. } = bench.accept().remove(1) else { panic!("not a mark") };
+
+    let mut survivor = marked("b");
+    survivor["status"]["conditions"][0]["message"] = mark.message().into();
+    let mut bench = Bench::unlisted(Mode::Schedule, |_| {});
+    bench.apply(survivor);
+    let mut bench = bench.started();
+    bench.pass(SECOND);
+    assert_eq!(bench.writes(), ["delete b"]);
+}
+
 #[test]
 fn fuzz_victim_marks() {
     let mut seed = marked("b")["status"]["conditions"][0].take();

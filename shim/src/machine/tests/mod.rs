@@ -4,6 +4,7 @@ mod applications;
 mod audit;
 mod bench;
 mod binding;
+mod charges;
 mod config;
 mod events;
 mod evictions;

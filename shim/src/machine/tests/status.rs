@@ -106,3 +106,24 @@ fn a_pod_that_is_bound_before_its_turn_is_never_marked() {
     bench.show_bound("b", "n2");
     assert_eq!(bench.writes(), ["bind a@1 to n1"]);
 }
+
+#[test]
+fn one_namespaces_backlog_does_not_delay_anothers_status() {
+    let mut bench = Bench::new();
+    many_waiting(&mut bench, 8_000);
+    bench.run_for(0);
+    bench.given([merged(pod("a"), json!({"metadata": {"namespace": "quiet"}}))]);
+    bench.waits("a", Unschedulable, "full");
+    bench.pass(20 * MILLISECOND);
+    assert_eq!(bench.writes()[1], "status a@1 Unschedulable");
+}
+
+#[test]
+fn a_condition_names_the_generation_that_it_is_about() {
+    let mut bench = Bench::new();
+    bench.given([merged(pod("a"), json!({"metadata": {"generation": 3}}))]);
+    bench.waits("a", Unschedulable, "full");
+    assert!(
+        matches!(&bench.run_for(0)[..], [(_, Write::Status { patch, .. })] if patch.generation == 3)
+    );
+}

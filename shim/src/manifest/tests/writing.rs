@@ -37,9 +37,40 @@ fn a_budget_refuses_an_eviction_until_another_pod_runs() {
     );
     let mut cluster = load(&[pod("a", "n1"), pod("b", "n1"), pod("c", ""), budget]);
     let [a, b, c] = <[_; 3]>::try_from(pods(&mut cluster)).unwrap().map(|pod| target(&pod));
-    let bind = Write::Bind { pod: c, node: "n1".into(), trace: Default::default() };
+    let bind =
+        Write::Bind { pod: c, node: "n1".into(), charge: "".into(), trace: Default::default() };
     let evict = |pod: &Target| Write::Evict { pod: pod.clone() };
     let codes = [evict(&a), evict(&a), evict(&b), bind.clone(), bind, evict(&b)]
         .map(|it| submit(&mut cluster, it));
     assert_eq!(codes, [200, 404, 429, 200, 409, 200]);
+}
+
+#[test]
+fn an_eviction_is_judged_as_the_eviction_api_judges_it() {
+    let unready = "{phase: Running, conditions: [{type: Ready, status: 'False'}]}";
+    let always = "minAvailable: 2, unhealthyPodEvictionPolicy: AlwaysAllow";
+    for (status, budgets, code) in [
+        ("{}", &["minAvailable: 2"][..], 429),
+        ("{}", &[always], 429),
+        ("{}", &["minAvailable: 1"], 200),
+        ("{}", &["minAvailable: 1"; 2], 500),
+        ("{phase: Pending}", &["minAvailable: 2"; 2], 200),
+        (unready, &["minAvailable: 2"], 429),
+        (unready, &["minAvailable: 1"], 200),
+        (unready, &[always], 200),
+    ] {
+        let spec = format!("spec: {{nodeName: n1, {ANY}}}");
+        let mut docs =
+            vec![doc("Pod", "a", &format!("{spec}, status: {status}")), doc("Pod", "b", &spec)];
+        docs.extend(budgets.iter().enumerate().map(|(index, rule)| {
+            doc(
+                "PodDisruptionBudget",
+                &format!("b{index}"),
+                &format!("spec: {{{rule}, selector: {{}}}}"),
+            )
+        }));
+        let mut cluster = load(&docs);
+        let pod = target(&pods(&mut cluster)[0]);
+        assert_eq!(submit(&mut cluster, Write::Evict { pod }), code, "{status} {budgets:?}");
+    }
 }

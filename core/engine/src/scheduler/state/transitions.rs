@@ -26,6 +26,7 @@ impl State {
             Owner::Foreign => return self.hold_for_foreign_nominee(id),
             _ if pod.gated || pod.is_departing() => return,
             Owner::Unadmitted(_) => PodState::Rejected,
+            _ if pod.fault(&self.queues).is_some() => PodState::Rejected,
             _ if !self.cluster.profile_of(id).rules.unsupported.is_empty() => PodState::Unsupported,
             _ if pod.gang.is_some() => PodState::InGang,
             Owner::App(_) => return self.enqueue(id),

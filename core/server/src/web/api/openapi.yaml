@@ -139,7 +139,7 @@ components:
   securitySchemes:
     token: {type: http, scheme: bearer, description: Required when the core has --http-token-file.}
   schemas:
-    Reason: {enum: [Unschedulable, QuotaExceeded, WaitingForGang, Rejected, Unsupported]}
+    Reason: {enum: [Unschedulable, QuotaExceeded, WaitingForGang, WaitingInLine, Rejected, Unsupported]}
     Phase: {enum: [Idle, Waiting, Retrying, Holding, Binding, Bound]}
     State: {enum: [New, Accepted, Running, Completing, Completed, Resuming, Failing, Failed, Rejected]}
     Amounts: {type: object, additionalProperties: {type: integer}}

@@ -86,7 +86,7 @@ fn record(event: &Event) -> Object {
     let regarding = &event.regarding;
     // As si.v1's `EventRecord.Type`: a request, an application, a node or a queue.
     let (kind, id) = match regarding.kind {
-        ObjectKind::Pod => {
+        ObjectKind::Pod | ObjectKind::DisruptionBudget => {
             (1, if regarding.uid.is_empty() { &regarding.name } else { &regarding.uid })
         }
         ObjectKind::Application => (2, &regarding.name),

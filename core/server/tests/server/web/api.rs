@@ -90,7 +90,7 @@ async fn pages_of_any_size_add_up_to_the_whole_list() {
 async fn a_cause_leads_to_its_pods_and_a_pod_to_its_remedies() {
     let site = Site::start().await;
     let overview = site.json("/api/v1/overview").await;
-    let waiting = json!({"Unschedulable": 1, "QuotaExceeded": 2, "WaitingForGang": 1, "Rejected": 1, "Unsupported": 0});
+    let waiting = json!({"Unschedulable": 1, "QuotaExceeded": 2, "WaitingForGang": 1, "WaitingInLine": 0, "Rejected": 1, "Unsupported": 0});
     assert_eq!((&overview["waiting"], &overview["pods"]["Bound"]), (&waiting, &json!(1)));
     let cause = &site.json("/api/v1/causes").await["items"][0];
     assert_eq!([&cause["reason"], &cause["queue"]], ["QuotaExceeded", "root.team"]);
