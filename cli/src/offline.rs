@@ -16,6 +16,15 @@ pub struct OfflineFlags {
     /// The queue file [default: ConfigMap berth-configs or YuniKorn's in the input, else a queue per namespace]
     #[arg(long, value_name = "FILE")]
     queues: Option<PathBuf>,
+    /// The spec.schedulerName of the bound pods that are Berth's; may be repeated [default: berth, if any pod has it]
+    #[arg(long, value_name = "NAME")]
+    scheduler_name: Vec<String>,
+    /// A namespace whose system-critical pods pass guarantees and budgets, besides kube-system; may be repeated
+    #[arg(long, value_name = "NS")]
+    trusted_namespace: Vec<String>,
+    /// Pods of a lower priority always give way, as Cluster Autoscaler's flag of this name expects
+    #[arg(long, value_name = "N", allow_negative_numbers = true, default_value_t = Options::default().expendable_pods_priority_cutoff)]
+    expendable_pods_priority_cutoff: i32,
     /// Add empty copies of a node; may be repeated
     #[arg(long, value_name = "NODE[=COUNT]", help_heading = "What if")]
     add_node: Vec<NodeCopies>,
@@ -51,6 +60,11 @@ impl OfflineFlags {
         };
         let cluster = load(paths, &what_if, purpose)?;
         let mut options = cluster.options();
+        options.trusted_namespaces = self.trusted_namespace;
+        options.expendable_pods_priority_cutoff = self.expendable_pods_priority_cutoff;
+        if !self.scheduler_name.is_empty() {
+            options.scheduler_names = self.scheduler_name;
+        }
         if let Some(text) = queues {
             (options.queues, options.queues_from_config_maps) = (text, false);
         } else if options.queues_from_config_maps {

@@ -11,5 +11,6 @@ mod place;
 mod queues;
 mod results;
 mod samples;
+mod sharing;
 mod simulate;
 mod support;

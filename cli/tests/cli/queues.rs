@@ -89,13 +89,13 @@ fn a_simulation_can_be_served() {
 }
 
 #[test]
-fn a_malformed_namespace_quota_raises_a_warning() {
+fn a_malformed_namespace_quota_is_named_in_a_warning() {
     let cluster = r#"
 {apiVersion: v1, kind: Namespace, metadata: {name: ml, annotations: {yunikorn.apache.org/namespace.quota: '{cpu: 4}'}}}
 ---
 {apiVersion: v1, kind: Pod, metadata: {name: p, namespace: ml}, spec: {containers: [{name: c}]}}
 "#;
     let result = simulate_with(cluster, &["-"]);
-    let warnings = events(&result, "InvalidDeclaration");
-    assert_mentions(text(&warnings[0]["note"]), &["namespace.resourcequota", "{cpu: 4}"]);
+    let warnings = events(&result, "FailedScheduling");
+    assert_mentions(text(&warnings[0]["note"]), &["namespace.quota", "line 1 column 2"]);
 }

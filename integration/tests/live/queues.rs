@@ -89,3 +89,45 @@ async fn a_namespaces_annotation_limits_its_queue() {
     let (_, waiting) = settled(api, 1 + 2).await;
     assert_mentions(&api.waiting(&waiting[0], "QuotaExceeded").await, &["root.limited"]);
 }
+
+#[tokio::test]
+async fn the_bind_records_a_charge_that_outlasts_relabelling_and_a_restart() {
+    let plane = ControlPlane::borrow().await;
+    let api = &plane.api;
+    api.create(config_map(&(queue_file(1) + "          - name: web\n"))).await;
+    api.create(node("n1", "64")).await;
+    let mut berth = plane.berth_run(&[]);
+    let in_queue = |name, queue| pod(name, "1").label("queue", queue);
+    let first = api.create(in_queue("first", "batch")).await;
+    api.bound(&first).await;
+    let moved = api.patch(&first, json!({}).label("queue", "web")).await;
+    let record = text(&moved["metadata"]["annotations"]["berth.dev/charge"]);
+    let record: Value = serde_json::from_str(record).unwrap();
+    assert_eq!((&record["version"], text(&record["queue"])), (&json!(1), "root.batch"));
+
+    berth.restart();
+    api.bound(&api.create(in_queue("other", "web")).await).await;
+    let second = api.create(in_queue("second", "batch")).await;
+    assert_mentions(&api.waiting(&second, "QuotaExceeded").await, &["root.batch"]);
+}
+
+#[tokio::test]
+async fn mending_a_quota_or_a_key_frees_the_pods_that_it_held() {
+    const QUOTA: &str = "yunikorn.apache.org/namespace.quota";
+    let plane = ControlPlane::borrow().await;
+    let api = &plane.api;
+    api.create(node("n1", "64")).await;
+    let lab = api.create(namespace("lab").annotation(QUOTA, r#"{"cpu": "one"}"#)).await;
+    let _berth = plane.berth_run(&[]);
+    let held = api.create_all(pods("job", 2, "1").map(|pod| pod.in_namespace("lab"))).await;
+    let mistyped = api.create(pod("mistyped", "1").annotation("berth.dev/gnag", "true")).await;
+    assert_mentions(&api.waiting(&held[0], "Rejected").await, &[QUOTA, "one"]);
+    assert_mentions(&api.waiting(&mistyped, "Rejected").await, &["berth.dev/gnag"]);
+    let condition = &api.refresh(&mistyped).await["status"]["conditions"][0];
+    assert_eq!(condition["observedGeneration"], 1);
+
+    api.patch(&lab, json!({}).annotation(QUOTA, r#"{"cpu": "1"}"#)).await;
+    api.patch(&mistyped, json!({"metadata": {"annotations": {"berth.dev/gnag": null}}})).await;
+    let (_, waiting) = settled(api, 2).await;
+    assert_mentions(&api.waiting(&waiting[0], "QuotaExceeded").await, &["root.lab"]);
+}
