@@ -93,12 +93,13 @@ pub enum Write {
     /// Also records the `charge` on the pod. Requires the pod's version. `trace` is the W3C context
     /// of the decision.
     Bind { pod: Target, node: SmolStr, charge: SmolStr, trace: BTreeMap<String, String> },
-    /// Through the Eviction API, so a disruption budget may refuse it, with 429.
-    Evict { pod: Target },
+    /// Through the Eviction API, so a disruption budget may refuse it, with 429. `grace_seconds`
+    /// replaces the pod's own grace period.
+    Evict { pod: Target, grace_seconds: Option<i64> },
     /// Gives a pod that is about to be preempted the condition `DisruptionTarget`.
     MarkVictim { pod: Target, mark: VictimMark },
     /// Deletes a placeholder, a member of a failed gang, or a victim past its disruption budget.
-    Delete { pod: Target },
+    Delete { pod: Target, grace_seconds: Option<i64> },
     /// Patches the status of a pending pod. Requires the pod's version.
     Status { pod: Target, patch: StatusPatch },
     /// Sets the claim's selected-node annotation, which asks for a volume. Requires the claim's version.

@@ -64,6 +64,8 @@ pub struct Limits {
     /// How long the API server is given for a write, and so how late a bind can land.
     pub write_deadline: Duration,
     pub volume_timeout: Duration,
+    /// The longest grace period that a pod gets when Berth removes it.
+    pub victim_grace: Duration,
     /// How often the core's books are checked.
     pub audit_interval: Option<Duration>,
 }
@@ -105,6 +107,7 @@ impl Default for Limits {
             events_per_second: 100,
             write_deadline: Duration::from_secs(5),
             volume_timeout: Duration::from_secs(600),
+            victim_grace: Duration::from_secs(600),
             audit_interval: Some(Duration::from_secs(300)),
         }
     }

@@ -50,7 +50,7 @@ fn bind() -> Write {
 async fn binds_and_evictions_name_the_pods_uid() {
     let (client, requests) = scripted(vec![(201, "{}".into()); 2]);
     perform(&client, bind()).await;
-    perform(&client, Write::Evict { pod: target() }).await;
+    perform(&client, Write::Evict { pod: target(), grace_seconds: Some(9) }).await;
     let [(head, binding), (_, eviction)] = &requests.lock().unwrap()[..] else { panic!() };
     assert!(
         head.uri.to_string().starts_with("/api/v1/namespaces/ns/pods/p/binding?timeout=5000ms")
@@ -61,6 +61,7 @@ async fn binds_and_evictions_name_the_pods_uid() {
         json!({"name": "p", "uid": "u", "resourceVersion": "7", "annotations": annotations});
     assert_eq!(binding["metadata"], metadata);
     assert_eq!(eviction["deleteOptions"]["preconditions"]["uid"], "u");
+    assert_eq!(eviction["deleteOptions"]["gracePeriodSeconds"], 9);
 }
 
 #[tokio::test(start_paused = true)]

@@ -42,11 +42,11 @@ pub(super) async fn perform(
             (api.trace, span) = bind_span(trace, &pod, &node);
             (Method::POST, path(Kind::Pod, &pod, "/binding"), JSON, binding)
         }
-        Write::Evict { pod } => {
+        Write::Evict { pod, grace_seconds } => {
             let eviction = json!({
                 "apiVersion": "policy/v1", "kind": "Eviction",
                 "metadata": {"name": pod.name, "namespace": pod.namespace},
-                "deleteOptions": {"preconditions": {"uid": pod.uid}},
+                "deleteOptions": delete_options(&pod, grace_seconds),
             });
             (Method::POST, path(Kind::Pod, &pod, "/eviction"), JSON, eviction)
         }
@@ -59,9 +59,8 @@ pub(super) async fn perform(
                 json!({"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}});
             (Method::PATCH, path(Kind::Pod, &pod, "/status"), STRATEGIC, patch)
         }
-        Write::Delete { pod } => {
-            let options = json!({"preconditions": {"uid": pod.uid}});
-            (Method::DELETE, path(Kind::Pod, &pod, ""), JSON, options)
+        Write::Delete { pod, grace_seconds } => {
+            (Method::DELETE, path(Kind::Pod, &pod, ""), JSON, delete_options(&pod, grace_seconds))
         }
         Write::Status { pod, patch } => {
             let patch =
@@ -168,6 +167,10 @@ impl Api<'_> {
 
 fn path(kind: Kind, target: &Target, subresource: &str) -> String {
     format!("{}/{}{subresource}", collection(kind, &target.namespace), target.name)
+}
+
+fn delete_options(pod: &Target, grace_seconds: Option<i64>) -> Value {
+    json!({"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": grace_seconds})
 }
 
 fn status(patch: StatusPatch) -> Value {

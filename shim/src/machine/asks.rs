@@ -232,7 +232,7 @@ impl Asks {
         pb::Ask {
             quota_fault: quota_fault.cloned().unwrap_or_default(),
             health: health.unwrap_or_default().into(),
-            critical: cx.options.is_critical(pod),
+            critical: cx.options.is_critical(pod) || (application.is_empty() && pod.is_static()),
             expendable: pod.spec.priority.unwrap_or(0) < cx.options.expendable_pods_priority_cutoff,
             ..translate::ask(pod, application, class)
         }

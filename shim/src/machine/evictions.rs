@@ -14,7 +14,8 @@ use super::status::Statuses;
 use super::task::{Preparation, Removal, Task};
 use super::victims::Victims;
 use crate::backend::{Outcome, Why, Write};
-use crate::rate::{RateLimit, Time, backoff};
+use crate::objects::{Pod, unix_nanos};
+use crate::rate::{RateLimit, SECOND, Time, backoff, nanos};
 use crate::translate;
 
 /// After this many, an eviction is reported as refused, so that the core can plan another way.
@@ -140,7 +141,7 @@ impl Evictions {
                 self.victims.mark(removals.collect(), strength, cx);
                 continue;
             } else {
-                let Some(write) = write(&removal, cache) else { continue };
+                let Some(write) = write(&removal, cache, cx) else { continue };
                 self.limit.spend(cx.now);
                 self.victims.note_eviction_sent(&removal.uid, gangs, cache);
                 return Some((removal, write));
@@ -201,9 +202,19 @@ impl Evictions {
     }
 }
 
-/// Makes the removal's write, unless the pod is already on its way out.
-pub(super) fn write(removal: &Removal, cache: &Cache) -> Option<Write> {
-    let pod = cache.pods.get(&removal.uid).filter(|it| !it.pod.metadata.is_deleting())?.target();
-    let is_eviction = removal.preemptors.is_some() && !removal.is_past_budget;
-    Some(if is_eviction { Write::Evict { pod } } else { Write::Delete { pod } })
+/// Makes the removal's write, unless the pod is due to be gone soon enough already. Its grace period
+/// is cut to the limit, or it could keep its room for as long as it liked.
+pub(super) fn write(removal: &Removal, cache: &Cache, cx: &Context) -> Option<Write> {
+    let (record, limit) = (cache.pods.get(&removal.uid)?, nanos(cx.options.limits.victim_grace));
+    let Pod { metadata, spec, .. } = &*record.pod;
+    let is_slow = match metadata.deletion_timestamp.map(unix_nanos) {
+        Some(due) if due <= cx.now.saturating_add(limit) => return None,
+        Some(_) => true,
+        None => spec.termination_grace_period_seconds > limit / SECOND,
+    };
+    let (pod, grace_seconds) = (record.target(), is_slow.then_some(limit / SECOND));
+    Some(match removal.preemptors.is_some() && !removal.is_past_budget {
+        true => Write::Evict { pod, grace_seconds },
+        false => Write::Delete { pod, grace_seconds },
+    })
 }

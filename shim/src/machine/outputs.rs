@@ -102,7 +102,7 @@ impl Shim {
             let write = match &preparation {
                 Preparation::Prebind(step) => binds.prebinds.write(step, cache),
                 Preparation::Status(uid) => statuses.write(uid, cache, cx.now),
-                Preparation::Removal(removal) => evictions::write(removal, cache),
+                Preparation::Removal(removal) => evictions::write(removal, cache, cx),
                 Preparation::MarkVictim { uid, .. } => evictions.victims.write(uid, cache),
                 Preparation::Placeholder(new) => gangs.placeholder_write(new, cache, cx),
             };

@@ -170,8 +170,8 @@ impl ManifestCluster {
     fn apply(&mut self, write: Write, now: Time) -> Result<SmolStr, Refusal> {
         match write {
             Write::Bind { pod, node, .. } => self.bind(&pod, node, now),
-            Write::Evict { pod } => self.remove(&pod, true),
-            Write::Delete { pod } => self.remove(&pod, false),
+            Write::Evict { pod, .. } => self.remove(&pod, true),
+            Write::Delete { pod, .. } => self.remove(&pod, false),
             Write::Status { pod, patch } => {
                 let mut pod = self.current(&pod)?;
                 patch_status(&mut pod, patch);

@@ -28,6 +28,7 @@ objects! {
         "initContainers" => init_containers: Vec<Container>,
         "overhead" => overhead: ResourceList,
         "resources" => resources: Resources,
+        "terminationGracePeriodSeconds" => termination_grace_period_seconds: i64,
         "hostNetwork" => host_network: bool,
         "hostUsers" => host_users: Option<bool>,
         "nodeSelector" => node_selector: Map,

@@ -103,7 +103,9 @@ pub fn ask(pod: &Pod, application_id: &str, class: Option<&PriorityClass>) -> pb
         name: metadata.name.as_str().into(),
         created_unix_nanos: metadata.creation_timestamp.map_or(0, unix_nanos),
         terminating: metadata.is_deleting(),
-        required_node: required_node(pod).map(|node| node.as_str().into()).unwrap_or_default(),
+        required_node: required_node(pod, application_id.is_empty())
+            .map(|node| node.as_str().into())
+            .unwrap_or_default(),
         gated: pod.is_gated(),
         faults: faults.into_iter().flatten().flatten().collect(),
         endless: metadata.owner_references.iter().any(|it| ENDLESS_OWNERS.contains(&&*it.kind)),
@@ -128,10 +130,10 @@ pub fn started(pod: &Pod) -> i64 {
 }
 
 /// Finds the node that the pod is a part of: a static pod's, or the one to which the DaemonSet
-/// controller has pinned it by a required affinity.
-fn required_node(pod: &Pod) -> Option<&SmolStr> {
+/// controller has pinned it by a required affinity. A pod of ours is not static, whoever owns it.
+fn required_node(pod: &Pod, is_foreign: bool) -> Option<&SmolStr> {
     let owned_by = |kind| pod.metadata.owner_references.iter().any(|owner| owner.kind == kind);
-    if pod.node().is_some() && (owned_by("Node") || owned_by("DaemonSet")) {
+    if pod.node().is_some() && ((is_foreign && pod.is_static()) || owned_by("DaemonSet")) {
         return Some(&pod.spec.node_name);
     }
     let required = pod.spec.affinity.as_ref()?.node_affinity.required.as_ref()?;

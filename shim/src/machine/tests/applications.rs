@@ -191,3 +191,17 @@ fn a_pods_health_is_sent_from_when_its_namespace_has_a_budget() {
     let healths = Vec::from_iter(bench.asks().iter().map(pb::Ask::health));
     assert_eq!(healths, [Health::Pending, Health::Unready, Health::Ready]);
 }
+
+#[test]
+fn only_a_pod_that_no_scheduler_placed_is_spared_as_static() {
+    let mut bench = Bench::new();
+    for scheduler in ["default-scheduler", "berth"] {
+        let owned = json!({"metadata": {"ownerReferences": [{"kind": "Node"}]}, "spec": {"schedulerName": scheduler}});
+        bench.apply(merged(on("n1", pod(scheduler)), owned));
+    }
+    let asks = bench.asks();
+    assert_eq!(
+        Vec::from_iter(asks.iter().map(|it| (it.critical, &*it.required_node))),
+        [(true, "n1"), (false, "")]
+    );
+}

@@ -314,9 +314,9 @@ fn or_nowhere(node: &smol_str::SmolStr) -> &str {
 fn write_in_words(write: &Write) -> String {
     match write {
         Write::Bind { pod, node, .. } => format!("bind {}@{} to {node}", pod.uid, pod.version),
-        Write::Evict { pod } => format!("evict {}", pod.uid),
+        Write::Evict { pod, .. } => format!("evict {}", pod.uid),
         Write::MarkVictim { pod, mark } => format!("mark {} of {}", pod.uid, mark.gang_size),
-        Write::Delete { pod } => format!("delete {}", pod.uid),
+        Write::Delete { pod, .. } => format!("delete {}", pod.uid),
         Write::Status { pod, patch } => words(&[
             ("status ", &pod.uid),
             ("@", &pod.version),

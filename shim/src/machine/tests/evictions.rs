@@ -127,7 +127,7 @@ fn marked(name: &str) -> Value {
 
 fn evicted_within(bench: &mut Bench, time: Time) -> Vec<String> {
     let uid =
-        |(_, write)| if let Write::Evict { pod } = write { Some(pod.uid.into()) } else { None };
+        |(_, write)| if let Write::Evict { pod, .. } = write { Some(pod.uid.into()) } else { None };
     bench.run_for(time).into_iter().filter_map(uid).collect()
 }
 
@@ -209,6 +209,27 @@ fn a_new_shim_evicts_marked_pods_only_if_their_gang_has_lately_lost_a_member() {
         bench.pass(age * SECOND);
         pods.into_iter().for_each(|pod| bench.apply(pod));
         assert_eq!(evicted_within(&mut bench.started(), 10 * SECOND), expected);
+    }
+}
+
+#[test]
+fn a_victim_cannot_keep_its_room_by_a_long_grace_period() {
+    let grace = |seconds| json!({"spec": {"terminationGracePeriodSeconds": seconds}});
+    let due = |time| json!({"metadata": {"deletionTimestamp": time}});
+    for (change, expected) in [
+        (grace(600), &[None][..]),
+        (grace(601), &[Some(600)]),
+        (due("1970-01-01T00:10:00Z"), &[]),
+        (due("1971-01-01T00:00:00Z"), &[Some(600)]),
+    ] {
+        let mut bench = Bench::new();
+        bench.given([merged(on("n1", pod("victim")), change)]);
+        release(&mut bench, "victim", TerminationType::PreemptedByScheduler);
+        let graces = bench.run_for(0).into_iter().map(|(_, write)| match write {
+            Write::Evict { grace_seconds, .. } => grace_seconds,
+            other => panic!("{other:?}"),
+        });
+        assert_eq!(Vec::from_iter(graces), expected);
     }
 }
 

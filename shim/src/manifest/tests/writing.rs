@@ -39,7 +39,7 @@ fn a_budget_refuses_an_eviction_until_another_pod_runs() {
     let [a, b, c] = <[_; 3]>::try_from(pods(&mut cluster)).unwrap().map(|pod| target(&pod));
     let bind =
         Write::Bind { pod: c, node: "n1".into(), charge: "".into(), trace: Default::default() };
-    let evict = |pod: &Target| Write::Evict { pod: pod.clone() };
+    let evict = |pod: &Target| Write::Evict { pod: pod.clone(), grace_seconds: None };
     let codes = [evict(&a), evict(&a), evict(&b), bind.clone(), bind, evict(&b)]
         .map(|it| submit(&mut cluster, it));
     assert_eq!(codes, [200, 404, 429, 200, 409, 200]);
@@ -71,6 +71,10 @@ fn an_eviction_is_judged_as_the_eviction_api_judges_it() {
         }));
         let mut cluster = load(&docs);
         let pod = target(&pods(&mut cluster)[0]);
-        assert_eq!(submit(&mut cluster, Write::Evict { pod }), code, "{status} {budgets:?}");
+        assert_eq!(
+            submit(&mut cluster, Write::Evict { pod, grace_seconds: None }),
+            code,
+            "{status} {budgets:?}"
+        );
     }
 }
