@@ -75,7 +75,7 @@ impl GangDeclaration {
             name: group.name.as_str().into(),
             min_members: group.min_members,
             profile: group.template.as_ref().map_or(0, |it| profiles.intern(it.profile.clone())),
-            finished: 0,
+            ..Default::default()
         });
         let topology = self.topology.as_ref();
         pb::Gang {
@@ -85,6 +85,7 @@ impl GangDeclaration {
             timeout_millis: self.timeout_millis,
             topology_key: topology.map(|it| it.key.as_str().into()).unwrap_or_default(),
             topology_preferred: topology.is_some_and(|it| it.preferred),
+            ..Default::default()
         }
     }
 

@@ -178,7 +178,7 @@ async fn a_gang_whose_groups_overlap_is_rejected() {
             name: name.into(),
             min_members: 2,
             profile: 1,
-            finished: 0,
+            ..Default::default()
         };
         Update::Gang(pb::Gang {
             id: id.into(),
