@@ -51,3 +51,12 @@ tests:
       - expr: count by (alertname, job) (ALERTS{alertstate="firing"})
         eval_time: 5m
         exp_samples: [{labels: '{alertname="BerthNoLeader", job="leaderless"}', value: 1}]
+  - name: a shim that stays unready is at fault, and one that is starting is not
+    interval: 1m
+    input_series:
+      - {series: 'berth_shim_ready{instance="locked-out"}', values: 1 1 0x10}
+      - {series: 'berth_shim_ready{instance="starting"}', values: 1x4 0 0 1x4}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 6m
+        exp_samples: [{labels: '{alertname="BerthNotReady", instance="locked-out"}', value: 1}]

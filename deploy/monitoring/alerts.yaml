@@ -33,6 +33,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Berth at {{ $labels.instance }} does not answer
+      - alert: BerthNotReady
+        expr: berth_shim_ready == 0 or berth_hub_ready == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Berth at {{ $labels.instance }} cannot read, write or reach its core
+          description: Its /readyz and its log say why. berth check names the rights that it lacks.
       - alert: BerthNoLeader
         expr: max by (job) (berth_shim_leader) == 0 unless min by (job) (berth_shim_shadow) == 1
         for: 2m

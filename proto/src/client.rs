@@ -6,11 +6,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
+use tower::service_fn;
 
 use crate::berth::v1::admin_client::AdminClient;
 use crate::berth::v1::federation_client::FederationClient;
 use crate::berth::v1::inspector_client::InspectorClient;
 use crate::berth::v1::sessions_client::SessionsClient;
+use crate::dial::dial;
 use crate::si::v1::scheduler_client::SchedulerClient;
 use crate::{CONNECTION_WINDOW_BYTES, MAX_FRAME_BYTES, MAX_MESSAGE_BYTES, STREAM_WINDOW_BYTES};
 
@@ -63,7 +65,7 @@ impl CoreAddress {
         if self.in_process.is_some() {
             return self.connect_lazy();
         }
-        match self.endpoint()?.connect().await {
+        match self.endpoint()?.connect_with_connector(service_fn(dial)).await {
             Ok(channel) => Ok(Connection { channel }),
             Err(error) => Err(self.failed(root_cause(&error))),
         }
@@ -71,8 +73,8 @@ impl CoreAddress {
 
     /// Connects on the first call, and again after a failure. The TLS files are read only now.
     pub fn connect_lazy(&self) -> Result<Connection, ConnectError> {
-        let dial = || Ok(self.endpoint()?.connect_lazy());
-        Ok(Connection { channel: self.in_process.clone().map_or_else(dial, Ok)? })
+        let remote = || Ok(self.endpoint()?.connect_with_connector_lazy(service_fn(dial)));
+        Ok(Connection { channel: self.in_process.clone().map_or_else(remote, Ok)? })
     }
 
     fn endpoint(&self) -> Result<Endpoint, ConnectError> {
@@ -87,7 +89,6 @@ impl CoreAddress {
         let endpoint = Endpoint::from_shared(format!("{scheme}://{authority}"))
             .map_err(|error| self.failed(format!("it is not a URL: {}", root_cause(&error))))?
             .connect_timeout(CONNECT_TIMEOUT)
-            .tcp_nodelay(true)
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
             .max_frame_size(MAX_FRAME_BYTES)

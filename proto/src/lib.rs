@@ -2,6 +2,7 @@
 
 pub mod client;
 mod codec;
+mod dial;
 
 /// Apache YuniKorn's scheduler interface.
 pub mod si {

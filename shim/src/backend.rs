@@ -36,8 +36,12 @@ pub enum Report {
     /// A list of the whole kind begins. Objects that are not applied again before `Listed` are gone.
     Listing(Kind),
     Listed(Kind),
+    /// In place of a list's objects: an optional kind is served, and this says why it cannot be read.
+    Forbidden(Kind, String),
     Applied(Object),
     Deleted(Object),
+    /// A bind has had no answer for a while.
+    Slow(WriteId),
     Written(WriteId, Outcome),
 }
 
@@ -110,6 +114,8 @@ pub enum Write {
     CreatePod { namespace: SmolStr, pod: serde_json::Value },
     /// An `events.k8s.io/v1` Event. With `series` set, it repeats an earlier event of the same name.
     Event(Box<crate::events::KubeEvent>),
+    /// Creates or replaces the ConfigMap that holds the last good queue file.
+    KeepQueues { target: Target, map: serde_json::Value },
     /// Changes nothing. Done once the cluster has been reported as it stands now, or later.
     Refresh,
 }

@@ -7,10 +7,12 @@ use berth_proto::client::describe;
 pub enum Error {
     #[error("cannot load the Kubernetes configuration: {0}")]
     Kubeconfig(String),
+    #[error("cannot ask the API server: {0}")]
+    Unreachable(String),
     /// The core will not have this shim's settings, such as its queue file.
     #[error("{0}")]
     Refused(String),
-    #[error("another shim has taken over this cluster; run several only with --leader-elect")]
+    #[error("another shim has taken over this cluster; only one may run without leader election")]
     Replaced,
     #[error("the session with the core failed: {0}")]
     Session(String),

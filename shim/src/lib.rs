@@ -8,7 +8,9 @@ pub mod backend;
 mod driver;
 mod error;
 pub mod events;
+mod health;
 pub mod hub;
+pub mod install;
 pub mod lease;
 mod live;
 mod machine;
@@ -21,6 +23,7 @@ mod rate;
 
 pub use driver::{Cluster, Duty, PodFate, Service, Simulation, observe, simulate, start_thread};
 pub use error::Error;
+pub use health::Health;
 pub use live::connect;
 pub use machine::{Disagreement, DisagreementKind};
 pub use metrics::Metrics;

@@ -4,6 +4,8 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
+use crate::Health;
+
 /// Clones share their values.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -24,8 +26,7 @@ pub struct Metrics {
     pub disagreements: Counter,
     pub leader: Gauge,
     pub shadow: Gauge,
-    /// The core has the cluster, or this is a standby that could take over.
-    pub ready: Gauge,
+    pub health: Health,
     pub bind_backlog: Gauge,
     pub status_backlog: Gauge,
     pub event_backlog: Gauge,
@@ -58,10 +59,11 @@ impl Metrics {
         for (name, help, counter) in counters {
             registry.register(name, help, counter.clone());
         }
+        let help = "Whether the shim can read, write and reach the core, or could take over";
+        registry.register("ready", help, self.health.clone());
         let gauges = [
             ("leader", "Whether this shim schedules the cluster", &self.leader),
             ("shadow", "Whether this shim only judges another scheduler", &self.shadow),
-            ("ready", "Whether the shim is in step with the cluster and the core", &self.ready),
             ("bind_backlog", "Binds waiting to be sent", &self.bind_backlog),
             ("status_backlog", "Status patches waiting to be sent", &self.status_backlog),
             ("event_backlog", "Events waiting to be sent", &self.event_backlog),

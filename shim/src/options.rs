@@ -30,6 +30,8 @@ pub struct Options {
     pub expendable_pods_priority_cutoff: i32,
     /// Where the ConfigMaps and the Lease are.
     pub namespace: String,
+    /// Stands for the cluster id in the name of the Lease.
+    pub lease_id: Option<String>,
     /// Names this process in events and in the Lease.
     pub instance: String,
     /// The text of the queue file. Empty takes the core's.
@@ -61,7 +63,7 @@ pub struct Limits {
     pub evictions_per_second: u32,
     pub statuses_per_second: u32,
     pub events_per_second: u32,
-    /// How long the API server is given for a write, and so how late a bind can land.
+    /// How late a write can land after the shim has hung up on it.
     pub write_deadline: Duration,
     pub volume_timeout: Duration,
     /// The longest grace period that a pod gets when Berth removes it.
@@ -81,6 +83,7 @@ impl Default for Options {
             trusted_namespaces: Vec::new(),
             expendable_pods_priority_cutoff: -10,
             namespace: "default".to_owned(),
+            lease_id: None,
             instance: "berth".to_owned(),
             queues: String::new(),
             queues_from_config_maps: false,

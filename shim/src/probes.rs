@@ -12,13 +12,12 @@ use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use prometheus_client::encoding::text::encode;
-use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::Metrics;
+use crate::{Health, Metrics};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const MAX_CONNECTIONS: usize = 128;
@@ -31,19 +30,18 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 pub async fn serve_probes(listener: TcpListener, metrics: Metrics) -> io::Result<()> {
     let mut registry = Registry::with_prefix("berth");
     metrics.register(&mut registry);
-    serve(listener, registry, metrics.ready, "not in step with the cluster and the core\n").await
+    serve(listener, registry, metrics.health).await
 }
 
 pub(crate) async fn serve(
     listener: TcpListener,
     registry: Registry,
-    ready: Gauge,
-    unready: &'static str,
+    health: Health,
 ) -> io::Result<()> {
     let registry = Arc::new(registry);
-    let ready = async move || match ready.get() {
-        0 => (StatusCode::SERVICE_UNAVAILABLE, unready),
-        _ => (StatusCode::OK, "ok\n"),
+    let ready = async move || match health.check() {
+        Ok(()) => Ok("ok\n"),
+        Err(reasons) => Err((StatusCode::SERVICE_UNAVAILABLE, reasons)),
     };
     let scrape = async move || {
         let mut text = String::new();

@@ -1,6 +1,7 @@
 //! One module per subcommand.
 
 mod admit;
+mod check;
 mod completions;
 mod core;
 mod crds;
@@ -12,6 +13,7 @@ mod load;
 mod place;
 mod queues;
 mod run;
+mod secrets;
 mod shim;
 mod simulate;
 
@@ -21,6 +23,8 @@ pub enum Command {
     Simulate(Box<simulate::Args>),
     /// Say where a pending pod could run, why it waits, and what would fix it
     Explain(Box<explain::Args>),
+    /// Say what Berth lacks in a cluster: rights, APIs, its version, a rival writer, the identity policy
+    Check(Box<check::Args>),
     /// Run the core and a cluster's shim in one process
     Run(Box<run::Args>),
     /// Run the core
@@ -41,6 +45,8 @@ pub enum Command {
     Hub(Box<hub::Args>),
     /// Print Berth's custom resource definitions
     Crds(Box<crds::Args>),
+    /// Make the keys that a release of the chart lacks, as its Job does
+    Secrets(Box<secrets::Args>),
     /// Drive a scheduler with a workload, and measure it
     Load(Box<load::Args>),
     /// Print a script that completes commands and flags in a shell
@@ -57,6 +63,7 @@ impl Command {
         match self {
             Self::Simulate(args) => simulate::run(*args).await,
             Self::Explain(args) => explain::run(*args).await,
+            Self::Check(args) => check::run(*args).await,
             Self::Run(args) => run::run(*args).await,
             Self::Core(args) => core::run(*args).await,
             Self::Shim(args) => shim::run(*args).await,
@@ -67,6 +74,7 @@ impl Command {
             Self::Place(args) => place::run(*args).await,
             Self::Hub(args) => hub::run(*args).await,
             Self::Crds(args) => crds::run(*args).await,
+            Self::Secrets(args) => secrets::run(*args).await,
             Self::Load(args) => load::run(*args).await,
             Self::Completions(args) => completions::run(&args),
         }

@@ -60,9 +60,9 @@ pub struct ShimFlags {
     /// The queue file, reloaded when it changes [default: ConfigMap berth-configs, else YuniKorn's]
     #[arg(long, value_name = "FILE")]
     queues: Option<PathBuf>,
-    /// Schedule only while holding a Lease, so that standbys can run
-    #[arg(long)]
-    leader_elect: bool,
+    /// Schedule only while holding a Lease, so that a second copy stands by; =false needs no right to Leases [default: true]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", overrides_with = "leader_elect")]
+    leader_elect: Option<bool>,
     /// How long a silent leader keeps the Lease
     #[arg(long, value_name = "SECONDS", default_value_t = 15, value_parser = value_parser!(u64).range(3..=3600))]
     lease_seconds: u64,
@@ -121,7 +121,7 @@ pub struct Shim {
 }
 
 impl ShimFlags {
-    pub async fn prepare(self) -> anyhow::Result<Shim> {
+    pub async fn prepare(self, has_own_core: bool) -> anyhow::Result<Shim> {
         let metrics = berth_shim::Metrics::default();
         let thread =
             berth_shim::start_thread(&metrics).context("cannot start the shim's thread")?;
@@ -131,6 +131,12 @@ impl ShimFlags {
             let client = thread.spawn(connect).await??;
             let mut options = Options::default();
             options.namespace = client.default_namespace().to_owned();
+            // Schedulers that share neither a core nor a name need not wait for each other.
+            let is_apart = has_own_core
+                && self.leader_elect.is_none()
+                && !self.scheduler_name.iter().any(|name| options.scheduler_names.contains(name));
+            let name = self.scheduler_name.first().filter(|_| is_apart);
+            options.lease_id = name.map(|name| format!("{}.{name}", self.cluster_id));
             options.scheduler_names = self.scheduler_name;
             options.placeholder_image =
                 Some(self.placeholder_image).filter(|image| !image.is_empty());
@@ -155,8 +161,8 @@ impl ShimFlags {
         let duty = if self.shadow {
             Duty::Shadow(Box::new(move |found| print_disagreement(&found, self.output.format)))
         } else {
-            let lease = self.leader_elect.then(|| Duration::from_secs(self.lease_seconds));
-            Duty::Schedule { lease }
+            let lease = Duration::from_secs(self.lease_seconds);
+            Duty::Schedule { lease: self.leader_elect.unwrap_or(true).then_some(lease) }
         };
         let mut service = Service::new(options, duty);
         service.metrics = metrics;
@@ -275,5 +281,5 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let core = args.core.required()?;
     // The shim outwaits a core that is down, so a wrong URL or TLS file must be caught here.
     core.connect_lazy()?;
-    args.shim.prepare().await?.run(core, stop).await
+    args.shim.prepare(false).await?.run(core, stop).await
 }

@@ -19,6 +19,7 @@ use berth_proto::{
 };
 use http_body_util::BodyExt;
 use tokio::sync::Semaphore;
+use tonic::codec::CompressionEncoding;
 use tonic::service::Routes;
 use tonic::transport::Server;
 use tonic_health::ServingStatus;
@@ -80,14 +81,22 @@ async fn routes(shared: &Arc<Shared>) -> Routes {
     let si = SchedulerServer::new(SiService::new(shared.clone()));
     let sessions = SessionsServer::new(SessionService(shared.clone()));
     let federation = FederationServer::new(FederationService(shared.clone()));
-    Routes::new(health_service)
-        .add_service(reflection().build_v1().expect("the descriptors come from the build"))
-        .add_service(reflection().build_v1alpha().expect("the descriptors come from the build"))
-        .add_service(si.max_decoding_message_size(MAX_MESSAGE_BYTES))
-        .add_service(sessions.max_decoding_message_size(MAX_MESSAGE_BYTES))
-        .add_service(InspectorServer::new(InspectorService(shared.clone())))
-        .add_service(federation.max_decoding_message_size(MAX_MESSAGE_BYTES))
-        .add_service(AdminServer::new(AdminService(shared.clone())))
+    // tonic's generated servers share no trait.
+    macro_rules! routes {
+        ($($service:expr,)+) => {
+            Routes::default()$(.add_service($service.accept_compressed(CompressionEncoding::Gzip)))+
+        };
+    }
+    routes![
+        health_service,
+        reflection().build_v1().expect("the descriptors come from the build"),
+        reflection().build_v1alpha().expect("the descriptors come from the build"),
+        si.max_decoding_message_size(MAX_MESSAGE_BYTES),
+        sessions.max_decoding_message_size(MAX_MESSAGE_BYTES),
+        InspectorServer::new(InspectorService(shared.clone())),
+        federation.max_decoding_message_size(MAX_MESSAGE_BYTES),
+        AdminServer::new(AdminService(shared.clone())),
+    ]
 }
 
 /// Outermost first. The cluster that a call concerns is inside its messages, so its handler has the

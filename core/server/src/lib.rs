@@ -43,6 +43,9 @@ pub use self::limits::Limits;
 pub use self::security::{Security, TlsFiles};
 pub use self::start::{Core, Options, StartError};
 
+/// Each check gives a reason if it fails.
+type Readiness = Arc<Mutex<Vec<Box<dyn Fn() -> Result<(), String> + Send>>>>;
+
 /// What every service of one core shares.
 struct Shared {
     registry: Arc<registry::Registry>,
@@ -53,6 +56,8 @@ struct Shared {
     limits: Limits,
     /// What the rest of the process adds to `/metrics`.
     metrics: Arc<Mutex<prometheus_client::registry::Registry>>,
+    /// What the rest of the process adds to `/readyz`.
+    readiness: Readiness,
     shutdown: CancellationToken,
 }
 

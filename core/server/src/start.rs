@@ -71,6 +71,7 @@ pub struct Core {
     http_addr: Option<SocketAddr>,
     address: CoreAddress,
     metrics: Arc<Mutex<Metrics>>,
+    readiness: crate::Readiness,
     stop: DropGuard,
     grpc: AbortOnDropHandle<()>,
     registry: Arc<Registry>,
@@ -94,6 +95,7 @@ impl Core {
             history: History::new(limits.events),
             readers: Readers::new(),
             metrics: Arc::new(Mutex::new(Metrics::with_prefix("berth"))),
+            readiness: Arc::default(),
             shutdown: CancellationToken::new(),
             limits,
         });
@@ -121,6 +123,7 @@ impl Core {
                 ),
             },
             metrics: shared.metrics.clone(),
+            readiness: shared.readiness.clone(),
             registry: shared.registry.clone(),
             stop: shared.shutdown.clone().drop_guard(),
             grpc: AbortOnDropHandle::new(tokio::spawn(grpc::serve(listener, shared))),
@@ -149,6 +152,11 @@ impl Core {
     /// Serves more at `/metrics`, under the prefix `berth`.
     pub fn add_metrics(&self, register: impl FnOnce(&mut Metrics)) {
         register(&mut crate::lock(&self.metrics));
+    }
+
+    /// Fails `/readyz` whenever `check` fails, with its reason.
+    pub fn add_readiness(&self, check: impl Fn() -> Result<(), String> + Send + 'static) {
+        crate::lock(&self.readiness).push(Box::new(check));
     }
 
     /// Forgets each cluster that has been disconnected for this long, and for at least the fence.

@@ -38,7 +38,7 @@ spec:
         - verbs: [get, create, update]
           apiGroups: [coordination.k8s.io]
           resources: [leases]
-          namespaces: [{{ .Release.Namespace | quote }}]
+          namespaces: {{ list .Release.Namespace "kube-system" | uniq | toJson }}
 {{- end }}
 {{- end }}
 

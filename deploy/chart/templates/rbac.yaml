@@ -17,9 +17,23 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
-  - apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh]
-    resources: [podgroups]
-    verbs: [list, watch]
+  # What declares a gang, or shows how large one will be.
+  {{- range $group, $resources := dict
+    "" "resourcequotas"
+    "apps" "statefulsets"
+    "batch" "jobs"
+    "batch.volcano.sh" "jobs"
+    "jobset.x-k8s.io" "jobsets"
+    "kubeflow.org" "pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, mpijobs"
+    "kueue.x-k8s.io" "topologies"
+    "leaderworkerset.x-k8s.io" "leaderworkersets"
+    "ray.io" "rayclusters, rayjobs"
+    "scheduling.k8s.io" "workloads, podgroups, compositepodgroups"
+    "scheduling.volcano.sh" "podgroups"
+    "scheduling.x-k8s.io" "podgroups"
+    "sparkoperator.k8s.io" "sparkapplications" }}
+  - {apiGroups: [{{ quote $group }}], resources: [{{ $resources }}], verbs: [list, watch]}
+  {{- end }}
   {{- if not .Values.shadow }}
   - apiGroups: [""]
     resources: [pods/binding]
@@ -27,6 +41,13 @@ rules:
   # Why a pod waits, and the volumes chosen for it.
   - apiGroups: [""]
     resources: [pods/status, persistentvolumes, persistentvolumeclaims]
+    verbs: [patch]
+  # Operators create no pods until their group's status says so.
+  - apiGroups: [scheduling.volcano.sh]
+    resources: [podgroups]
+    verbs: [patch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [podgroups/status, compositepodgroups/status]
     verbs: [patch]
   - apiGroups: [events.k8s.io]
     resources: [events]
@@ -57,9 +78,36 @@ rules:
     resources: [configmaps]
     verbs: [list, watch]
   {{- if not .Values.shadow }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [berth-last-good-queues]
+    verbs: [create, patch]
   {{- include "berth.leaseRule" . | nindent 2 }}
   {{- end }}
 {{ include "berth.account" (list . "shim") }}
+{{- if not .Values.shadow }}
+{{- /* A scheduler name's Lease is where a Berth of any namespace will look for it. */}}
+{{- $metadata := include "berth.clusterMetadata" (list . "shim") | fromYaml | merge (dict "namespace" "kube-system") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- toYaml $metadata | nindent 2 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames:
+      {{- range .Values.schedulerNames }}
+      - {{ printf "%s.scheduler.berth.dev" . | quote }}
+      {{- end }}
+    verbs: [get, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- toYaml $metadata | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $metadata.name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ include "berth.name" . }}-shim, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}
 {{- end }}
 
 {{- if .Values.hub.enabled }}

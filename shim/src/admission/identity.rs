@@ -65,6 +65,8 @@ impl Case<'_> {
 
     fn created(&self) -> Verdict {
         let mut verdict = match claim(self.new) {
+            // Its template is a CronJob's, and names that one's author.
+            Some(claim) if self.is_run_by_hand() && !self.is_trusted() => self.adopted(Some(claim)),
             Some(claim) => self.claimed(claim),
             None if self.is_for_berth() && !is_controller(self.requester()) => {
                 self.stamp(self.own_claim())
@@ -95,17 +97,26 @@ impl Case<'_> {
             (new, old) if keeps_owner && new == old => Verdict::default(),
             (Some(new), _) if keeps_owner => self.claimed(new),
             (None, None) if !self.is_for_berth() => Verdict::default(),
-            (new, _) => {
-                let mut verdict = self.stamp(self.own_claim());
-                let user = &self.requester().username;
-                if new.and_then(parse).is_some_and(|claimed| claimed.user != *user) {
-                    verdict
-                        .warnings
-                        .push(format!("new pods of this template are scheduled as user {user:?}"));
-                }
-                verdict
-            }
+            (new, _) => self.adopted(new),
         }
+    }
+
+    /// Whether this is the Job of `kubectl create job --from`.
+    fn is_run_by_hand(&self) -> bool {
+        let annotations = &self.request.object["metadata"]["annotations"];
+        self.request.kind.kind == "Job"
+            && annotations["cronjob.kubernetes.io/instantiate"] == "manual"
+    }
+
+    /// Makes the template the requester's, with a warning if it named someone else.
+    fn adopted(&self, claim: Option<&str>) -> Verdict {
+        let mut verdict = self.stamp(self.own_claim());
+        let user = &self.requester().username;
+        if claim.and_then(parse).is_some_and(|claimed| claimed.user != *user) {
+            let warning = format!("new pods of this template are scheduled as user {user:?}");
+            verdict.warnings.push(warning);
+        }
+        verdict
     }
 
     fn claimed(&self, claim: &str) -> Verdict {

@@ -150,6 +150,18 @@ fn a_template_belongs_to_whoever_last_changed_it() {
 }
 
 #[test]
+fn a_job_made_from_anothers_cron_job_belongs_to_whoever_made_it() {
+    let job = |owner, how| {
+        let metadata = json!({"annotations": {"cronjob.kubernetes.io/instantiate": how}});
+        json!({"metadata": metadata, "spec": {"template": pod("berth", "a", Some(&user(owner)))}})
+    };
+    let submit = |who, job| admit(who, "ns", "batch/Job", Value::Null, job);
+    assert_eq!(submit("bob", job("sue", "manual")), Ok(job("bob", "manual")));
+    assert_eq!(submit("operator", job("sue", "manual")), Ok(job("sue", "manual")));
+    assert!(submit("bob", job("sue", "")).is_err());
+}
+
+#[test]
 fn only_berths_config_maps_are_checked() {
     let check = |namespace, name: &str, data: Value| {
         admit(

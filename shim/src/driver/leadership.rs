@@ -5,39 +5,48 @@ use std::time::Duration;
 use kube::Client;
 use tokio::sync::watch;
 
-use crate::Options;
 use crate::events::dns_name;
-use crate::lease::{Election, LeaseOptions, Marker, Role};
+use crate::lease::{Election, LeaseOptions, Role, Term};
 use crate::machine::CatchUp;
+use crate::{Health, Options};
 
 pub(super) enum Leadership {
     /// Nothing that it does can clash with another shim.
     Unconditional,
-    Alone(Marker),
+    /// It was told that no other shim runs, but cannot know how the last one stopped.
+    Alone,
     Elected(Election, watch::Receiver<Role>),
 }
 
 impl Leadership {
     /// Claims the cluster. Call it before the first list, which then needs no repeating.
-    pub async fn claim(client: Client, options: &Options, lease: Option<Duration>) -> Self {
-        let name = format!("berth-{}", dns_name(&options.cluster_id, 200));
-        let options = LeaseOptions {
+    pub async fn claim(
+        client: Client,
+        options: &Options,
+        lease: Option<Duration>,
+        health: Health,
+    ) -> Self {
+        let Some(duration) = lease else { return Self::Alone };
+        let name = options.lease_id.as_ref().unwrap_or(&options.cluster_id);
+        let lease = LeaseOptions {
             namespace: options.namespace.clone(),
-            name: if lease.is_some() { name } else { format!("{name}.alone") },
+            name: format!("berth-{}", dns_name(name, 200)),
             identity: format!("{}_{:08x}", options.instance, fastrand::u32(..)),
-            duration: lease.unwrap_or(options.limits.write_deadline * 3),
+            duration,
         };
-        if lease.is_none() {
-            return Self::Alone(Marker::set(client, options).await);
-        }
-        let election = Election::start(client, options).await;
+        let election = Election::start(client, lease, &options.scheduler_names, health).await;
         let role = election.role();
         Self::Elected(election, role)
     }
 
+    pub fn term(&self) -> Option<Term> {
+        let Self::Elected(election, _) = self else { return None };
+        Some(election.term())
+    }
+
     pub fn first_catch_up(&self) -> CatchUp {
         match self {
-            Self::Alone(marker) if marker.follows_crash => CatchUp::OutwaitAndRefresh,
+            Self::Alone => CatchUp::OutwaitAndRefresh,
             Self::Elected(_, role) if *role.borrow() == Role::Standby => CatchUp::Refresh,
             _ => CatchUp::Nothing,
         }
@@ -60,10 +69,8 @@ impl Leadership {
 
     /// Lets a successor start at once.
     pub async fn hand_over(self) {
-        match self {
-            Self::Unconditional => {}
-            Self::Alone(marker) => marker.clear().await,
-            Self::Elected(election, _) => election.resign().await,
+        if let Self::Elected(election, _) = self {
+            election.resign().await;
         }
     }
 }

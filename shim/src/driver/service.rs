@@ -27,6 +27,8 @@ const MAX_BACKLOG: usize = 64;
 const REPORTS_PER_TURN: usize = 512;
 /// Nothing waits for a bind's result but its event, so under load results are sent together.
 const LINGER: Time = 10 * MILLISECOND;
+/// So that a core that is back is reached within a second.
+const REDIAL: Time = 500 * MILLISECOND;
 /// Together within the 30 s that Kubernetes gives a pod to stop.
 const BIND_DRAIN: Time = 15 * SECOND;
 const EVENT_DRAIN: Time = 3 * SECOND;
@@ -80,15 +82,18 @@ impl Service {
                 options.queues_from_config_maps = false;
             }
         }
+        let health = metrics.health.clone();
         let leadership = match (&cluster, &duty) {
             (Cluster::Live(client), Duty::Schedule { lease }) => tokio::select! {
-                leadership = Leadership::claim(client.clone(), &options, *lease) => leadership,
+                leadership = Leadership::claim(client.clone(), &options, *lease, health) => leadership,
                 () = &mut stop => return Ok(()),
             },
             _ => Leadership::Unconditional,
         };
         let cluster = match cluster {
-            Cluster::Live(client) => Box::new(LiveCluster::start(client, &options, &metrics)),
+            Cluster::Live(client) => {
+                Box::new(LiveCluster::start(client, &options, &metrics, leadership.term()))
+            }
             Cluster::Private(backend) => backend,
         };
         let clock = Clock { start: Instant::now(), origin: unix_nanos(jiff::Timestamp::now()) };
@@ -236,10 +241,11 @@ impl Driver {
             self.session = Session::Closed { until: 0 };
         }
         if let Leadership::Elected(election, _) = &self.leadership {
-            election.defer(!self.shim.could_lead());
+            election.defer(self.shim.awaited().is_some());
         }
-        let is_ready = if epoch.is_some() { self.shim.is_live() } else { self.shim.could_lead() };
-        self.metrics.ready.set(is_ready.into());
+        let lacks_core = epoch.is_some() && !self.shim.is_live();
+        let awaited = self.shim.awaited().or(lacks_core.then_some("a session with the core"));
+        self.metrics.health.awaits(awaited.filter(|_| !self.shim.is_live()));
         self.metrics
             .leader
             .set((epoch.is_some() && matches!(self.duty, Duty::Schedule { .. })).into());
@@ -306,7 +312,7 @@ impl Driver {
         self.failures = self.failures.saturating_add(1);
         // An engine that failed on this state may fail on it again, and each try replays all of it.
         let is_crash = status.code() == Code::Internal && self.shim.is_live();
-        self.close_session(if is_crash { SECOND } else { backoff(self.failures).min(SECOND) });
+        self.close_session(if is_crash { SECOND } else { backoff(self.failures).min(REDIAL) });
         match (status.code(), &self.leadership) {
             (Code::InvalidArgument, _)
                 if !self.shim.queues_refused(&error) && !self.may_be_fixed =>
@@ -314,7 +320,7 @@ impl Driver {
                 return Err(Error::Refused(error));
             }
             // Reconnecting would fence off the newcomer in turn, and both would bind.
-            (Code::Aborted, Leadership::Alone(_) | Leadership::Unconditional) => {
+            (Code::Aborted, Leadership::Alone | Leadership::Unconditional) => {
                 return Err(Error::Replaced);
             }
             (Code::FailedPrecondition, Leadership::Elected(election, _)) => {

@@ -9,7 +9,8 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::lease::Role;
-use crate::live::client::{self, Failure, JSON};
+pub(super) use crate::live::client::text;
+use crate::live::client::{self, Failure};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 
@@ -41,14 +42,6 @@ impl Api {
         if !self.leads() {
             return Err(Failure::new(409, "this hub no longer leads"));
         }
-        let format = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
-        let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
-        let request = client::request(method, path, format, body)?;
-        let reply = client::call(&self.client, request, DEADLINE).await?;
-        serde_json::from_slice(&reply).map_err(Failure::no_reply)
+        client::json(&self.client, method, path, body, DEADLINE).await
     }
-}
-
-pub(super) fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }

@@ -7,13 +7,15 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 
+use crate::Health;
+
 /// Clones share their values.
 #[derive(Clone, Debug, Default)]
 pub struct HubMetrics {
     pub(super) decisions: Counter,
     pub(super) write_failures: Counter,
     pub(super) leader: Gauge,
-    pub(super) ready: Gauge,
+    pub(super) health: Health,
 }
 
 impl HubMetrics {
@@ -23,8 +25,7 @@ impl HubMetrics {
         registry.register("decisions", "Placements decided, changed or not", self.decisions);
         registry.register("write_failures", "Decisions not stored in full", self.write_failures);
         registry.register("leader", "Whether this hub writes", self.leader);
-        registry.register("ready", "Whether the Placements have been listed", self.ready.clone());
-        crate::probes::serve(listener, registry, self.ready, "the Placements are not listed yet\n")
-            .await
+        registry.register("ready", "Whether it can read and write", self.health.clone());
+        crate::probes::serve(listener, registry, self.health).await
     }
 }

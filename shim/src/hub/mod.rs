@@ -45,6 +45,8 @@ const ROUND_PAUSE: Duration = Duration::from_secs(1);
 /// Placements in one call, and so the most that an edited one waits behind.
 const BATCH: usize = 16;
 const MAX_WRITES: usize = 64;
+const WATCH: &str = "watch Placements";
+const STORE: &str = "store decisions";
 
 pub struct Hub {
     pub client: Client,
@@ -86,9 +88,10 @@ impl Hub {
             identity: format!("{}_{:08x}", self.instance, fastrand::u32(..)),
             duration,
         });
+        let (client, health) = (self.client.clone(), self.metrics.health.clone());
         let election = match lease {
             Some(lease) => tokio::select! {
-                election = Election::start(self.client.clone(), lease) => Some(election),
+                election = Election::start(client, lease, &[], health) => Some(election),
                 () = &mut stop => return,
             },
             None => None,
@@ -156,6 +159,9 @@ impl Controller {
             object.metadata.managed_fields = None;
             Arc::new(json!(object))
         };
+        if change.as_ref().is_ok_and(|change| !matches!(change, watcher::Event::Init)) {
+            self.metrics.health.succeeded(WATCH);
+        }
         match change {
             Ok(watcher::Event::Init) => self.unlisted = Some(self.queue.keys()),
             Ok(watcher::Event::InitApply(object)) => {
@@ -165,15 +171,16 @@ impl Controller {
             }
             Ok(watcher::Event::InitDone) => {
                 self.unlisted.take().into_iter().flatten().for_each(|key| self.forget(key));
-                if self.metrics.ready.set(1) == 0 {
-                    tracing::info!("watching Placements");
-                }
+                self.metrics.health.awaits(None);
+                tracing::info!("watching Placements");
             }
             Ok(watcher::Event::Apply(object)) => self.queue.observe(plain(object), Instant::now()),
             Ok(watcher::Event::Delete(object)) => self.forget(key_of(&plain(object))),
             Err(error) => {
                 let hint = "`berth crds` prints the definition that the cluster needs";
-                tracing::warn!(%error, hint, "cannot watch Placements");
+                // A watch that resumes says nothing until a Placement changes.
+                let failure = Failure::no_reply(format!("{error}; {hint}"));
+                self.metrics.health.failed_for_now(WATCH, &failure, Instant::now());
             }
         }
     }
@@ -202,6 +209,12 @@ impl Controller {
             // Its decision may have claimed room after its deletion released that.
             return self.forget(key);
         };
+        match &outcome {
+            Err(failure) if failure.is_of_access() => {
+                self.metrics.health.failed_for_now(STORE, failure, Instant::now());
+            }
+            _ => self.metrics.health.succeeded(STORE),
+        }
         if let Some(failure) = outcome.err().filter(|failure| failure.code != 409) {
             self.metrics.write_failures.inc();
             if failures.is_power_of_two() {

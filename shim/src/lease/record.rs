@@ -7,7 +7,7 @@ use kube::Client;
 use serde_json::{Value, json};
 
 use super::LeaseOptions;
-use crate::live::client::{self, Failure, JSON};
+use crate::live::client::{self, Failure};
 
 /// The whole object, so that a write keeps what others have put on it.
 #[derive(Clone, Debug, PartialEq)]
@@ -36,11 +36,13 @@ impl Record {
 pub(super) struct Store {
     pub client: Client,
     pub options: LeaseOptions,
+    /// RBAC cannot see a name in a POST, so such a Lease is created by a PUT.
+    pub is_granted_by_name: bool,
 }
 
 impl Store {
     pub async fn read(&self) -> Result<Option<Record>, Failure> {
-        match self.send(Method::GET, &self.path(), Vec::new()).await {
+        match self.send(Method::GET, &self.path(), &Value::Null).await {
             Err(failure) if failure.code == 404 => Ok(None),
             other => other.map(Some),
         }
@@ -52,6 +54,7 @@ impl Store {
         current: Option<&Record>,
         holder: &str,
         epoch: u64,
+        duration: Duration,
     ) -> Result<Record, Failure> {
         let mut lease = current.map_or_else(
             || {
@@ -64,23 +67,20 @@ impl Store {
         let kept = current.filter(|current| current.holder() == holder);
         lease["spec"] = json!({
             "holderIdentity": holder,
-            "leaseDurationSeconds": self.options.duration.as_secs_f64().ceil() as u64,
+            "leaseDurationSeconds": duration.as_secs_f64().ceil() as u64,
             "leaseTransitions": epoch.min(i32::MAX.unsigned_abs().into()),
             "acquireTime": kept.map_or(&now, |current| &current.spec()["acquireTime"]),
             "renewTime": now,
         });
-        let body = lease.to_string().into_bytes();
         match current {
-            Some(_) => self.send(Method::PUT, &self.path(), body).await,
-            None => self.send(Method::POST, &self.collection(), body).await,
+            Some(_) => self.send(Method::PUT, &self.path(), &lease).await,
+            None if self.is_granted_by_name => self.send(Method::PUT, &self.path(), &lease).await,
+            None => self.send(Method::POST, &self.collection(), &lease).await,
         }
     }
 
-    async fn send(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Record, Failure> {
-        let request = client::request(method, path, JSON, body)?;
-        let reply = client::call(&self.client, request, self.options.duration / 4).await?;
-        let object = serde_json::from_slice(&reply).map_err(Failure::no_reply)?;
-        Ok(Record(Value::Object(object)))
+    async fn send(&self, method: Method, path: &str, body: &Value) -> Result<Record, Failure> {
+        client::json(&self.client, method, path, body, self.options.duration / 4).await.map(Record)
     }
 
     fn collection(&self) -> String {

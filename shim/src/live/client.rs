@@ -1,71 +1,34 @@
-//! The HTTP client of the API server.
+//! Requests to the API server, and how they fail.
 
-use std::path::Path;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
-use http::{HeaderValue, Method, Request, Response};
+use futures::TryFutureExt;
+use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER};
+use http::{Method, Request, Response};
 use http_body_util::BodyExt;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
-use kube::client::{Body, ConfigExt};
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
+use kube::Client;
+use kube::client::Body;
+use regex::Regex;
 use serde::Deserialize;
-use tower::{BoxError, ServiceBuilder};
+use serde_json::Value;
 
-use crate::Error;
+use super::connect::NoCredential;
 use crate::backend::Outcome;
+use crate::objects::Kind;
 
 pub(crate) const JSON: &str = "application/json";
-const KEEPALIVE: Duration = Duration::from_secs(10);
 const MAX_MESSAGE_BYTES: usize = 2_048;
+const DISCOVERY_DEADLINE: Duration = Duration::from_secs(30);
+/// Twice the longest that the API server's flow control asks for.
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(64);
 
-/// A client that never repeats a request on its own. Without a file it uses `KUBECONFIG`,
-/// `~/.kube/config` or the pod's service account. Its default namespace is the pod's, else `default`.
-pub async fn connect(kubeconfig: Option<&Path>) -> Result<Client, Error> {
-    let failed = |error: &dyn std::error::Error| {
-        let file = kubeconfig.map(|path| format!("{}: ", path.display())).unwrap_or_default();
-        Error::Kubeconfig(format!("{file}{error}"))
-    };
-    let mut config = match kubeconfig {
-        None => Config::infer().await.map_err(|error| failed(&error))?,
-        Some(path) => {
-            let file = Kubeconfig::read_from(path).map_err(|error| failed(&error))?;
-            let config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
-            config.map_err(|error| failed(&error))?
-        }
-    };
-    config.default_namespace =
-        Config::incluster().map_or_else(|_| "default".to_owned(), |pod| pod.default_namespace);
-    config.default_retry = false;
-    let agent = HeaderValue::from_static(concat!("berth/", env!("CARGO_PKG_VERSION")));
-    config.headers.push((USER_AGENT, agent));
-    let client = if config.proxy_url.is_some() { Client::try_from(config) } else { direct(config) };
-    client.map_err(|error| failed(&error))
-}
-
-/// kube's own stack, but with `TCP_NODELAY` and keepalive, and no span or log line per request.
-fn direct(config: Config) -> kube::Result<Client> {
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    tcp.set_connect_timeout(Some(KEEPALIVE));
-    tcp.set_keepalive(Some(KEEPALIVE));
-    tcp.set_keepalive_interval(Some(KEEPALIVE));
-    tcp.set_keepalive_retries(Some(3));
-    let pool = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
-        .pool_timer(TokioTimer::new())
-        .build::<_, Body>(config.rustls_https_connector_with_connector(tcp)?);
-    let service = ServiceBuilder::new()
-        .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer()?)
-        .layer(config.extra_headers_layer()?)
-        .map_err(BoxError::from)
-        .service(pool);
-    Ok(Client::new(service, config.default_namespace))
-}
+/// How the API server words a refusal by its authoriser, and not by an admission rule.
+static UNAUTHORIZED: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"User ".*" cannot (\w+) resource "([^"]+)" in API group "([^"]*)""#)
+        .expect("a valid pattern")
+});
 
 #[derive(Clone, Debug, Default, Deserialize, thiserror::Error)]
 #[serde(default)]
@@ -77,11 +40,16 @@ pub(crate) struct Failure {
     /// The request never left this process.
     #[serde(skip)]
     unsent: bool,
+    /// The RBAC rule that would have allowed it, which the message names too.
+    #[serde(skip)]
+    pub missing_rule: Option<String>,
+    #[serde(skip)]
+    retry_after: Duration,
 }
 
 impl Failure {
     pub fn new(code: u16, cause: impl ToString) -> Self {
-        Self { code, message: cause.to_string(), unsent: false }
+        Self { code, message: cause.to_string(), ..Self::default() }
     }
 
     pub fn no_reply(cause: impl ToString) -> Self {
@@ -90,9 +58,10 @@ impl Failure {
 
     fn of_transport(error: &(dyn std::error::Error + 'static)) -> Self {
         let causes = || std::iter::successors(Some(error), |error| error.source());
-        let unsent = causes()
-            .filter_map(|cause| cause.downcast_ref::<hyper_util::client::legacy::Error>())
-            .any(|cause| cause.is_connect());
+        let unsent = causes().any(|cause| {
+            let http = cause.downcast_ref::<hyper_util::client::legacy::Error>();
+            cause.is::<NoCredential>() || http.is_some_and(|error| error.is_connect())
+        });
         Self { unsent, ..Self::no_reply(causes().last().unwrap_or(error)) }
     }
 
@@ -103,12 +72,36 @@ impl Failure {
             None => format!("HTTP {code}: {}", String::from_utf8_lossy(body).trim()),
         };
         message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
-        Self::new(code, message)
+        let Some(refusal) = UNAUTHORIZED.captures(&message).filter(|_| code == 403) else {
+            return Self::new(code, message);
+        };
+        let (_, [verb, resource, group]) = refusal.extract();
+        let rule = rule(group, resource, verb);
+        let message = format!("{message}; its role lacks the rule {rule}");
+        Self { missing_rule: Some(rule), ..Self::new(code, message) }
+    }
+
+    /// Whether it says more of Berth's access to the cluster than of one object.
+    pub fn is_of_access(&self) -> bool {
+        self.missing_rule.is_some() || matches!(self.code, 0 | 401)
+    }
+
+    /// Holds the failure back for as long as the server asked, so that no caller tries again sooner.
+    pub async fn obeyed(self) -> Self {
+        if !self.retry_after.is_zero() {
+            tokio::time::sleep(self.retry_after).await;
+        }
+        self
     }
 }
 
+/// An RBAC rule, as it is written in a role.
+pub(crate) fn rule(group: &str, resource: &str, verb: &str) -> String {
+    format!(r#"{{apiGroups: ["{group}"], resources: [{resource}], verbs: [{verb}]}}"#)
+}
+
 impl From<Failure> for Outcome {
-    fn from(Failure { code, message, unsent }: Failure) -> Self {
+    fn from(Failure { code, message, unsent, .. }: Failure) -> Self {
         // A server error or a timeout can follow a write that reached storage.
         if unsent || (matches!(code, 300..500) && code != 408) {
             Self::Refused { code, message }
@@ -137,21 +130,22 @@ pub(crate) fn get(path: &str) -> Result<Request<Body>, Failure> {
     request(Method::GET, path, JSON, Vec::new())
 }
 
-/// The body of a successful reply, as it arrives.
+/// The body of a successful reply, as it arrives. The caller must obey a failure.
 pub(crate) async fn open(client: &Client, request: Request<Body>) -> Result<Body, Failure> {
     let reply: Response<Body> =
         client.send(request).await.map_err(|error| Failure::of_transport(&error))?;
-    match reply.status() {
-        status if status.is_success() => Ok(reply.into_body()),
-        status => {
-            let body = collect(reply.into_body()).await.unwrap_or_default();
-            Err(Failure::of_reply(status.as_u16(), &body))
-        }
+    let (head, body) = reply.into_parts();
+    if head.status.is_success() {
+        return Ok(body);
     }
+    let seconds = head.headers.get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
+    let retry_after = Duration::from_secs(seconds.unwrap_or(0)).min(MAX_RETRY_AFTER);
+    let body = collect(body).await.unwrap_or_default();
+    Err(Failure { retry_after, ..Failure::of_reply(head.status.as_u16(), &body) })
 }
 
-/// The whole body of a successful reply.
-pub(crate) async fn call(
+/// The whole body of a successful reply. The caller must obey a failure.
+pub(crate) async fn attempt(
     client: &Client,
     request: Request<Body>,
     deadline: Duration,
@@ -159,6 +153,51 @@ pub(crate) async fn call(
     let exchange = async { collect(open(client, request).await?).await };
     let late = |_| Failure::no_reply(format!("no reply within {deadline:?}"));
     tokio::time::timeout(deadline, exchange).await.map_err(late)?
+}
+
+/// [`attempt`], with a failure obeyed.
+pub(crate) async fn call(
+    client: &Client,
+    request: Request<Body>,
+    deadline: Duration,
+) -> Result<Bytes, Failure> {
+    attempt(client, request, deadline).or_else(async |failure| Err(failure.obeyed().await)).await
+}
+
+/// [`call`], in JSON values. `PATCH` is a JSON patch if the body is a list, and else a merge patch.
+pub(crate) async fn json(
+    client: &Client,
+    method: Method,
+    path: &str,
+    body: &Value,
+    deadline: Duration,
+) -> Result<Value, Failure> {
+    let format = match (&method, body) {
+        (&Method::PATCH, Value::Array(_)) => "application/json-patch+json",
+        (&Method::PATCH, _) => "application/merge-patch+json",
+        _ => JSON,
+    };
+    let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
+    let reply = call(client, request(method, path, format, body)?, deadline).await?;
+    serde_json::from_slice(&reply).map(Value::Object).map_err(Failure::no_reply)
+}
+
+/// Whether the API server has this kind, which anyone may ask.
+pub(crate) async fn serves(client: &Client, kind: Kind) -> Result<bool, Failure> {
+    let root = if kind.api_version().contains('/') { "apis" } else { "api" };
+    let path = format!("/{root}/{}", kind.api_version());
+    match json(client, Method::GET, &path, &Value::Null, DISCOVERY_DEADLINE).await {
+        Err(failure) if failure.code == 404 => Ok(false),
+        api => {
+            let resources = api?["resources"].take();
+            Ok(resources.as_array().into_iter().flatten().any(|it| it["name"] == kind.plural()))
+        }
+    }
+}
+
+/// Empty for what is not a string.
+pub(crate) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
 }
 
 async fn collect(body: Body) -> Result<Bytes, Failure> {

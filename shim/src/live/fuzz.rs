@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use berth_fuzz::{Just, Strategy, damage, fuzz, prop_oneof, select};
 use bytes::Bytes;

@@ -1,16 +1,18 @@
 //! The backend that is a real API server.
 
 pub(crate) mod client;
+mod connect;
 #[cfg(test)]
 mod fuzz;
 #[cfg(test)]
 mod tests;
 mod watch;
 mod write;
+mod writer;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use kube::Client;
 use tokio::sync::{mpsc, watch as signal};
@@ -18,18 +20,20 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::backend::{Backend, Outcome, Report, Time, Write, WriteId};
+use crate::lease::Term;
 use crate::objects::Kind;
 use crate::{Metrics, Options};
-pub use client::connect;
+pub use connect::connect;
 use watch::Watcher;
+pub(crate) use write::WRITE_TIMEOUT;
+use writer::Writer;
 
 /// When this many reports wait for the shim, the watches stop reading.
 const REPORT_BUFFER: usize = 2_048;
 
 /// Watches the cluster until it is dropped.
 pub struct LiveCluster {
-    client: Client,
-    deadline: Duration,
+    writer: Arc<Writer>,
     /// Told before anything that a watcher reports.
     opening: VecDeque<Report>,
     reports: mpsc::Receiver<Report>,
@@ -43,11 +47,17 @@ pub struct LiveCluster {
 }
 
 impl LiveCluster {
-    pub fn start(client: Client, options: &Options, metrics: &Metrics) -> Self {
+    pub fn start(client: Client, options: &Options, metrics: &Metrics, term: Option<Term>) -> Self {
         let (reporter, reports) = mpsc::channel(REPORT_BUFFER);
+        let writer = Writer {
+            client: client.clone(),
+            term,
+            margin: options.limits.write_deadline,
+            health: metrics.health.clone(),
+            reports: reporter.clone(),
+        };
         let mut cluster = Self {
-            client,
-            deadline: options.limits.write_deadline,
+            writer: Arc::new(writer),
             opening: VecDeque::new(),
             reports,
             reporter,
@@ -63,7 +73,7 @@ impl LiveCluster {
             };
             let (listed, progress) = signal::channel(0);
             let watcher = Watcher {
-                client: cluster.client.clone(),
+                client: client.clone(),
                 kind,
                 path: collection(kind, namespace),
                 reports: cluster.reporter.clone(),
@@ -101,17 +111,9 @@ impl Backend for LiveCluster {
         if write == Write::Refresh {
             return self.refresh(id);
         }
-        let (client, deadline) = (self.client.clone(), self.deadline);
-        let allowed_at = Instant::now();
+        let (writer, allowed_at) = (self.writer.clone(), Instant::now());
         self.tasks.spawn(async move {
-            // The deadline runs from when the Lease allowed the write, even if the process froze since.
-            let left = deadline.saturating_sub(allowed_at.elapsed());
-            if left < deadline / 2 {
-                let message = "held up for too long to be sent".to_owned();
-                return Some(Report::Written(id, Outcome::Refused { code: 0, message }));
-            }
-            let outcome = write::perform(&client, write, left).await;
-            Some(Report::Written(id, outcome.unwrap_or_else(Outcome::from)))
+            Some(Report::Written(id, writer.write(id, write, allowed_at).await))
         });
     }
 

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use http::request::Parts;
 use http::{Request, Response};
@@ -11,6 +12,9 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::backend::Target;
+
+/// What a scripted 429 asks for.
+const THROTTLE: Duration = Duration::from_secs(8);
 
 type Requests = Arc<Mutex<Vec<(Parts, Value)>>>;
 
@@ -26,7 +30,9 @@ fn scripted(replies: Vec<(u16, String)>) -> (Client, Requests) {
             let reply = replies.get(seen.lock().unwrap().len()).cloned();
             seen.lock().unwrap().push((head, body.unwrap_or_default()));
             let Some((status, body)) = reply else { return std::future::pending().await };
-            let reply = Response::builder().status(status).body(Body::from(body.into_bytes()));
+            let wait = if status == 429 { THROTTLE.as_secs() } else { 0 };
+            let reply = Response::builder().status(status).header("retry-after", wait);
+            let reply = reply.body(Body::from(body.into_bytes()));
             Ok::<_, Infallible>(reply.unwrap())
         }
     });
@@ -34,7 +40,7 @@ fn scripted(replies: Vec<(u16, String)>) -> (Client, Requests) {
 }
 
 async fn perform(client: &Client, write: Write) -> Outcome {
-    write::perform(client, write, Duration::from_secs(5)).await.unwrap_or_else(Outcome::from)
+    write::perform(client, write).await.unwrap_or_else(Outcome::from)
 }
 
 fn target() -> Target {
@@ -52,9 +58,7 @@ async fn binds_and_evictions_name_the_pods_uid() {
     perform(&client, bind()).await;
     perform(&client, Write::Evict { pod: target(), grace_seconds: Some(9) }).await;
     let [(head, binding), (_, eviction)] = &requests.lock().unwrap()[..] else { panic!() };
-    assert!(
-        head.uri.to_string().starts_with("/api/v1/namespaces/ns/pods/p/binding?timeout=5000ms")
-    );
+    assert!(head.uri.to_string().starts_with("/api/v1/namespaces/ns/pods/p/binding?timeout=60s"));
     assert_eq!(head.headers["traceparent"], "00-1-2-01");
     let annotations = json!({"berth.dev/charge": "record"});
     let metadata =
@@ -79,7 +83,7 @@ async fn only_a_clear_refusal_proves_that_a_bind_did_not_happen() {
 #[tokio::test(start_paused = true)]
 async fn a_bind_that_a_frozen_process_had_not_yet_sent_is_never_sent() {
     let (client, requests) = scripted(Vec::new());
-    let mut cluster = LiveCluster::start(client, &Options::default(), &Metrics::default());
+    let mut cluster = LiveCluster::start(client, &Options::default(), &Metrics::default(), None);
     cluster.submit(WriteId(1), bind(), 0);
     tokio::time::advance(Duration::from_secs(15)).await;
     let outcome = loop {
@@ -114,26 +118,8 @@ async fn a_watch_skips_a_bad_object_resumes_where_it_ended_and_lists_again_when_
         changes(&[("ERROR", json!({"code": 410, "message": "too old"}))]),
         page(json!(null), ""),
     ]);
-    let ((reports, mut received), metrics) = (mpsc::channel(64), Metrics::default());
-    let watcher = Watcher {
-        client,
-        kind: Kind::Pod,
-        path: "/pods".into(),
-        reports,
-        metrics: metrics.clone(),
-    };
-    let (wanted, listed) = (signal::Sender::new(0), signal::Sender::new(0));
-    let run =
-        tokio::time::timeout(Duration::from_secs(30), watcher.run(wanted.subscribe(), listed));
-    run.await.unwrap_err();
-
-    let reports: Vec<_> = std::iter::from_fn(|| received.try_recv().ok())
-        .map(|report| match report {
-            Report::Applied(object) => format!("+{}", object.metadata().name),
-            Report::Deleted(object) => format!("-{}", object.metadata().name),
-            other => format!("{other:?}"),
-        })
-        .collect();
+    let metrics = Metrics::default();
+    let reports = watch_for(30, client, Kind::Pod, &metrics).await;
     let (listing, listed) = ("Listing(Pod)", "Listed(Pod)");
     assert_eq!(reports, [listing, "+a", "+b", listed, "-a", "+c", listing, listed]);
     assert_eq!(metrics.bad_objects.get(), 2);
@@ -141,4 +127,67 @@ async fn a_watch_skips_a_bad_object_resumes_where_it_ended_and_lists_again_when_
         |(head, _): &(Parts, _)| head.uri.to_string().rsplit('=').next().unwrap().to_owned();
     let positions: Vec<_> = requests.lock().unwrap().iter().map(last_parameter).collect();
     assert_eq!(positions, ["500", "x%2Fy", "2", "5", "5", "9", "500", "2"]);
+}
+
+/// What a watcher reports within so many seconds.
+async fn watch_for(seconds: u64, client: Client, kind: Kind, metrics: &Metrics) -> Vec<String> {
+    let (reports, mut received) = mpsc::channel(64);
+    let watcher = Watcher { client, kind, path: "/pods".into(), reports, metrics: metrics.clone() };
+    let (wanted, listed) = (signal::Sender::new(0), signal::Sender::new(0));
+    let run = watcher.run(wanted.subscribe(), listed);
+    tokio::time::timeout(Duration::from_secs(seconds), run).await.unwrap_err();
+    let in_words = |report| match report {
+        Report::Applied(object) => format!("+{}", object.metadata().name),
+        Report::Deleted(object) => format!("-{}", object.metadata().name),
+        other => format!("{other:?}"),
+    };
+    std::iter::from_fn(|| received.try_recv().ok()).map(in_words).collect()
+}
+
+fn forbidden() -> (u16, String) {
+    let message =
+        r#"podgroups is forbidden: User "me" cannot list resource "podgroups" in API group "g""#;
+    (403, json!({"message": message}).to_string())
+}
+
+#[tokio::test(start_paused = true)]
+async fn nothing_is_tried_again_before_the_server_allows() {
+    let (client, requests) = scripted(vec![(429, String::new()); 9]);
+    let (reports, mut received) = mpsc::channel(1);
+    let (margin, health) = (Duration::from_secs(5), Default::default());
+    let writer = Writer { client: client.clone(), term: None, margin, health, reports };
+    let start = Instant::now();
+    let outcome = writer.write(WriteId(1), bind(), start).await;
+    assert!(matches!(outcome, Outcome::Refused { code: 429, .. }), "{outcome:?}");
+    assert_eq!(start.elapsed(), THROTTLE);
+    assert!(matches!(received.try_recv(), Ok(Report::Slow(WriteId(1)))));
+
+    watch_for(THROTTLE.as_secs() * 3 / 2, client, Kind::Pod, &Metrics::default()).await;
+    assert_eq!(requests.lock().unwrap().len(), 1 + 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_kind_that_cannot_be_read_makes_the_shim_unready_unless_it_is_optional() {
+    let metrics = Metrics::default();
+    watch_for(1, scripted(vec![forbidden()]).0, Kind::Pod, &metrics).await;
+    let reason = metrics.health.check().unwrap_err();
+    let rule = r#"lacks the rule {apiGroups: ["g"], resources: [podgroups], verbs: [list]}"#;
+    assert!(reason.starts_with("cannot list pods") && reason.contains(rule), "{reason}");
+
+    let served = (200, json!({"resources": [{"name": "podgroups"}]}).to_string());
+    for (replies, cause) in [
+        (vec![forbidden(), served], Some("lacks the rule")),
+        (vec![forbidden(), (404, String::new())], None),
+        (vec![(500, "no conversion".into()); 4], Some("no conversion")),
+    ] {
+        let metrics = Metrics::default();
+        let reports = watch_for(5, scripted(replies).0, Kind::VolcanoPodGroup, &metrics).await;
+        let told = reports.iter().find(|report| report.starts_with("Forbidden"));
+        assert_eq!(
+            told.map(|it| cause.is_some_and(|cause| it.contains(cause))),
+            cause.map(|_| true)
+        );
+        assert_eq!(reports.last().unwrap(), "Listed(VolcanoPodGroup)");
+        assert_eq!(metrics.health.check_api_server(), Ok(()));
+    }
 }

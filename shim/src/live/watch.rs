@@ -105,12 +105,24 @@ impl Watcher {
             match self.list().await {
                 Ok(version) => break Some(version),
                 Err(failure) if self.kind.is_optional() && matches!(failure.code, 403 | 404) => {
-                    tracing::debug!(path = self.path, %failure, "not watching an optional kind");
+                    // The API server refuses what it does not have, before it looks for it.
+                    let is_served = async || client::serves(&self.client, self.kind).await;
+                    if failure.code == 403 && is_served().await.unwrap_or(true) {
+                        self.metrics.health.warn_once(&failure);
+                        self.report(Report::Forbidden(self.kind, failure.message)).await;
+                    }
+                    self.metrics.health.succeeded(&self.attempt("watch"));
                     break None;
                 }
-                Err(failure) => self.pause("list", &failure, &mut failures).await,
+                // As when its conversion webhook is down, which must not stop all other pods.
+                Err(failure) if self.kind.is_optional() && failure.code >= 500 && failures >= 3 => {
+                    self.report(Report::Forbidden(self.kind, failure.message)).await;
+                    break None;
+                }
+                Err(failure) => self.pause("list", failure, &mut failures).await,
             }
         };
+        self.metrics.health.succeeded(&self.attempt("list"));
         self.report(Report::Listed(self.kind)).await;
         version
     }
@@ -122,7 +134,7 @@ impl Watcher {
             let page = ListParams::default().limit(PAGE_SIZE).continue_token(&token);
             let request = Request::new(&self.path).list(&page).map_err(Failure::no_reply)?;
             let path = request.uri().to_string();
-            let body = client::call(&self.client, client::get(&path)?, PAGE_DEADLINE).await?;
+            let body = client::attempt(&self.client, client::get(&path)?, PAGE_DEADLINE).await?;
             let page: Page = serde_json::from_slice(&body).map_err(Failure::no_reply)?;
             for item in page.items.unwrap_or_default() {
                 if let Some(object) = self.decode(item) {
@@ -151,7 +163,7 @@ impl Watcher {
                     tracing::debug!(path = self.path, %failure, "listing again");
                     return sleep(WATCH_PAUSE).await;
                 }
-                Err(failure) => self.pause("watch", &failure, &mut failures).await,
+                Err(failure) => self.pause("watch", failure, &mut failures).await,
             }
         }
     }
@@ -162,6 +174,7 @@ impl Watcher {
         let path = request.uri().to_string();
         let opening = timeout(PAGE_DEADLINE, client::open(&self.client, client::get(&path)?));
         let mut body = opening.await.map_err(Failure::no_reply)??;
+        self.metrics.health.succeeded(&self.attempt("watch"));
         let mut line = Vec::new();
         while let Some(frame) = timeout(SILENCE, body.frame()).await.map_err(Failure::no_reply)? {
             let Ok(data) = frame.map_err(Failure::no_reply)?.into_data() else { continue };
@@ -217,15 +230,14 @@ impl Watcher {
         let _ = self.reports.send(report).await;
     }
 
-    async fn pause(&self, verb: &str, failure: &Failure, failures: &mut u32) {
+    fn attempt(&self, verb: &str) -> String {
+        format!("{verb} {} of {}", self.kind.plural(), self.kind.api_version())
+    }
+
+    async fn pause(&self, verb: &str, failure: Failure, failures: &mut u32) {
         *failures = failures.saturating_add(1);
-        if failures.is_power_of_two() {
-            tracing::warn!(
-                path = self.path,
-                error = failure.message,
-                "cannot {verb}; trying again"
-            );
-        }
+        self.metrics.health.failed(&self.attempt(verb), &failure);
+        failure.obeyed().await;
         let longest = backoff((*failures).min(5)).unsigned_abs();
         sleep(Duration::from_nanos(fastrand::u64(longest / 2..=longest))).await;
     }

@@ -19,15 +19,16 @@ use crate::events::{KubeEvent, timestamp};
 use crate::objects::{BOUND_BY_CONTROLLER, Kind, SELECTED_NODE};
 use crate::translate::CHARGE;
 
+const APPLY: &str = "application/apply-patch+yaml";
 const MERGE: &str = "application/merge-patch+json";
 const STRATEGIC: &str = "application/strategic-merge-patch+json";
 
-pub(super) async fn perform(
-    client: &Client,
-    write: Write,
-    deadline: Duration,
-) -> Result<Outcome, Failure> {
-    let mut api = Api { client, deadline, trace: BTreeMap::new() };
+/// What the API server gives a request that names no limit, as kube-scheduler's do.
+pub(crate) const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Sends a write once. The caller must obey a failure.
+pub(super) async fn perform(client: &Client, write: Write) -> Result<Outcome, Failure> {
+    let mut api = Api { client, trace: BTreeMap::new() };
     let mut span = Span::none();
     let (method, path, content_type, body) = match write {
         Write::Bind { pod, node, charge, trace } => {
@@ -88,6 +89,10 @@ pub(super) async fn perform(
         Write::CreatePod { namespace, pod } => {
             (Method::POST, collection(Kind::Pod, &namespace), JSON, pod)
         }
+        Write::KeepQueues { target, map } => {
+            let path = path(Kind::ConfigMap, &target, "?fieldManager=berth&force=true");
+            (Method::PATCH, path, APPLY, map)
+        }
         Write::Event(event) => return api.event(&event).await.map(|_| done()),
         Write::Refresh => return Ok(done()),
     };
@@ -126,7 +131,6 @@ fn done() -> Outcome {
 
 struct Api<'a> {
     client: &'a Client,
-    deadline: Duration,
     trace: BTreeMap<String, String>,
 }
 
@@ -139,7 +143,9 @@ impl Api<'_> {
         body: &impl Serialize,
     ) -> Result<Bytes, Failure> {
         // Looking for unknown fields would cost the server time on every bind.
-        let path = format!("{path}?timeout={}ms&fieldValidation=Ignore", self.deadline.as_millis());
+        let (joint, seconds) =
+            (if path.contains('?') { '&' } else { '?' }, WRITE_TIMEOUT.as_secs());
+        let path = format!("{path}{joint}timeout={seconds}s&fieldValidation=Ignore");
         let body = serde_json::to_vec(body).map_err(Failure::no_reply)?;
         let mut request = client::request(method, &path, content_type, body)?;
         for name in ["traceparent", "tracestate"] {
@@ -147,7 +153,7 @@ impl Api<'_> {
                 request.headers_mut().insert(HeaderName::from_static(name), value);
             }
         }
-        client::call(self.client, request, self.deadline).await
+        client::attempt(self.client, request, WRITE_TIMEOUT).await
     }
 
     async fn event(&self, event: &KubeEvent) -> Result<Bytes, Failure> {

@@ -5,14 +5,22 @@ use std::io::Read;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_proto::berth::v1::{self as pb, update::Update};
+use flate2::Compression;
+use flate2::read::GzEncoder;
+use serde_json::json;
 
 use super::cache::Cache;
 use super::context::Context;
+use crate::backend::{Outcome, Target, Time, Write};
 use crate::objects::{ConfigMap, Kind};
+use crate::rate::SECOND;
 
 /// Highest precedence first.
 pub(crate) const CONFIG_MAPS: [&str; 3] =
     ["berth-configs", "yunikorn-configs", "yunikorn-defaults"];
+/// Where the last good file is kept, so that a bad edit does not outlast a restart.
+pub(crate) const LAST_GOOD: &str = "berth-last-good-queues";
+const KEEP_RETRY: Time = 5 * SECOND;
 const MAX_UNZIPPED_BYTES: u64 = 32 << 20;
 
 #[derive(Default)]
@@ -23,6 +31,8 @@ pub(super) struct QueueConfig {
     in_force: Option<String>,
     /// The last that passed our own check while no core could be asked, as on a standby.
     vetted: Option<String>,
+    /// From when `in_force` is to be written to [`LAST_GOOD`].
+    keep_at: Option<Time>,
     /// The last offered in this session.
     offered: String,
     unanswered: VecDeque<String>,
@@ -51,6 +61,7 @@ impl QueueConfig {
 
     pub fn welcomed(&mut self) {
         (self.in_force, self.vetted) = (Some(self.offered.clone()), None);
+        self.keep_at = Some(Time::MIN);
     }
 
     pub fn set(&mut self, text: String, cache: &Cache, cx: &mut Context) {
@@ -63,14 +74,40 @@ impl QueueConfig {
     /// Checks the file while there is no core to ask. Not before all is listed: a ConfigMap that is
     /// yet to come may outrank the file in hand.
     pub fn vet(&mut self, cache: &Cache, cx: &Context) {
-        if !cx.is_live
-            && cache.is_complete()
-            && let Some((check, text)) = cx.options.check_queues.zip(self.wanted.as_ref())
+        let check = cx.options.check_queues.filter(|_| !cx.is_live && cache.is_complete());
+        let Some(check) = check else { return };
+        let check = |text: &String| if text.is_empty() { Ok(Vec::new()) } else { check(text) };
+        match self.wanted.as_ref().map(check) {
+            Some(Ok(_)) => self.vetted.clone_from(&self.wanted),
+            Some(Err(error)) => tracing::error!(error, "the queue file is not valid"),
+            None => {}
+        }
+        if !self.has_good_file() {
+            self.vetted = last_good(cache, cx).filter(|text| check(text).is_ok());
+        }
+    }
+
+    /// Keeps the file in force for a later shim, unless that has been done.
+    pub fn next_write(&mut self, cache: &Cache, cx: &Context) -> Option<Write> {
+        self.keep_at.take_if(|time| *time <= cx.now)?;
+        let text = self.in_force.as_ref().filter(|_| cx.options.check_queues.is_some())?;
+        if !cx.options.queues_from_config_maps || *text == last_good(cache, cx).unwrap_or_default()
         {
-            match if text.is_empty() { Ok(Vec::new()) } else { check(text) } {
-                Ok(_) => self.vetted = Some(text.clone()),
-                Err(error) => tracing::error!(error, "the queue file is not valid"),
-            }
+            return None;
+        }
+        let mut zipped = Vec::new();
+        GzEncoder::new(text.as_bytes(), Compression::default()).read_to_end(&mut zipped).ok()?;
+        let map = json!({
+            "apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": LAST_GOOD},
+            "binaryData": {"queues.yaml.gz": BASE64_STANDARD.encode(zipped)},
+        });
+        let (namespace, name) = (cx.options.namespace.as_str().into(), LAST_GOOD.into());
+        Some(Write::KeepQueues { target: Target { namespace, name, ..Target::default() }, map })
+    }
+
+    pub fn written(&mut self, outcome: &Outcome, now: Time) {
+        if outcome.may_pass(&[]) {
+            self.keep_at.get_or_insert(now + KEEP_RETRY);
         }
     }
 
@@ -111,6 +148,7 @@ impl QueueConfig {
         } else if text.is_some() {
             tracing::info!("the queue file was reloaded");
             (self.in_force, self.vetted) = (text, None);
+            self.keep_at = Some(Time::MIN);
         }
     }
 
@@ -135,6 +173,10 @@ impl QueueConfig {
             }
         }
     }
+}
+
+fn last_good(cache: &Cache, cx: &Context) -> Option<String> {
+    entry(cache.get(Kind::ConfigMap, &cx.options.namespace, LAST_GOOD)?, "queues.yaml")?.ok()
 }
 
 /// Reads a key of a ConfigMap. A gzipped value outranks a plain one.

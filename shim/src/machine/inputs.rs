@@ -59,9 +59,11 @@ impl Shim {
                 self.cache.end_list(kind).iter().for_each(|object| self.deleted(object));
                 self.config.vet(&self.cache, &self.cx);
             }
+            Report::Forbidden(..) => {}
             Report::Applied(Object::Pod(pod)) => self.pod_applied(pod),
             Report::Applied(object) => self.object_applied(&object),
             Report::Deleted(object) => self.deleted(&object),
+            Report::Slow(id) => self.lanes.set_aside(id, &self.cache, &self.cx),
             Report::Written(id, outcome) => self.written(id, outcome),
         }
         self.run_tasks();

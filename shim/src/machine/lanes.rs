@@ -12,13 +12,15 @@ use crate::rate::RateLimit;
 
 /// While binds are queueing, statuses and events get only this, so that they cannot starve.
 const TRICKLE_PER_SECOND: u32 = 10;
+/// By default, room for what kube-scheduler's 50 binds a second leave with a webhook's 10 s timeout.
+const SLOW_BINDS_PER_BIND: usize = 8;
 
 pub(super) struct Lanes {
     pub trickle: RateLimit,
     is_status_turn: bool,
     pending: HashMap<WriteId, (Lane, Purpose)>,
     /// By lane.
-    in_flight: [usize; 4],
+    in_flight: [usize; 5],
     next_id: WriteId,
     first_id_of_session: WriteId,
 }
@@ -26,6 +28,8 @@ pub(super) struct Lanes {
 #[derive(Clone, Copy)]
 pub(super) enum Lane {
     Bind,
+    /// Binds that wait for a webhook or are throttled, and so no longer keep others waiting.
+    SlowBind,
     Preparation,
     Report,
     Refresh,
@@ -35,6 +39,7 @@ pub(super) enum Purpose {
     Bind(Uid),
     Prepare(Preparation),
     Event(Posting),
+    KeepQueues,
     Refresh { began: Time },
 }
 
@@ -44,7 +49,7 @@ impl Lanes {
             trickle: RateLimit::new(TRICKLE_PER_SECOND, 1),
             is_status_turn: true,
             pending: HashMap::default(),
-            in_flight: [0; 4],
+            in_flight: [0; 5],
             next_id: WriteId(0),
             first_id_of_session: WriteId(0),
         }
@@ -58,6 +63,7 @@ impl Lanes {
         cx.mode == Mode::Schedule
             && match lane {
                 Lane::Bind => in_flight < limits.binds_in_flight && may_act(),
+                Lane::SlowBind => in_flight < limits.binds_in_flight * SLOW_BINDS_PER_BIND,
                 Lane::Preparation => {
                     in_flight < limits.preparations_in_flight && may_act() && !cx.is_stopping
                 }
@@ -86,6 +92,16 @@ impl Lanes {
         self.in_flight[lane as usize] += 1;
         self.pending.insert(id, (lane, purpose));
         id
+    }
+
+    /// Frees the place of a slow bind, if there is room among the slow ones.
+    pub fn set_aside(&mut self, id: WriteId, cache: &Cache, cx: &Context) {
+        if self.is_open(Lane::SlowBind, cache, cx)
+            && let Some((lane, _)) = self.pending.get_mut(&id)
+        {
+            self.in_flight[std::mem::replace(lane, Lane::SlowBind) as usize] -= 1;
+            self.in_flight[Lane::SlowBind as usize] += 1;
+        }
     }
 
     pub fn finish(&mut self, id: WriteId) -> Option<Purpose> {

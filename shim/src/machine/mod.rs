@@ -32,7 +32,7 @@ use berth_proto::berth::v1 as pb;
 
 use crate::rate::Time;
 use crate::{Metrics, Options};
-pub(crate) use config::{CONFIG_MAPS, entry as config_entry};
+pub(crate) use config::{CONFIG_MAPS, LAST_GOOD, entry as config_entry};
 pub(crate) use context::Mode;
 pub(crate) use session::CatchUp;
 pub use shadow::{Disagreement, DisagreementKind};
@@ -96,10 +96,13 @@ impl Shim {
         self.run_tasks();
     }
 
-    /// Whether a standby could take over: it has listed every kind, and has a queue file to start with.
-    pub fn could_lead(&self) -> bool {
-        self.cache.was_complete
-            && (self.cx.options.check_queues.is_none() || self.config.has_good_file())
+    /// What it lacks before it could lead, if anything.
+    pub fn awaited(&self) -> Option<&'static str> {
+        if !self.cache.was_complete {
+            return Some("the cluster to be listed");
+        }
+        let lacks_queues = self.cx.options.check_queues.is_some() && !self.config.has_good_file();
+        lacks_queues.then_some("a valid queue file")
     }
 
     /// Sends no more binds, except to finish a gang.

@@ -30,7 +30,8 @@ impl Shim {
 
     /// Whether every bind that was sent has landed or never will.
     pub fn binds_are_over(&self) -> bool {
-        self.lanes.is_idle(Lane::Bind) && !self.binds.may_yet_land(self.cx.now)
+        [Lane::Bind, Lane::SlowBind].into_iter().all(|lane| self.lanes.is_idle(lane))
+            && !self.binds.may_yet_land(self.cx.now)
     }
 
     /// Whether no event is left to write.
@@ -67,6 +68,11 @@ impl Shim {
             && let Some((preparation, write)) = self.next_preparation()
         {
             return Some((Lane::Preparation, Purpose::Prepare(preparation), write));
+        }
+        if self.is_open(Lane::Preparation)
+            && let Some(write) = self.config.next_write(&self.cache, &self.cx)
+        {
+            return Some((Lane::Preparation, Purpose::KeepQueues, write));
         }
         if self.next_report_at()? > self.cx.now {
             return None;
@@ -140,6 +146,7 @@ impl Shim {
                 binds.advance(&uid, cache, cx);
             }
             Purpose::Event(posting) => self.events.queue.written(posting, outcome, cx.now),
+            Purpose::KeepQueues => self.config.written(&outcome, cx.now),
             _ if lanes.is_of_earlier_session(id) => {}
             Purpose::Prepare(Preparation::Prebind(step)) => {
                 binds.prebinds.written(step, outcome, cx)

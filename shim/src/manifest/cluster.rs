@@ -204,7 +204,9 @@ impl ManifestCluster {
                 Ok(SmolStr::default())
             }
             // No later shim will look for a mark.
-            Write::MarkVictim { .. } | Write::Refresh => Ok(SmolStr::default()),
+            Write::MarkVictim { .. } | Write::KeepQueues { .. } | Write::Refresh => {
+                Ok(SmolStr::default())
+            }
         }
     }
 

@@ -10,8 +10,9 @@ pub(super) fn warn_if_relied_on(cluster: &str, partitions: &[Arc<PartitionConfig
     if partitions.iter().any(|partition| relies_on_identity(partition)) {
         tracing::warn!(
             ?cluster,
-            "the queue file has ACLs, limits or rules for users or groups, but any pod can claim \
-             any user; run `berth admit`, and give the shim --identity-verified"
+            "the queue file has ACLs, limits or rules for users or groups, but nothing stamps \
+             pods with their user: any pod can claim any user, or under the identity policy none; \
+             run `berth admit`, and give the shim --identity-verified"
         );
     }
 }

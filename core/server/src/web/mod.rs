@@ -67,9 +67,10 @@ fn router(web: Arc<Web>, token: Option<Token>, on_loopback: bool) -> Router {
         .with_state(web)
 }
 
-async fn ready(State(web): State<Arc<Web>>) -> (StatusCode, &'static str) {
-    if web.shared.shutdown.is_cancelled() {
-        return (StatusCode::SERVICE_UNAVAILABLE, "shutting down\n");
-    }
-    (StatusCode::OK, "ok\n")
+async fn ready(State(web): State<Arc<Web>>) -> Result<&'static str, (StatusCode, String)> {
+    let checked = match web.shared.shutdown.is_cancelled() {
+        true => Err("shutting down\n".to_owned()),
+        false => crate::lock(&web.shared.readiness).iter().try_for_each(|check| check()),
+    };
+    checked.map(|()| "ok\n").map_err(|reason| (StatusCode::SERVICE_UNAVAILABLE, reason))
 }

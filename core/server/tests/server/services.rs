@@ -4,6 +4,7 @@ use berth_proto::berth::v1 as pb;
 use berth_proto::berth::v1::update::Update;
 use berth_proto::si::v1 as si;
 use tonic::Code;
+use tonic::codec::CompressionEncoding::Gzip;
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
@@ -31,6 +32,16 @@ async fn health_is_reported_for_the_core_and_each_service() {
     }
     let unknown = health.check(HealthCheckRequest { service: "other".into() }).await;
     assert_refused(unknown, Code::NotFound, "");
+}
+
+#[tokio::test]
+async fn a_gzipped_request_is_accepted_and_bounded_by_its_unpacked_size() {
+    let core = core().await;
+    let mut scheduler = connect(&core).await.si().send_compressed(Gzip);
+    let register = |rm_id| si::RegisterResourceManagerRequest { rm_id, ..Default::default() };
+    scheduler.register_resource_manager(register("rm".into())).await.unwrap();
+    let flood = register("x".repeat(berth_proto::MAX_MESSAGE_BYTES));
+    assert_refused(scheduler.register_resource_manager(flood).await, Code::ResourceExhausted, "");
 }
 
 macro_rules! reflection_test {

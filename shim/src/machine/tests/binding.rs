@@ -223,3 +223,20 @@ fn a_stopping_shim_finishes_a_gang_and_starts_nothing_else() {
     assert_eq!(bench.writes(), NOTHING);
     assert!(bench.shim.binds_are_over());
 }
+
+#[test]
+fn slow_binds_make_way_for_others_up_to_a_bound() {
+    let mut bench = Bench::with(|options| options.limits.binds_in_flight = 1);
+    for name in (0..12).map(|index| format!("p{index}")) {
+        bench.given([pod(&name)]);
+        bench.decide(&name, "n1");
+    }
+    let mut sent = 0;
+    while let Some((id, _)) = bench.shim.poll_write() {
+        assert_eq!(bench.shim.poll_write(), None);
+        bench.shim.report(Report::Slow(id));
+        assert!(!bench.shim.binds_are_over());
+        sent += 1;
+    }
+    assert_eq!(sent, 1 + 8);
+}

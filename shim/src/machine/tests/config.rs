@@ -68,7 +68,7 @@ fn standby(maps: &[(&str, &str)]) -> Bench {
 fn a_standby_takes_over_with_the_last_good_file_that_it_saw() {
     let mut bench = standby(&[("berth-configs", "good 1")]);
     bench.given(["good 2", "bad"].map(|text| config_map("berth-configs", text)));
-    assert!(bench.shim.could_lead());
+    assert_eq!(bench.shim.awaited(), None);
     assert_eq!(bench.connect().queues, "good 2");
 
     // So does one that has led before.
@@ -81,13 +81,29 @@ fn a_standby_takes_over_with_the_last_good_file_that_it_saw() {
 }
 
 #[test]
+fn a_shim_that_starts_on_a_bad_file_schedules_by_the_last_good_one() {
+    let mut first = standby(&[("berth-configs", "good")]);
+    first.connect();
+    assert_eq!(first.writes(), ["keep queues"]);
+    first.answer(unknown());
+    first.pass(5 * SECOND);
+    first.writes();
+    let [Write::KeepQueues { target, map }] = &first.accept()[..] else { panic!() };
+
+    let mut next = standby(&[("berth-configs", "bad")]);
+    next.apply(object(Kind::ConfigMap, &target.name, json!({"binaryData": map["binaryData"]})));
+    assert_eq!((next.shim.awaited(), &*next.connect().queues), (None, "good"));
+    assert_eq!(next.writes(), NOTHING);
+}
+
+#[test]
 fn a_standby_that_has_seen_no_good_file_is_not_ready_to_replace_the_leader() {
-    assert!(standby(&[]).shim.could_lead());
+    assert_eq!(standby(&[]).shim.awaited(), None);
     let mut bench =
         standby(&[("yunikorn-defaults", "good, but outranked"), ("berth-configs", "bad")]);
-    assert!(!bench.shim.could_lead());
+    assert_eq!(bench.shim.awaited(), Some("a valid queue file"));
     bench.apply(config_map("berth-configs", "good"));
-    assert!(bench.shim.could_lead());
+    assert_eq!(bench.shim.awaited(), None);
 }
 
 #[test]

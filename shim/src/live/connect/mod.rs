@@ -1,0 +1,180 @@
+//! Reaching the API server as kubectl does: through its proxy, and with a credential that is current.
+
+mod credential;
+mod proxy;
+#[cfg(test)]
+mod tests;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use http::header::USER_AGENT;
+use http::{HeaderValue, Request, Response, StatusCode, Uri};
+use hyper::body::Incoming;
+use hyper::rt::{Read, Write};
+use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
+use hyper_util::client::legacy::connect::{Connection, HttpConnector};
+use hyper_util::client::proxy::matcher::Intercept;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use jiff::Timestamp;
+use kube::client::{Body, ConfigExt};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+use tower::util::BoxCloneSyncService;
+use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
+
+use crate::Error;
+
+const KEEPALIVE: Duration = Duration::from_secs(10);
+/// So that a plugin that fails, or hands out a lapsed credential, is not run for every request.
+const RENEWAL_PAUSE: Duration = Duration::from_secs(1);
+
+type Stack = BoxCloneSyncService<Request<Body>, Response<Incoming>, BoxError>;
+
+/// A request was not sent, because there is nothing to prove who sends it.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct NoCredential(String);
+
+/// A client that never repeats a request on its own. Without a file it uses `KUBECONFIG`,
+/// `~/.kube/config` or the pod's service account. Its default namespace is the pod's, else `default`.
+pub async fn connect(kubeconfig: Option<&Path>) -> Result<Client, Error> {
+    connect_in(kubeconfig, |name| std::env::var(name).ok()).await.map_err(|error| {
+        let file = kubeconfig.map(|path| format!("{}: ", path.display())).unwrap_or_default();
+        Error::Kubeconfig(format!("{file}{error}"))
+    })
+}
+
+async fn connect_in(
+    kubeconfig: Option<&Path>,
+    environment: impl Fn(&str) -> Option<String>,
+) -> Result<Client, BoxError> {
+    let (file, mut config) = match kubeconfig {
+        None => (Kubeconfig::read().unwrap_or_default(), Config::infer().await?),
+        Some(path) => {
+            let (file, options) = (Kubeconfig::read_from(path)?, KubeConfigOptions::default());
+            (file.clone(), Config::from_custom_kubeconfig(file, &options).await?)
+        }
+    };
+    let agent = HeaderValue::from_static(concat!("berth/", env!("CARGO_PKG_VERSION")));
+    config.headers.push((USER_AGENT, agent));
+    let proxy = proxy::choose(&file, &config.cluster_url, environment)?;
+    let server = Arc::new(Server { config, proxy });
+    let login = Arc::new(Mutex::new(server.log_in().await?));
+    let service = tower::service_fn(move |request| send(server.clone(), login.clone(), request));
+    let namespace =
+        Config::incluster().map_or_else(|_| "default".to_owned(), |pod| pod.default_namespace);
+    Ok(Client::new(service, namespace))
+}
+
+async fn send(
+    server: Arc<Server>,
+    login: Arc<Mutex<Login>>,
+    request: Request<Body>,
+) -> Result<Response<Incoming>, BoxError> {
+    let mut login = login.lock_owned().await;
+    if login.is_due() {
+        // In a task of its own, because a plugin may take longer than this request will wait.
+        let renewal = async move {
+            login.renew(&server).await;
+            login
+        };
+        login = tokio::spawn(renewal).await?;
+    }
+    let (stack, is_refused) = (login.stack.clone()?, login.is_refused.clone());
+    drop(login);
+    let reply = stack.oneshot(request).await?;
+    is_refused.fetch_or(reply.status() == StatusCode::UNAUTHORIZED, Ordering::Relaxed);
+    Ok(reply)
+}
+
+/// One credential, and the connections that use it.
+struct Login {
+    stack: Result<Stack, NoCredential>,
+    expires: Option<Timestamp>,
+    is_refused: Arc<AtomicBool>,
+    fetched: Instant,
+}
+
+impl Login {
+    fn is_due(&self) -> bool {
+        let has_expired = || self.expires.is_some_and(|expires| expires <= Timestamp::now());
+        self.fetched.elapsed() >= RENEWAL_PAUSE
+            && (self.is_refused.load(Ordering::Relaxed) || has_expired())
+    }
+
+    /// If no new credential can be had, the old one serves until the API server refuses it.
+    async fn renew(&mut self, server: &Server) {
+        match server.log_in().await {
+            Ok(login) => *self = login,
+            Err(error) => {
+                self.fetched = Instant::now();
+                if self.is_refused.load(Ordering::Relaxed) {
+                    self.stack = Err(NoCredential(error.to_string()));
+                }
+            }
+        }
+    }
+}
+
+struct Server {
+    config: Config,
+    proxy: Option<Intercept>,
+}
+
+impl Server {
+    async fn log_in(&self) -> Result<Login, BoxError> {
+        let mut config = self.config.clone();
+        let expires = credential::resolve(&mut config).await?;
+        let stack = Ok(self.stack(&config)?);
+        Ok(Login { stack, expires, is_refused: Arc::default(), fetched: Instant::now() })
+    }
+
+    /// kube's own stack, but with `TCP_NODELAY` and keepalive, and no span or log line per request.
+    fn stack(&self, config: &Config) -> kube::Result<Stack> {
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_connect_timeout(Some(KEEPALIVE));
+        tcp.set_keepalive(Some(KEEPALIVE));
+        tcp.set_keepalive_interval(Some(KEEPALIVE));
+        tcp.set_keepalive_retries(Some(3));
+        let Some(proxy) = &self.proxy else { return stack_over(tcp, config) };
+        if proxy::is_socks(proxy) {
+            let mut socks = SocksV5::new(proxy.uri().clone(), tcp);
+            if let Some((user, password)) = proxy.raw_auth() {
+                socks = socks.with_auth(user.to_owned(), password.to_owned());
+            }
+            return stack_over(socks, config);
+        }
+        let mut tunnel =
+            Tunnel::new(proxy.uri().clone(), config.rustls_https_connector_with_connector(tcp)?);
+        if let Some(authorization) = proxy.basic_auth() {
+            tunnel = tunnel.with_auth(authorization.clone());
+        }
+        stack_over(tunnel, config)
+    }
+}
+
+fn stack_over<C>(connector: C, config: &Config) -> kube::Result<Stack>
+where
+    C: Service<Uri> + Clone + Send + Sync + 'static,
+    C::Response: Connection + Read + Write + Send + Unpin,
+    C::Future: Send,
+    C::Error: Into<BoxError>,
+{
+    let pool = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .build::<_, Body>(config.rustls_https_connector_with_connector(connector)?);
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(pool);
+    Ok(Stack::new(service))
+}
