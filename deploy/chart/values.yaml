@@ -5,7 +5,7 @@
 layout: all-in-one
 
 image:
-  # No image is published: build deploy/Dockerfile and push it to a registry of yours.
+  # No image is published: build one with scripts/image, and push it to a registry of yours.
   repository: berth
   # Empty takes the chart's appVersion.
   tag: ""
@@ -69,11 +69,20 @@ hub:
   resources:
     requests: {cpu: 50m, memory: 64Mi}
 
+identity:
+  # An admission policy that keeps tenants from naming other users and from forging Berth's records.
+  policy: true
+  # Regular expressions for the users and groups, such as operators, who may do both.
+  trustedUsers: []
+  trustedGroups: []
+
 webhook:
   enabled: false
+  # The port of its pods, which the API server must be able to reach.
+  port: 9089
   # Regular expressions for the namespaces whose pods go to Berth in place of the default scheduler.
   routeNamespaces: []
-  # The same for the users, such as operators, who may submit pods in another user's name.
+  # Added to identity.trustedUsers.
   trustedUsers: []
   # Namespaces that it never sees, besides kube-system and Berth's. List those of the network plugin
   # and of whatever else its own pods need in order to run.
@@ -84,7 +93,8 @@ webhook:
     requests: {cpu: 50m, memory: 64Mi}
 
 tls:
-  # helm: the chart makes an authority and keeps it; each upgrade issues certificates for five years.
+  # helm: the chart makes an authority and keeps it. Certificates last five years, and an upgrade
+  # renews those that are over a year old.
   # cert-manager: it makes an authority and renews the certificates.
   # existing: you supply the Secrets.
   source: helm
@@ -102,7 +112,8 @@ httpTokenSecret: ""
 # For every pod of the chart.
 log: info
 env: []
-priorityClassName: system-cluster-critical
+# Null has the chart make a class that no user's pod outranks, and that evicts none.
+priorityClassName: null
 nodeSelector: {}
 tolerations: []
 podAnnotations: {}

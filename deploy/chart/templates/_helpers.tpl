@@ -62,3 +62,47 @@ app.kubernetes.io/component: {{ last . }}
 {{- end -}}
 {{- toYaml .Values.tls.authority -}}
 {{- end }}
+
+{{/* Empty where the chart cannot read the cluster, as under `helm template`. */}}
+{{- define "berth.seesCluster" -}}
+{{- if lookup "v1" "Namespace" "" "kube-system" }}yes{{ end -}}
+{{- end }}
+
+{{- define "berth.hasOwnClass" -}}
+{{- if not (kindIs "string" .Values.priorityClassName) }}yes{{ end -}}
+{{- end }}
+
+{{- define "berth.priorityClass" -}}
+{{- if include "berth.hasOwnClass" . -}}
+{{- (include "berth.clusterMetadata" (list . "own") | fromYaml).name -}}
+{{- else -}}
+{{- .Values.priorityClassName -}}
+{{- end -}}
+{{- end }}
+
+{{- define "berth.shimUser" -}}
+system:serviceaccount:{{ .Release.Namespace }}:{{ include "berth.name" . }}-shim
+{{- end }}
+
+{{/* The regular expressions of the `users` and `groups` that may name another user. */}}
+{{- define "berth.trusted" -}}
+{{- $identity := default dict .Values.identity -}}
+{{- $users := concat (dig "trustedUsers" list $identity) .Values.webhook.trustedUsers -}}
+{{- toYaml (dict "users" $users "groups" (dig "trustedGroups" list $identity)) -}}
+{{- end }}
+
+{{/* The admission rules that match pods, and the objects whose templates Kubernetes makes pods of. */}}
+{{- define "berth.podRules" -}}
+- apiGroups: [""]
+  apiVersions: [v1]
+  resources: [pods, pods/status, replicationcontrollers]
+  operations: [CREATE, UPDATE]
+- apiGroups: [apps]
+  apiVersions: [v1]
+  resources: [deployments, replicasets, statefulsets, daemonsets]
+  operations: [CREATE, UPDATE]
+- apiGroups: [batch]
+  apiVersions: [v1]
+  resources: [jobs, cronjobs]
+  operations: [CREATE, UPDATE]
+{{- end }}

@@ -27,34 +27,17 @@ spec:
       labels: {{- $selector | nindent 8 }}
       annotations: {{- toYaml $chart.podAnnotations | nindent 8 }}
     spec:
-      {{- with .account }}
-      serviceAccountName: {{ include "berth.name" $root }}-{{ . }}
-      {{- else }}
-      automountServiceAccountToken: false
-      {{- end }}
-      enableServiceLinks: false
-      priorityClassName: {{ $chart.priorityClassName | quote }}
-      imagePullSecrets: {{- toYaml $chart.image.pullSecrets | nindent 8 }}
-      nodeSelector: {{- toYaml $chart.nodeSelector | nindent 8 }}
-      tolerations: {{- toYaml $chart.tolerations | nindent 8 }}
+      {{- include "berth.podDefaults" . | nindent 6 }}
+      priorityClassName: {{ include "berth.priorityClass" $root | quote }}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels: {{- $selector | nindent 14 }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
       containers:
-        - name: berth
-          image: {{ printf "%s:%s" $chart.image.repository (default $root.Chart.AppVersion $chart.image.tag) | quote }}
-          imagePullPolicy: {{ $chart.image.pullPolicy }}
+        - {{- include "berth.containerDefaults" . | nindent 10 }}
           args: {{- concat .args .values.extraArgs | toYaml | nindent 12 }}
-          env: {{- prepend $chart.env (dict "name" "BERTH_LOG" "value" $chart.log) | toYaml | nindent 12 }}
           ports:
             {{- range $name, $port := .ports }}
             - {name: {{ $name }}, containerPort: {{ $port }}}
@@ -68,19 +51,6 @@ spec:
             periodSeconds: 2
             timeoutSeconds: 5
           resources: {{- toYaml .values.resources | nindent 12 }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-          volumeMounts:
-            {{- range $folder, $_ := .secrets }}
-            - {name: {{ $folder }}, mountPath: /etc/berth/{{ $folder }}, readOnly: true}
-            {{- end }}
-      volumes:
-        {{- range $folder, $secret := .secrets }}
-        - name: {{ $folder }}
-          secret: {secretName: {{ $secret | quote }}, defaultMode: 288} # 0440
-        {{- end }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -90,6 +60,93 @@ spec:
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {{- $selector | nindent 6 }}
+{{- end }}
+
+{{- /*
+A Job that runs a command once. Takes a dict:
+  root, component, args, account   as for a Deployment
+  configMaps                       by the folder under /etc/berth that each is mounted in
+  retries, annotations             of the Job
+  input                            what else it reads
+A Job cannot be changed, so its name ends in a digest of all that it is given.
+*/}}
+{{- define "berth.job" -}}
+{{- $root := .root -}}
+{{- $spec := include "berth.jobSpec" . -}}
+{{- $digest := printf "%s%s" $spec (default "" .input) | sha256sum | trunc 8 -}}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: {{ include "berth.name" $root | trunc 40 | trimSuffix "-" }}-{{ .component }}-{{ $digest }}
+  namespace: {{ $root.Release.Namespace | quote }}
+  labels: {{- include "berth.labels" $root | nindent 4 }}
+    app.kubernetes.io/component: {{ .component }}
+  annotations: {{- default dict .annotations | toYaml | nindent 4 }}
+spec: {{- $spec | nindent 2 }}
+{{- end }}
+
+{{- define "berth.jobSpec" -}}
+backoffLimit: {{ .retries }}
+template:
+  metadata:
+    labels: {{- include "berth.selector" (list .root .component) | nindent 6 }}
+    annotations: {{- toYaml .root.Values.podAnnotations | nindent 6 }}
+  spec:
+    {{- include "berth.podDefaults" . | nindent 4 }}
+    restartPolicy: Never
+    containers:
+      - {{- include "berth.containerDefaults" . | nindent 8 }}
+        args: {{- toYaml .args | nindent 10 }}
+{{- end }}
+
+{{- /* What every pod and every container has: enough for the `restricted` Pod Security Standard. */}}
+{{- define "berth.podDefaults" -}}
+{{- $chart := .root.Values -}}
+{{- if .account -}}
+serviceAccountName: {{ include "berth.name" .root }}-{{ .account }}
+{{- else -}}
+automountServiceAccountToken: false
+{{- end }}
+enableServiceLinks: false
+imagePullSecrets: {{- toYaml $chart.image.pullSecrets | nindent 2 }}
+nodeSelector: {{- toYaml $chart.nodeSelector | nindent 2 }}
+tolerations: {{- toYaml $chart.tolerations | nindent 2 }}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+{{- if or .secrets .configMaps }}
+volumes:
+  {{- range $folder, $secret := .secrets }}
+  - name: {{ $folder }}
+    secret: {secretName: {{ $secret | quote }}, defaultMode: 288} # 0440
+  {{- end }}
+  {{- range $folder, $map := .configMaps }}
+  - name: {{ $folder }}
+    configMap: {name: {{ $map | quote }}}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "berth.containerDefaults" -}}
+{{- $chart := .root.Values -}}
+name: berth
+image: {{ printf "%s:%s" $chart.image.repository (default .root.Chart.AppVersion $chart.image.tag) | quote }}
+imagePullPolicy: {{ $chart.image.pullPolicy }}
+env: {{- prepend $chart.env (dict "name" "BERTH_LOG" "value" $chart.log) | toYaml | nindent 2 }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- with or .secrets .configMaps }}
+volumeMounts:
+  {{- range $folder, $_ := . }}
+  - {name: {{ $folder }}, mountPath: /etc/berth/{{ $folder }}, readOnly: true}
+  {{- end }}
+{{- end }}
 {{- end }}
 
 {{- define "berth.listenHost" }}{{ if .Values.ipv6 }}[::]{{ end }}{{ end }}

@@ -51,15 +51,3 @@ spec:
     - {name: grpc, port: 9090, targetPort: grpc}
     - {name: http, port: 9080, targetPort: http}
 {{- end }}
-
-{{- if .Values.queues }}
----
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  name: berth-configs
-  namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "berth.labels" . | nindent 4 }}
-data:
-  queues.yaml: {{ .Values.queues | toJson }}
-{{- end }}

@@ -2,7 +2,8 @@
 {{- if .Values.shadow }}
 {{- fail "the webhook would send pods to a Berth that, in shadow mode, binds nothing" }}
 {{- end }}
-{{- $args := list "admit" (printf "--listen=%s:9089" (include "berth.listenHost" .)) (printf "--namespace=%s" .Release.Namespace)
+{{- $port := default 9089 .Values.webhook.port | int }}
+{{- $args := list "admit" (printf "--listen=%s:%d" (include "berth.listenHost" .) $port) (printf "--namespace=%s" .Release.Namespace)
   "--tls-cert=/etc/berth/tls/tls.crt" "--tls-key=/etc/berth/tls/tls.key" }}
 {{- range .Values.schedulerNames }}
 {{- $args = append $args (printf "--scheduler-name=%s" .) }}
@@ -10,13 +11,17 @@
 {{- range .Values.webhook.routeNamespaces }}
 {{- $args = append $args (printf "--route-namespace=%s" .) }}
 {{- end }}
-{{- range .Values.webhook.trustedUsers }}
+{{- $trusted := include "berth.trusted" . | fromYaml }}
+{{- range $trusted.users }}
 {{- $args = append $args (printf "--trusted-user=%s" .) }}
+{{- end }}
+{{- range $trusted.groups }}
+{{- $args = append $args (printf "--trusted-group=%s" .) }}
 {{- end }}
 {{ include "berth.deployment" (dict
   "root" . "component" "webhook" "values" .Values.webhook
   "args" $args
-  "ports" (dict "https" 9089)
+  "ports" (dict "https" $port)
   "probe" (dict "port" "https" "scheme" "HTTPS" "ready" "/healthz")
   "secrets" (dict "tls" (printf "%s-webhook-tls" (include "berth.name" .)))) }}
 ---
@@ -32,10 +37,10 @@ spec:
 {{- $client := dict }}
 {{- if eq .Values.tls.source "cert-manager" }}
 {{- $_ := set $metadata "annotations" (dict "cert-manager.io/inject-ca-from" (printf "%s/%s-webhook" .Release.Namespace $name)) }}
-{{- else if eq .Values.tls.source "helm" }}
-{{- $_ := set $client "caBundle" (include "berth.authority" . | fromYaml).cert }}
-{{- else }}
+{{- else if eq .Values.tls.source "existing" }}
 {{- $_ := set $client "caBundle" (required "the webhook needs tls.webhookAuthority" .Values.tls.webhookAuthority | b64enc) }}
+{{- else if include "berth.seesCluster" . }}
+{{- $_ := set $client "caBundle" (include "berth.authority" . | fromYaml).cert }}
 {{- end }}
 {{- $service := dict "namespace" .Release.Namespace "name" (printf "%s-webhook" $name) }}
 {{- $claim := "metadata.?annotations[?'yunikorn.apache.org/user.info'].orValue('')" }}
@@ -58,22 +63,11 @@ webhooks:
           operator: NotIn
           values: {{ concat (list "kube-system" .Release.Namespace) (default list .Values.webhook.exemptNamespaces) | uniq | toJson }}
     rules:
-      - apiGroups: [""]
-        apiVersions: [v1]
-        resources: [pods, pods/status, replicationcontrollers]
-        operations: [CREATE, UPDATE]
-      - apiGroups: [apps]
-        apiVersions: [v1]
-        resources: [deployments, replicasets, statefulsets, daemonsets]
-        operations: [CREATE, UPDATE]
-      - apiGroups: [batch]
-        apiVersions: [v1]
-        resources: [jobs, cronjobs]
-        operations: [CREATE, UPDATE]
+      {{- include "berth.podRules" . | nindent 6 }}
     matchConditions:
       # Its placeholders carry the user of the pod that declared them.
       - name: not-berth
-        expression: request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}-shim'
+        expression: request.userInfo.username != {{ include "berth.shimUser" . | toJson }}
       # Other updates, such as a kubelet's, never wait for the webhook.
       - name: may-change-the-user
         expression: >-

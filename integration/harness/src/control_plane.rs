@@ -5,7 +5,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::accounts::Accounts;
 use crate::credentials::{ADMIN_KUBECONFIG, Credentials};
-use crate::{Api, Build, Process, eventually, free_port, start_berth, tool};
+use crate::{Api, Build, Process, Signal, eventually, free_port, start_berth, tool};
 
 /// A control plane takes a core to start; more at once only make each other time out.
 static SLOTS: Semaphore = Semaphore::const_new(2);
@@ -80,6 +80,10 @@ impl ControlPlane {
 
     pub(crate) fn processes(&self) -> [&Process; 2] {
         [&self.api_server, &self.etcd]
+    }
+
+    pub fn signal_api_server(&mut self, signal: Signal) {
+        self.api_server.signal(signal);
     }
 
     /// Starts the API server afresh, on the same port and the same etcd.

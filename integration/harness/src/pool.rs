@@ -13,13 +13,15 @@ use crate::{Api, ControlPlane, eventually};
 
 static IDLE: Mutex<Vec<Idle>> = Mutex::new(Vec::new());
 
-const CLUSTER_WIDE: [&str; 7] = [
+const CLUSTER_WIDE: [&str; 8] = [
     "/api/v1/nodes",
     "/api/v1/persistentvolumes",
     "/apis/storage.k8s.io/v1/storageclasses",
     "/apis/storage.k8s.io/v1/csinodes",
     "/apis/scheduling.k8s.io/v1/priorityclasses?fieldSelector=\
      metadata.name!=system-node-critical,metadata.name!=system-cluster-critical",
+    "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases?labelSelector=\
+     !apiserver.kubernetes.io/identity",
     "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings",
     "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies",
 ];

@@ -196,7 +196,11 @@ fn status(code: u16) -> serde_json::Value {
 
 fn refusal(code: u16) -> Reply {
     let body = Full::from(status(code).to_string()).map_err(|never: Infallible| match never {});
-    Response::builder().status(code).body(body.boxed_unsync()).map_err(io::Error::other)
+    let mut reply = Response::builder().status(code);
+    if code == 429 {
+        reply = reply.header(header::RETRY_AFTER, 1);
+    }
+    reply.body(body.boxed_unsync()).map_err(io::Error::other)
 }
 
 /// Passes on whole lines only, so that an expiry never lands inside an event.

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use crate::support::{assert_mentions, text};
 
-const USER_INFO: &str = "yunikorn.apache.org/user.info";
-const SUE: &str = "system:serviceaccount:team:sue";
+pub const USER_INFO: &str = "yunikorn.apache.org/user.info";
+pub const SUE: &str = "system:serviceaccount:team:sue";
 const OWN: &str = "berth-system";
 const LIMITED: &str = "partitions: [{name: default, queues: [{name: root, submitacl: '*', \
     queues: [{name: default, limits: [{users: ['*'], maxapplications: 5}]}]}]}]";
@@ -52,8 +52,8 @@ async fn start_webhook(plane: &ControlPlane) -> Process {
     webhook
 }
 
-/// A client for a service account that may do anything, so that only the webhook refuses it.
-async fn account(plane: &ControlPlane, namespace: &str, name: &str) -> Api {
+/// A client for a service account that may do anything, so that only admission refuses it.
+pub async fn account(plane: &ControlPlane, namespace: &str, name: &str) -> Api {
     let api = Api::connect(plane.service_account_kubeconfig(namespace, name).await).await;
     let rbac = "rbac.authorization.k8s.io";
     let binding = object(&format!("{rbac}/v1"), "ClusterRoleBinding", &format!("all-for-{name}"))
@@ -84,7 +84,7 @@ fn queue_map(queues: &str) -> Value {
         .with(json!({"data": {"queues.yaml": queues}}))
 }
 
-async fn dry_run(api: &Api, object: &Value) -> Result<Value, String> {
+pub async fn dry_run(api: &Api, object: &Value) -> Result<Value, String> {
     let path = path_of(object);
     let (collection, _) = path.rsplit_once('/').unwrap();
     api.try_send("POST", &format!("{collection}?dryRun=All"), object).await.map_err(|it| it.message)

@@ -5,13 +5,14 @@ use std::fs;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_harness::{
-    Api, Build, ControlPlane, Process, Signal, berth_command, berth_json, eventually, free_port,
-    namespace, node, object, pod, render_chart,
+    Api, Build, ControlPlane, Process, Signal, berth_command, berth_json, eventually,
+    eventually_within, free_port, namespace, node, object, pod, render_chart,
 };
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{assert_mentions, name, text};
+use crate::admission::dry_run;
+use crate::support::{PROMPTLY, assert_mentions, name, text};
 
 const NAMESPACE: &str = "scheduling";
 const SECRETS: &str = "/api/v1/namespaces/scheduling/secrets";
@@ -102,6 +103,71 @@ fn named<'a>(list: &'a Value, name: &Value) -> &'a Value {
     list.as_array().unwrap().iter().find(|item| item["name"] == *name).unwrap()
 }
 
+/// Runs the Job's command under its account, and again if it fails, as while its role is new.
+async fn run_secrets_job(plane: &ControlPlane, rendered: &[Value]) {
+    let job = rendered.iter().find(|it| it["kind"] == "Job").unwrap();
+    let template = &job["spec"]["template"];
+    let pod = pod("secrets", "0").with(template.clone()).in_namespace(NAMESPACE);
+    dry_run(&plane.api, &pod).await.expect("it meets the restricted standard");
+    let account = text(&template["spec"]["serviceAccountName"]);
+    let kubeconfig = plane.service_account_kubeconfig(NAMESPACE, account).await;
+    let args: Vec<_> =
+        template["spec"]["containers"][0]["args"].as_array().unwrap().iter().map(text).collect();
+    eventually_within(PROMPTLY, "the Job to succeed", async || {
+        berth_command(&args)
+            .env("KUBECONFIG", &kubeconfig)
+            .status()
+            .unwrap()
+            .success()
+            .then_some(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_rendered_chart_holds_no_key_and_its_job_makes_only_those_that_are_missing() {
+    let plane = ControlPlane::start().await;
+    let api = &plane.api;
+    let render = |names: Value| {
+        let values = json!({"layout": "apart", "queues": QUEUES, "tls": {"coreNames": names}});
+        render_chart("berth", NAMESPACE, &values).unwrap()
+    };
+    let rendered = render(json!([]));
+    assert_eq!(rendered, render(json!([])));
+    let strict = namespace(NAMESPACE).label("pod-security.kubernetes.io/enforce", "restricted");
+    api.create_all([strict, node("n1", "8")]).await;
+    api.create_all(rendered.clone()).await;
+    let rendered: Vec<_> = rendered.into_iter().filter(|it| name(it).contains("secrets")).collect();
+    run_secrets_job(&plane, &rendered).await;
+    let mut host = Host { plane: &plane, files: TempDir::new().unwrap(), ports: BTreeMap::new() };
+    let _running = [host.run("core").await, host.run("shim").await];
+    api.bound(&api.create(pod("first", "1").label("queue", "root.small")).await).await;
+
+    let before = api.list(SECRETS).await;
+    let mut renamed = render(json!(["berth.example", "*.berth.example"]));
+    renamed.retain(|it| name(it).contains("secrets"));
+    run_secrets_job(&plane, &renamed).await;
+    let after = api.list(SECRETS).await;
+    let changed = after.iter().filter(|secret| !before.contains(secret)).map(name);
+    assert_eq!(Vec::from_iter(changed), ["berth-core-tls"]);
+}
+
+#[test]
+fn berths_pods_preempt_nobody_and_a_critical_class_gets_the_quota_that_gke_asks_for() {
+    let render = |values| {
+        let objects = render_chart("berth", NAMESPACE, &values).unwrap();
+        move |kind: &str| objects.iter().find(|it| it["kind"] == kind).cloned().unwrap_or_default()
+    };
+    let class_of = |it: Value| it["spec"]["template"]["spec"]["priorityClassName"].clone();
+    let usual = render(json!({}));
+    assert_eq!(class_of(usual("Deployment")), name(&usual("PriorityClass")));
+    assert_eq!(usual("PriorityClass")["preemptionPolicy"], "Never");
+
+    let critical = render(json!({"priorityClassName": "system-cluster-critical"}));
+    let scope = critical("ResourceQuota")["spec"]["scopeSelector"]["matchExpressions"][0].take();
+    assert_eq!(scope["values"], json!([class_of(critical("Deployment"))]));
+}
+
 #[tokio::test]
 async fn each_layout_installs_and_its_containers_schedule() {
     let plane = ControlPlane::start().await;
@@ -111,9 +177,8 @@ async fn each_layout_installs_and_its_containers_schedule() {
     api.create_all([strict, node("n1", "8")]).await;
     let job = |name: &str| pod(name, "1").label("applicationId", name).label("queue", "root.small");
     let kept = async || {
-        let authority = api.get(&format!("{SECRETS}/berth-authority")).await;
-        let token = api.get(&format!("{SECRETS}/berth-http-token")).await;
-        [authority["data"].clone(), token["data"].clone()]
+        let data = async |name| api.get(&format!("{SECRETS}/berth-{name}")).await["data"].take();
+        [data("authority").await, data("http-token").await, data("core-tls").await]
     };
 
     let values = json!({"queues": QUEUES, "clusterId": "east", "clusterLabels": {"env": "dev"}});
@@ -147,10 +212,19 @@ async fn each_layout_installs_and_its_containers_schedule() {
     })
     .await;
 
-    // Without its configurations, which would have the API server call a Service that is not there.
-    let webhook = render_chart("berth", NAMESPACE, &json!({"webhook": {"enabled": true}})).unwrap();
-    let is_its_own = |it: &Value| name(it).starts_with("berth-webhook") && it["webhooks"].is_null();
-    api.create_all(webhook.into_iter().filter(is_its_own)).await;
+    // As after a move to Argo CD: the rendered Job keeps Helm's keys, and signs with its authority.
+    let rendered =
+        render_chart("berth", NAMESPACE, &json!({"webhook": {"enabled": true}})).unwrap();
+    let is_new =
+        |it: &Value| ["berth-webhook", "berth-secrets"].iter().any(|new| name(it).starts_with(new));
+    api.create_all(rendered.iter().filter(|it| is_new(it)).cloned()).await;
+    run_secrets_job(&plane, &rendered).await;
+    assert_eq!(kept().await, before);
+    for configuration in rendered.iter().filter(|it| it["webhooks"].is_array()) {
+        let trusted =
+            api.refresh(configuration).await["webhooks"][0]["clientConfig"]["caBundle"].take();
+        assert_eq!(trusted, before[0]["tls.crt"]);
+    }
     host.run("webhook").await;
 
     // A certificate from before the upgrade still works.
@@ -189,6 +263,7 @@ fn values_that_cannot_work_are_refused() {
     for (values, complaint) in [
         (json!({"layuot": "apart"}), "layuot"),
         (json!({"clusterId": "Not DNS"}), "clusterId"),
+        (json!({"queues": "partitions: [{"}), "not a queue file"),
         (json!({"core": {"url": "https://core.example:9090"}}), "layout=apart"),
         (json!({"shadow": true, "webhook": {"enabled": true}}), "shadow mode"),
         (json!({"allInOne": {"replicas": 2}, "hub": {"enabled": true}}), "standby"),
@@ -201,9 +276,11 @@ fn values_that_cannot_work_are_refused() {
 #[test]
 fn with_ipv6_every_port_listens_on_it() {
     let values = json!({
-        "ipv6": true, "layout": "apart", "hub": {"enabled": true}, "webhook": {"enabled": true},
+        "ipv6": true, "layout": "apart", "hub": {"enabled": true},
+        "webhook": {"enabled": true, "port": 10250},
     });
     let objects = render_chart("berth", NAMESPACE, &values).unwrap();
+    assert_mentions(&json!(objects).to_string(), &["--listen=[::]:10250"]);
     let mut ports = 0;
     for deployment in objects.iter().filter(|it| it["kind"] == "Deployment") {
         let container = &deployment["spec"]["template"]["spec"]["containers"][0];

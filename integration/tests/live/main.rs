@@ -1,5 +1,6 @@
 //! Berth against a real etcd and kube-apiserver. See docs/testing.md.
 
+mod access;
 mod admission;
 mod binding;
 mod chaos;
@@ -11,6 +12,7 @@ mod events;
 mod federation;
 mod gangs;
 mod ha;
+mod identity;
 mod load;
 mod placement;
 mod queues;

@@ -10,7 +10,7 @@ use fastrand::Rng;
 use tokio::time::sleep;
 
 const LEASE_SECONDS: &str = "6";
-/// Berth gives a write a third of the Lease, and an API server drops one that is later.
+/// The third of the Lease in which a leader's last writes may still land.
 const WRITE_DEADLINE_MILLIS: u64 = 2_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,32 +21,38 @@ pub enum Fault {
     StopLeader,
     FreezeLeader,
     RestartApiServer,
+    FreezeApiServer,
     RestartEtcd,
     ExpireWatches,
+    Reply401,
     Reply409,
     Reply429,
     Reply500,
     LoseBindReplies,
     DelayBindReplies,
     CutGrpc,
+    SecondCopy,
 }
 
 impl Fault {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 17] = [
         Self::KillCore,
         Self::KillStandby,
         Self::KillLeader,
         Self::StopLeader,
         Self::FreezeLeader,
         Self::RestartApiServer,
+        Self::FreezeApiServer,
         Self::RestartEtcd,
         Self::ExpireWatches,
+        Self::Reply401,
         Self::Reply409,
         Self::Reply429,
         Self::Reply500,
         Self::LoseBindReplies,
         Self::DelayBindReplies,
         Self::CutGrpc,
+        Self::SecondCopy,
     ];
 }
 
@@ -82,6 +88,7 @@ impl System {
         let count = dice.u32(3..=10);
         let lands = dice.bool();
         let mischief = match fault {
+            Fault::Reply401 => (Mischief::Refuse(401), victims),
             Fault::Reply409 => (Mischief::Refuse(409), victims),
             Fault::Reply429 => (Mischief::Refuse(429), victims),
             Fault::Reply500 if lands => (Mischief::Misreport(500), victims),
@@ -125,6 +132,18 @@ impl System {
                 self.shims[leader].process.signal(Signal::CONT);
             }
             Fault::RestartApiServer => self.plane.restart_api_server().await,
+            Fault::FreezeApiServer => {
+                self.plane.signal_api_server(Signal::STOP);
+                // Sometimes for longer than the Lease.
+                sleep(pause * 10).await;
+                self.plane.signal_api_server(Signal::CONT);
+            }
+            Fault::SecondCopy => {
+                let flags = ["--cluster-id", "second", "--lease-seconds", LEASE_SECONDS];
+                let mut second = self.plane.berth_run(&flags);
+                second.logged("berth_shim::lease").await;
+                sleep(pause * 3).await;
+            }
             Fault::RestartEtcd => self.plane.restart_etcd().await,
             Fault::ExpireWatches => {
                 // What happens during the stall is never delivered.
