@@ -72,6 +72,12 @@ pub struct ShimFlags {
     /// Never evict a pod
     #[arg(long)]
     disable_eviction: bool,
+    /// A namespace whose system-critical pods pass guarantees and budgets, besides kube-system; may be repeated
+    #[arg(long, value_name = "NS", value_parser = namespace)]
+    trusted_namespace: Vec<String>,
+    /// Pods of a lower priority always give way, as Cluster Autoscaler's flag of this name expects
+    #[arg(long, value_name = "N", allow_negative_numbers = true, default_value_t = Options::default().expendable_pods_priority_cutoff)]
+    expendable_pods_priority_cutoff: i32,
     /// Keep node names and taint keys out of the text that pods' owners can read
     #[arg(long)]
     hide_node_details: bool,
@@ -108,6 +114,9 @@ struct Pace {
     /// How long a pod waits for its volumes before it gives its node back
     #[arg(long, value_name = "SECONDS", default_value_t = Limits::default().volume_timeout.as_secs(), value_parser = value_parser!(u64).range(1..))]
     volume_timeout_seconds: u64,
+    /// The longest grace period that a pod gets when Berth removes it
+    #[arg(long, value_name = "SECONDS", default_value_t = Limits::default().victim_grace.as_secs(), value_parser = value_parser!(u64).range(1..))]
+    victim_grace_seconds: u64,
     /// How often the core's state is checked against the cluster; 0 is never
     #[arg(long, value_name = "SECONDS", default_value_t = Limits::default().audit_interval.unwrap_or_default().as_secs())]
     audit_seconds: u64,
@@ -154,6 +163,8 @@ impl ShimFlags {
         options.queues_from_config_maps = self.queues.is_none();
         options.check_queues = Some(check_queues);
         options.disable_eviction = self.disable_eviction;
+        options.trusted_namespaces = self.trusted_namespace;
+        options.expendable_pods_priority_cutoff = self.expendable_pods_priority_cutoff;
         options.hide_node_details = self.hide_node_details;
         options.identity_verified |= self.identity_verified;
         self.pace.apply(&mut options.limits);
@@ -188,6 +199,7 @@ impl Pace {
         limits.statuses_per_second = self.statuses_per_second;
         limits.events_per_second = self.events_per_second;
         limits.volume_timeout = Duration::from_secs(self.volume_timeout_seconds);
+        limits.victim_grace = Duration::from_secs(self.victim_grace_seconds);
         limits.audit_interval =
             (self.audit_seconds > 0).then(|| Duration::from_secs(self.audit_seconds));
     }

@@ -96,7 +96,7 @@ async fn the_bind_records_a_charge_that_outlasts_relabelling_and_a_restart() {
     let api = &plane.api;
     api.create(config_map(&(queue_file(1) + "          - name: web\n"))).await;
     api.create(node("n1", "64")).await;
-    let mut berth = plane.berth_run(&[]);
+    let mut berth = plane.berth_run(&["--leader-elect=false"]);
     let in_queue = |name, queue| pod(name, "1").label("queue", queue);
     let first = api.create(in_queue("first", "batch")).await;
     api.bound(&first).await;
