@@ -6,7 +6,7 @@ use super::Cluster;
 use super::framework::{ClusterEvent, PlacedPod};
 use super::state::{Placement, PodSlot, Rank};
 use crate::cow_vec::unshare;
-use crate::ids::{NodeId, PodId, ShapeId};
+use crate::ids::{NodeId, PodId, QueueId, ShapeId};
 use crate::model::{Assignment, Profile};
 
 impl Cluster {
@@ -77,6 +77,11 @@ impl Cluster {
 
     pub(crate) fn unhold_all_on(&mut self, node: NodeId) {
         self.holds_on(node).to_vec().into_iter().for_each(|pod| self.unhold(pod));
+    }
+
+    /// Lets every pod pass the reservations of these leaves, and returns those that it could before.
+    pub(crate) fn set_passed(&mut self, leaves: Vec<QueueId>) -> Vec<QueueId> {
+        std::mem::replace(&mut self.state.passed, leaves)
     }
 
     fn move_pod(&mut self, pod: PodId, to: Placement, assignment: Assignment) {

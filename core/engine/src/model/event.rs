@@ -83,6 +83,12 @@ pub enum Cause {
     EvictionRefused {
         message: Arc<str>,
     },
+    /// Regards a disruption budget, or a pod that it protects, whose room `by` has a right to.
+    BudgetInTheWay {
+        by: Box<ObjectRef>,
+        budget: Name,
+        seconds: u64,
+    },
     Reserved {
         nodes: Arc<str>,
     },
@@ -144,6 +150,7 @@ impl Event {
             Cause::Preempting { .. } => ("Preempting", "Preempting", Normal),
             Cause::Preempted { .. } => ("Preempted", "Preempting", Normal),
             Cause::EvictionRefused { .. } => ("EvictionRefused", "Preempting", Warning),
+            Cause::BudgetInTheWay { .. } => ("BudgetInTheWay", "Preempting", Warning),
             Cause::Reserved { .. } => ("Reserved", "Reserving", Normal),
             Cause::GangTimedOut { .. } => ("GangTimedOut", "Scheduling", Warning),
             Cause::ApplicationState { state: AppState::Failed, .. } => {
@@ -167,6 +174,7 @@ impl Event {
         match &self.cause {
             Cause::Preempting { first_victim, .. } => Some(first_victim),
             Cause::Preempted { by, .. } => by.as_deref(),
+            Cause::BudgetInTheWay { by, .. } => Some(by),
             _ => None,
         }
     }
@@ -213,6 +221,9 @@ impl Event {
             Cause::EvictionRefused { message } => {
                 format!("Eviction was refused, so the pod stays: {message}")
             }
+            Cause::BudgetInTheWay { by, budget, seconds } => format!(
+                "Disruption budget {budget} keeps {by} from room that it has a right to, and no other pods can make it. Unless the budget allows an eviction, pods that it protects are deleted in {seconds}s (preemption.budgetgrace)"
+            ),
             Cause::Reserved { nodes } => {
                 format!("Room is set aside for this pod as it drains, on {nodes}")
             }

@@ -22,8 +22,16 @@ pub struct Policy {
     pub(crate) owns_allocations: bool,
     /// A gang is an application's placeholders, and its timeout moves that application's state.
     pub(crate) placeholder_gangs: bool,
-    /// An ask that requires a node preempts there even if it may not otherwise.
-    pub(crate) required_node_always_preempts: bool,
+    /// An ask that requires a node preempts there whatever its own policy, the guarantees and the gangs.
+    pub(crate) trusts_required_node: bool,
+    /// Neither priority nor size shields what a queue holds beyond its guarantee.
+    pub(crate) reclaims_borrowed_room: bool,
+    /// An ask that cannot run still raises the priority of its application and its queues.
+    pub(crate) blocked_asks_lend_priority: bool,
+    /// Pods that are charged to no queue can be victims.
+    pub(crate) preempts_foreign: bool,
+    /// Of victims of one priority, those that lose the least work go, and not the fewest.
+    pub(crate) weighs_lost_work: bool,
 }
 
 impl Policy {
@@ -38,7 +46,11 @@ impl Policy {
         strict_asks: false,
         owns_allocations: false,
         placeholder_gangs: false,
-        required_node_always_preempts: false,
+        trusts_required_node: false,
+        reclaims_borrowed_room: true,
+        blocked_asks_lend_priority: false,
+        preempts_foreign: true,
+        weighs_lost_work: true,
     };
 
     /// si.v1, as YuniKorn's core behaves.
@@ -52,7 +64,11 @@ impl Policy {
         strict_asks: true,
         owns_allocations: true,
         placeholder_gangs: true,
-        required_node_always_preempts: true,
+        trusts_required_node: true,
+        reclaims_borrowed_room: false,
+        blocked_asks_lend_priority: true,
+        preempts_foreign: false,
+        weighs_lost_work: false,
     };
 }
 

@@ -1,6 +1,6 @@
 //! The one search over topology domains, for placing, preempting and explaining.
 
-use super::Planner;
+use super::{Placements, Planner};
 use crate::ids::{NodeId, PodId};
 use crate::workloads::Request;
 
@@ -30,6 +30,16 @@ impl Planner<'_> {
             found.extend(attempt(self, None));
         }
         found
+    }
+
+    /// Whether these nodes, chosen earlier, are still in one domain that the request may use.
+    pub(super) fn keeps_to_domain(&self, request: &Request, placements: &Placements) -> bool {
+        let Some(topology) = request.topology.as_ref().filter(|it| !it.preferred) else {
+            return true;
+        };
+        let value = |node| self.cluster.node_view(node).labels.get(&topology.key).cloned();
+        let first = request.domain.clone().or_else(|| value(placements.first()?.1));
+        first.is_some() && placements.iter().all(|(_, node)| value(*node) == first)
     }
 
     fn domains(&mut self, request: &Request, key: &str, order: DomainOrder) -> Vec<Vec<NodeId>> {

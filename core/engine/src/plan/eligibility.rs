@@ -5,39 +5,57 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
-use super::{Planner, Victim};
+use super::guarantees::{Side, Stake};
+use super::victims::{Basis, Victim};
+use super::{Planner, PreemptionCause};
+use crate::config::properties::PreemptionPolicy;
 use crate::ids::{PodId, QueueId, ResourceId};
+use crate::model::Name;
+use crate::resource::Size;
 use crate::workloads::{GangId, Phase, PodRecord, PodState, Request, Role};
 
-use crate::config::properties::PreemptionPolicy;
-use crate::model::Time;
-use crate::resource::{Size, saturate};
+/// How long a disruption budget that blocks a guarantee is obeyed, unless a queue says otherwise.
+const BUDGET_GRACE: Duration = Duration::from_secs(10 * 60);
 
-const PRIORITY_DELAY: Duration = Duration::from_secs(1);
-const GUARANTEE_DELAY: Duration = Duration::from_secs(30);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum PreemptionCause {
-    /// A higher priority, a guarantee to restore, or both.
-    Queues { priority: bool, guarantee: bool },
-    /// A DaemonSet pod can run nowhere else.
-    RequiredNode,
-    /// A queue is over a maximum that was lowered.
-    QuotaCut,
-    /// Nobody is evicted: the plan picks the nodes that will be clear soonest.
-    Draining,
+/// How far a plan goes. Each is tried only if those before it fail, and includes them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Resort {
+    #[default]
+    Plain,
+    /// Takes the room of nominees that the asker could evict once they had landed.
+    Displacing,
+    /// Takes work that is partly inside its queue's guarantee.
+    Straddling,
+    PastBudgets,
 }
 
-pub(super) type Shortfall = SmallVec<[(ResourceId, i64); 4]>;
+/// A protection that is set aside, only to learn whether it is what keeps the asker waiting.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Waiver {
+    Priority,
+    MinRunTime,
+    QueuePolicy,
+}
+
+/// What has kept pods off a plan so far.
+#[derive(Clone, Default)]
+pub(super) struct Protections {
+    /// The resorts that would get past some of it.
+    pub(super) resorts: SmallVec<[Resort; 3]>,
+    /// A disruption budget, by namespace and name.
+    pub(super) budget: Option<(Name, Name)>,
+    pub(super) waivers: SmallVec<[Waiver; 3]>,
+}
 
 /// One asker's rights, with what has been worked out about each leaf and gang so far.
 pub(super) struct PreemptorContext {
     pub(super) cause: PreemptionCause,
     priority: i32,
+    expendable: bool,
     gang: Option<GangId>,
     size: Size,
     /// From the asker's leaf to the root.
-    path: Vec<QueueId>,
+    pub(super) path: Side,
     /// Victims come from this queue's subtree.
     fence: Option<QueueId>,
     leaves: FxHashMap<QueueId, VictimBound>,
@@ -48,82 +66,55 @@ pub(super) struct PreemptorContext {
 /// How far the asker reaches into one leaf.
 #[derive(Default)]
 struct VictimBound {
-    /// The highest priority that may be evicted there.
-    ceiling: Option<i64>,
+    /// The highest priority that may be evicted there for the asker's priority, node or quota.
+    by_priority: Option<i64>,
+    /// The same for its guarantee. `None` unless it is under that.
+    by_guarantee: Option<i64>,
+    /// Priority shields nothing that a guarded queue holds of these beyond its guarantee.
+    reclaimable: SmallVec<[ResourceId; 2]>,
     /// The queues whose guarantees a victim there draws on.
-    guarded: SmallVec<[QueueId; 2]>,
+    guarded: Side,
+    /// A fence, or the leaf's own policy, keeps an asker out that has a claim there.
+    is_closed: bool,
+}
+
+impl PreemptorContext {
+    /// Makes a context with no asker.
+    pub(super) fn new(cause: PreemptionCause) -> Self {
+        Self {
+            cause,
+            priority: 0,
+            expendable: false,
+            gang: None,
+            size: Size::default(),
+            path: Side::new(),
+            fence: None,
+            leaves: FxHashMap::default(),
+            surplus: FxHashMap::default(),
+        }
+    }
+
+    fn bound(&mut self, planner: &Planner<'_>, leaf: QueueId) -> &VictimBound {
+        if !self.leaves.contains_key(&leaf) {
+            self.leaves.insert(leaf, planner.bound_in(self, leaf));
+        }
+        &self.leaves[&leaf]
+    }
 }
 
 impl Planner<'_> {
-    /// The cause for which the request may preempt at `at`. Otherwise, when it first may, if ever.
-    pub(crate) fn cause(
-        &self,
-        request: &Request,
-        at: Time,
-    ) -> Result<PreemptionCause, Option<Time>> {
-        let lead = self.pod(request.lead);
-        let willing = request.members.iter().all(|pod| self.pod(*pod).may_preempt)
-            || (lead.required_node().is_some()
-                && self.workloads.options.policy.required_node_always_preempts);
-        let leaf = self
-            .leaf_of(lead)
-            .filter(|_| willing && !self.workloads.options.disable_eviction)
-            .ok_or(None)?;
-        if lead.required_node().is_some() {
-            return Ok(PreemptionCause::RequiredNode);
-        }
-        if !self.queues.config().preemption {
-            return Err(None);
-        }
-        let properties = self.queues.properties(leaf);
-        let from = |default| lead.created + properties.preemption_delay.unwrap_or(default);
-        let priority = properties.priority_preemption.then(|| from(PRIORITY_DELAY));
-        let guaranteed =
-            self.queues.ancestors(leaf).any(|queue| !self.queues.guaranteed(queue).is_empty());
-        let guarantee = guaranteed.then(|| from(GUARANTEE_DELAY));
-        let due = |time: Option<Time>| time.is_some_and(|time| time <= at);
-        if due(priority) || due(guarantee) {
-            Ok(PreemptionCause::Queues { priority: due(priority), guarantee: due(guarantee) })
-        } else {
-            Err(priority.into_iter().chain(guarantee).min())
-        }
-    }
-
-    /// When the request gains a cause that it lacks now.
-    pub(crate) fn next_cause(&self, request: &Request) -> Option<Time> {
-        let now = self.cause(request, self.workloads.now);
-        match (now, self.cause(request, Time(i64::MAX))) {
-            (Err(time), _) => time,
-            (Ok(now), Ok(ever)) if now != ever => {
-                Some(self.pod(request.lead).created + GUARANTEE_DELAY)
-            }
-            _ => None,
-        }
-    }
-
-    /// Whether no placed pod has a priority low enough, which saves looking at any.
-    pub(crate) fn nobody_is_lower(&self, request: &Request, cause: PreemptionCause) -> bool {
-        let priority = self.pod(request.lead).priority;
-        cause == PreemptionCause::Queues { priority: true, guarantee: false }
-            && self.workloads.lowest_priority.is_none_or(|lowest| lowest >= priority)
-    }
-
     pub(super) fn context(&self, request: &Request, cause: PreemptionCause) -> PreemptorContext {
         let lead = self.pod(request.lead);
-        let path: Vec<_> =
-            self.leaf_of(lead).into_iter().flat_map(|leaf| self.queues.ancestors(leaf)).collect();
+        let path: Side =
+            self.leaf_of(lead).into_iter().flat_map(|it| self.queues.ancestors(it)).collect();
         let fence = path.iter().copied().find(|queue| {
-            self.queues.properties(*queue).preemption_policy == PreemptionPolicy::Fence
+            self.has_policy(*queue, PreemptionPolicy::Fence)
                 || !self.over_max(*queue, &request.size, &[]).is_empty()
         });
-        let priority = request
-            .members
-            .iter()
-            .map(|pod| self.pod(*pod).priority)
-            .min()
-            .unwrap_or(lead.priority);
+        let priorities = request.members.iter().map(|pod| self.pod(*pod).priority);
         PreemptorContext {
-            priority,
+            priority: priorities.min().unwrap_or(lead.priority),
+            expendable: lead.expendable,
             gang: lead.gang,
             size: request.size.clone(),
             path,
@@ -132,68 +123,213 @@ impl Planner<'_> {
         }
     }
 
-    /// A queue's usage once departing pods and `victims` are gone and nominated pods have landed.
-    pub(super) fn projected(
-        &self,
-        queue: QueueId,
-        resource: ResourceId,
+    fn has_policy(&self, queue: QueueId, policy: PreemptionPolicy) -> bool {
+        self.waiver != Some(Waiver::QueuePolicy)
+            && self.queues.properties(queue).preemption_policy == policy
+    }
+
+    /// Whether this plan goes as far as `resort`. If not, a later one may.
+    pub(super) fn resorts_to(&mut self, resort: Resort) -> bool {
+        if self.resort < resort && !self.protections.resorts.contains(&resort) {
+            self.protections.resorts.push(resort);
+        }
+        self.resort >= resort
+    }
+
+    /// Whether this protection is set aside. If not, it is noted as one that has mattered.
+    fn waives(&mut self, waiver: Waiver) -> bool {
+        if !self.protections.waivers.contains(&waiver) {
+            self.protections.waivers.push(waiver);
+        }
+        self.waiver == Some(waiver)
+    }
+
+    /// On what basis the asker may evict the pod after `victims`, guarantees and budgets aside.
+    pub(super) fn eligibility(
+        &mut self,
+        context: &mut PreemptorContext,
+        id: PodId,
         victims: &[Victim],
-    ) -> i128 {
-        let inside = victims.iter().filter(|victim| self.is_under(victim.pod, queue));
-        let taken = inside.map(|victim| i128::from(self.cluster.size_of(victim.pod).get(resource)));
-        self.queues.allocated(queue).get(resource) + self.workloads.claimed.get(queue, resource)
-            - self.workloads.departing.get(queue, resource)
-            - taken.sum::<i128>()
-    }
-
-    /// By how much `size` would still pass the queue's maximum.
-    pub(super) fn over_max(&self, queue: QueueId, size: &Size, victims: &[Victim]) -> Shortfall {
-        let asked = self.queues.max(queue).iter().filter(|(resource, _)| size.get(*resource) > 0);
-        let excess = asked.map(|&(resource, max)| {
-            let after = self.projected(queue, resource, victims) + i128::from(size.get(resource));
-            (resource, saturate(after - i128::from(max)))
-        });
-        excess.filter(|(_, excess)| *excess > 0).collect()
-    }
-
-    /// Whether the pod is of a kind, an age and a rank that the asker may evict.
-    pub(super) fn is_eligible(&mut self, context: &mut PreemptorContext, id: PodId) -> bool {
+    ) -> Option<Basis> {
         let pod = self.pod(id);
-        if pod.is_departing()
-            || pod.required_node().is_some()
-            || (pod.gang.is_some() && pod.gang == context.gang)
-        {
-            return false;
+        if pod.is_departing() || (pod.gang.is_some() && pod.gang == context.gang) {
+            return None;
         }
         if context.cause == PreemptionCause::Draining {
+            return (!pod.is_endless()).then_some(Basis::Draining);
+        }
+        let basis = match self.leaf_of(pod) {
+            Some(leaf) => self.basis_in_queue(context, id, leaf, victims),
+            None => self.basis_outside_queues(context, pod),
+        };
+        basis.filter(|_| self.is_evictable(id))
+    }
+
+    /// Whether the pod is of a kind, in a state and of an age to be a victim of anyone's.
+    fn is_evictable(&mut self, id: PodId) -> bool {
+        let (pod, spared) = (self.pod(id), &self.workloads.spared);
+        if pod.critical || !(pod.state == PodState::Bound || pod.role == Role::Absent) {
+            return false;
+        }
+        let now = self.workloads.now;
+        let least = self.leaf_of(pod).map(|leaf| self.queues.properties(leaf).min_run_time);
+        let of_age = least.filter(|least| !least.is_zero()).map(|least| pod.started + least);
+        let of_age = of_age.filter(|of_age| *of_age > now && !self.waives(Waiver::MinRunTime));
+        let spared = if spared.is_empty() { None } else { spared.get(&id).copied() };
+        let Some(eligible) = spared.max(of_age).filter(|eligible| *eligible > now) else {
             return true;
-        }
-        let Some(leaf) = self.leaf_of(pod).filter(|_| pod.state == PodState::Bound) else {
-            return false;
         };
-        if context.bound(self, leaf).ceiling.is_none_or(|ceiling| i64::from(pod.priority) > ceiling)
-        {
-            return false;
-        }
-        let spared = if self.workloads.spared.is_empty() {
-            None
-        } else {
-            self.workloads.spared.get(&id).copied()
-        };
-        let min_run_time = self.queues.properties(leaf).min_run_time;
-        let eligible = spared.max((!min_run_time.is_zero()).then(|| pod.started + min_run_time));
-        match eligible.filter(|eligible| *eligible > self.workloads.now) {
-            Some(eligible) => {
-                self.eligible_at =
-                    Some(self.eligible_at.map_or(eligible, |earliest| earliest.min(eligible)))
-            }
-            None => return true,
-        }
+        self.eligible_at = Some(self.eligible_at.map_or(eligible, |first| first.min(eligible)));
         false
     }
 
-    /// Adds an eligible pod to the victims, with the rest of its gang if it is not above the minimum,
-    /// unless a guarantee or a budget forbids it.
+    /// The basis against a pod that is charged to no queue, such as another scheduler's.
+    fn basis_outside_queues(&self, context: &PreemptorContext, pod: &PodRecord) -> Option<Basis> {
+        let is_lower = pod.priority < context.priority && context.fence.is_none();
+        match context.cause {
+            _ if !self.workloads.options.policy.preempts_foreign => None,
+            PreemptionCause::Critical => Some(Basis::Critical),
+            _ if pod.required_node().is_some() => None,
+            PreemptionCause::QuotaCut | PreemptionCause::Draining => None,
+            _ if pod.expendable && !context.expendable => Some(Basis::Expendable),
+            PreemptionCause::RequiredNode => is_lower.then_some(Basis::RequiredNode),
+            PreemptionCause::Queues { priority, .. } => {
+                (priority && is_lower).then_some(Basis::Priority)
+            }
+        }
+    }
+
+    fn basis_in_queue(
+        &mut self,
+        context: &mut PreemptorContext,
+        id: PodId,
+        leaf: QueueId,
+        victims: &[Victim],
+    ) -> Option<Basis> {
+        let (pod, cause, is_expendable) = (self.pod(id), context.cause, context.expendable);
+        if cause == PreemptionCause::Critical {
+            return Some(Basis::Critical);
+        }
+        // A DaemonSet's pod comes straight back, so it goes only if it is borrowing.
+        let is_pinned = pod.required_node().is_some();
+        if pod.expendable && !is_expendable && !is_pinned && cause != PreemptionCause::QuotaCut {
+            return (!self.has_policy(leaf, PreemptionPolicy::Disabled))
+                .then_some(Basis::Expendable);
+        }
+        let bound = context.bound(self, leaf);
+        let reaches = |ceiling: i64| !is_pinned && i64::from(pod.priority) <= ceiling;
+        // An expendable asker would be evicted in its turn by any pod that is not.
+        if let Some(ceiling) = bound.by_guarantee.filter(|_| pod.expendable || !is_expendable) {
+            let is_reclaimed =
+                |it: Stake| it.excess > 0 && bound.reclaimable.contains(&it.resource);
+            let borrows = |queue: &QueueId| self.stakes(*queue, &[id], victims).any(is_reclaimed);
+            if reaches(ceiling)
+                || bound.guarded.iter().any(borrows)
+                || (!is_pinned && self.waives(Waiver::Priority))
+            {
+                return Some(Basis::Guarantee);
+            }
+        }
+        if bound.is_closed {
+            self.waives(Waiver::QueuePolicy);
+        }
+        bound.by_priority.is_some_and(reaches).then_some(match cause {
+            PreemptionCause::RequiredNode => Basis::RequiredNode,
+            PreemptionCause::QuotaCut => Basis::QuotaCut,
+            _ => Basis::Priority,
+        })
+    }
+
+    fn bound_in(&self, context: &PreemptorContext, leaf: QueueId) -> VictimBound {
+        let (asker, mut bound) = (i64::from(context.priority), VictimBound::default());
+        let requires_node = context.cause == PreemptionCause::RequiredNode;
+        if requires_node && self.workloads.options.policy.trusts_required_node {
+            return VictimBound { by_priority: Some(asker), ..bound };
+        }
+        let (own_side, mut far_side) = match context.path.first() {
+            Some(&own) => (self.side(own, leaf), self.side(leaf, own)),
+            None => (Side::new(), self.queues.ancestors(leaf).collect()),
+        };
+        let is_owed = self.fits_guarantees(&own_side, &context.size) == Some(true);
+        if self.has_policy(leaf, PreemptionPolicy::Disabled)
+            || context.fence.is_some_and(|fence| !self.queues.is_within(leaf, fence))
+        {
+            return VictimBound { is_closed: is_owed, ..bound };
+        }
+        match context.cause {
+            PreemptionCause::Queues { priority, guarantee } => {
+                let relative = self.relative_priority(context.priority, &own_side, &far_side);
+                bound.by_priority = relative.filter(|_| priority).map(|it| it.min(asker - 1));
+                bound.by_guarantee = (guarantee && is_owed).then(|| relative.unwrap_or(i64::MIN));
+                if [leaf, context.path[0]].iter().all(|leaf| self.queues.reclaims_any(*leaf)) {
+                    let asked = context.size.iter().map(|(resource, _)| resource);
+                    bound
+                        .reclaimable
+                        .extend(asked.filter(|it| self.guarantee_of(&own_side, *it).is_some()));
+                }
+            }
+            PreemptionCause::RequiredNode => {
+                bound.by_priority = Some(asker);
+                far_side.extend(far_side.is_empty().then_some(leaf));
+            }
+            _ => bound.by_priority = Some(i64::MAX),
+        }
+        far_side.retain(|queue| !self.queues.guaranteed(*queue).is_empty());
+        VictimBound { guarded: far_side, ..bound }
+    }
+
+    /// The asker's priority as the victim's leaf sees it, through every offset and fence between them.
+    fn relative_priority(
+        &self,
+        priority: i32,
+        own_side: &[QueueId],
+        far_side: &[QueueId],
+    ) -> Option<i64> {
+        let mut priority = self.priority_above(own_side, priority);
+        for properties in far_side.iter().rev().map(|queue| self.queues.properties(*queue)) {
+            if properties.priority_fence {
+                return (i64::from(properties.priority_offset) <= priority).then_some(i64::MAX);
+            }
+            priority -= i64::from(properties.priority_offset);
+        }
+        Some(priority)
+    }
+
+    /// A pod's priority as the parent of the last of these queues sees it.
+    pub(super) fn priority_above(&self, side: &[QueueId], priority: i32) -> i64 {
+        side.iter()
+            .map(|queue| self.queues.properties(*queue))
+            .fold(priority.into(), |below, it| {
+                i64::from(it.priority_offset) + if it.priority_fence { 0 } else { below }
+            })
+    }
+
+    /// Whether the asker could evict this nominee by priority as soon as it had landed.
+    pub(super) fn would_evict(&self, context: &mut PreemptorContext, id: PodId) -> bool {
+        let pod = self.pod(id);
+        let Some(leaf) = self.leaf_of(pod).filter(|_| pod.state == PodState::Nominated) else {
+            return false;
+        };
+        let cause = context.cause;
+        let bound = context.bound(self, leaf);
+        let is_lower = bound.by_priority.is_some_and(|ceiling| i64::from(pod.priority) <= ceiling);
+        match cause {
+            PreemptionCause::Critical => !pod.critical,
+            PreemptionCause::Queues { .. }
+                if is_lower && !pod.critical && pod.required_node().is_none() =>
+            {
+                // Its claim is in the usage already.
+                bound
+                    .guarded
+                    .iter()
+                    .all(|it| self.stakes(*it, &[id], &[]).all(|it| it.excess >= it.used))
+            }
+            _ => false,
+        }
+    }
+
+    /// Adds a pod to the victims, with the rest of its gang if it is not above the minimum, unless
+    /// one of them is not eligible, or a guarantee or a budget forbids it.
     pub(super) fn take(
         &mut self,
         context: &mut PreemptorContext,
@@ -201,28 +337,76 @@ impl Planner<'_> {
         victims: &mut Vec<Victim>,
     ) -> bool {
         let before = victims.len();
-        let whole_gang = self.takes_whole_gang(context, id, victims);
-        let pods: SmallVec<[PodId; 1]> = match whole_gang {
-            None => smallvec![id],
-            Some(gang) => {
-                let members = self.workloads.gang(gang).members.iter().copied();
-                let running = members.filter(|pod| is_running(self.pod(*pod)));
-                running.filter(|pod| victims.iter().all(|victim| victim.pod != *pod)).collect()
-            }
-        };
-        for pod in pods {
-            let allowed = context.cause == PreemptionCause::Draining
-                || ((pod == id || self.is_eligible(context, pod))
-                    && self.keeps_guarantees(context, pod, victims)
-                    && self.keeps_budgets(pod, victims));
-            let Some(node) = self.cluster.node_of(pod).filter(|_| allowed) else {
-                victims.truncate(before);
-                return false;
-            };
-            let assignment = self.cluster.assignment_of(pod);
-            victims.push(Victim { pod, node, assignment, whole_gang });
+        let taken = self.try_take(context, id, victims).is_some();
+        if !taken {
+            victims.truncate(before);
         }
-        true
+        taken
+    }
+
+    fn try_take(
+        &mut self,
+        context: &mut PreemptorContext,
+        id: PodId,
+        victims: &mut Vec<Victim>,
+    ) -> Option<()> {
+        let basis = self.eligibility(context, id, victims)?;
+        let whole_gang = self.takes_whole_gang(context, id, victims);
+        let mut pods: SmallVec<[PodId; 1]> = smallvec![id];
+        if let Some(gang) = whole_gang {
+            let placed = self
+                .workloads
+                .members(gang)
+                .filter(|(_, pod)| pod.state.is_placed() && pod.has_room());
+            pods = placed
+                .map(|(id, _)| id)
+                .filter(|id| victims.iter().all(|it| it.pod != *id))
+                .collect();
+            self.work += pods.len();
+            pods.iter()
+                .all(|pod| self.goes_with(context, *pod, id, basis, victims))
+                .then_some(())?;
+        }
+        let straddles = self.check_guarantees(context, basis, &pods, victims)?;
+        for pod in pods {
+            let past_budget = self.check_budgets(context, basis, pod, victims)?;
+            let (node, assignment) = (self.cluster.node_of(pod)?, self.cluster.assignment_of(pod));
+            victims.push(Victim {
+                pod,
+                node,
+                basis,
+                past_budget,
+                assignment,
+                whole_gang,
+                straddles,
+            });
+        }
+        Some(())
+    }
+
+    /// Whether a member may be evicted along with `first`, which takes its whole gang.
+    fn goes_with(
+        &mut self,
+        context: &mut PreemptorContext,
+        id: PodId,
+        first: PodId,
+        basis: Basis,
+        victims: &[Victim],
+    ) -> bool {
+        let (pod, leaf) = (self.pod(id), self.leaf_of(self.pod(first)));
+        let is_trusted = self.workloads.options.policy.trusts_required_node;
+        match (basis, leaf) {
+            (Basis::RequiredNode, _) if !is_trusted && pod.priority >= context.priority => false,
+            // A gang that borrows is not shielded by one member, such as a launcher with no GPU.
+            (Basis::Guarantee, Some(leaf))
+                if self.leaf_of(pod) == Some(leaf)
+                    && !context.bound(self, leaf).reclaimable.is_empty()
+                    && !context.bound(self, leaf).guarded.is_empty() =>
+            {
+                self.is_evictable(id)
+            }
+            _ => self.eligibility(context, id, victims).is_some(),
+        }
     }
 
     /// The gang that could not go on without this pod, after `victims`.
@@ -246,177 +430,100 @@ impl Planner<'_> {
         let alike = |other: &PodRecord| other.gang == pod.gang && gang.group_of(other) == group;
         let surplus = *context.surplus.entry((gang_id, group)).or_insert_with(|| {
             self.work += gang.members.len();
-            let members = gang.members.iter().map(|member| workloads.pod(*member));
-            members
-                .filter(|member| alike(member) && is_running(member))
-                .count()
-                .saturating_sub(minimum)
+            let runs = |pod: &PodRecord| {
+                pod.state.is_placed() && pod.role != Role::Absent && pod.has_room()
+            };
+            let running = workloads.members(gang_id).filter(|(_, pod)| alike(pod) && runs(pod));
+            running.count().saturating_sub(minimum)
         });
         (victims.iter().filter(|victim| alike(workloads.pod(victim.pod))).count() >= surplus)
             .then_some(gang_id)
     }
 
-    /// Whether each guarded queue is over its guarantee in something that the asker needs, and stays at or
-    /// above it in everything in which it was.
-    fn keeps_guarantees(
-        &self,
+    /// Checks that each guarantee that the pods draw on is exceeded in something that the asker needs.
+    /// `None` if they must stay, and otherwise whether their going takes a queue below its guarantee.
+    fn check_guarantees(
+        &mut self,
         context: &mut PreemptorContext,
+        basis: Basis,
+        pods: &[PodId],
+        victims: &[Victim],
+    ) -> Option<bool> {
+        if matches!(basis, Basis::Critical | Basis::Expendable | Basis::Draining) {
+            return Some(false);
+        }
+        let mut guarded = Side::new();
+        for leaf in pods.iter().filter_map(|pod| self.leaf_of(self.pod(*pod))) {
+            for queue in &context.bound(self, leaf).guarded {
+                guarded.extend((!guarded.contains(queue)).then_some(*queue));
+            }
+        }
+        let is_needed = |it: &Stake| {
+            context.size.get(it.resource) > 0
+                || matches!(basis, Basis::QuotaCut | Basis::RequiredNode)
+        };
+        let mut straddles = false;
+        for queue in guarded {
+            let stakes: SmallVec<[Stake; 2]> = self.stakes(queue, pods, victims).collect();
+            let mut exceeded = stakes.iter().filter(|it| it.excess > 0 && is_needed(it));
+            if !stakes.iter().any(Stake::straddles) {
+                (stakes.is_empty() || exceeded.next().is_some()).then_some(())?;
+                continue;
+            }
+            // Such work could not preempt back, so the queues cannot take turns. But where the
+            // cluster is too small for both guarantees, a single pod that came first stays.
+            let both_fit = |it: &Stake| {
+                let own_side = self.side(context.path[0], queue);
+                let own = self.guarantee_of(&own_side, it.resource).unwrap_or(0);
+                i128::from(own) + i128::from(it.guarantee)
+                    <= self.cluster.capacity().get(it.resource)
+            };
+            let may_go = basis == Basis::Guarantee
+                && self.workloads.options.policy.reclaims_borrowed_room
+                && exceeded.any(|it| pods.len() > 1 || both_fit(it));
+            straddles = true;
+            (may_go && self.resorts_to(Resort::Straddling)).then_some(())?;
+        }
+        Some(straddles)
+    }
+
+    /// Checks the pod's disruption budget. `None` if it must stay, and otherwise the budget that its
+    /// going would break, if any.
+    fn check_budgets(
+        &mut self,
+        context: &PreemptorContext,
+        basis: Basis,
         id: PodId,
         victims: &[Victim],
-    ) -> bool {
-        let Some(leaf) = self.leaf_of(self.pod(id)) else { return false };
-        let size = self.cluster.size_of(id);
-        context.bound(self, leaf).guarded.clone().into_iter().all(|queue| {
-            let (mut contested, mut over) = (false, false);
-            for &(resource, guarantee) in self.queues.guaranteed(queue) {
-                let amount = i128::from(size.get(resource));
-                if amount == 0 {
-                    continue;
-                }
-                let excess = self.projected(queue, resource, victims) - i128::from(guarantee);
-                if (0..amount).contains(&excess) {
-                    return false;
-                }
-                contested = true;
-                over |= excess > 0
-                    && (context.size.get(resource) > 0
-                        || context.cause == PreemptionCause::QuotaCut);
-            }
-            over || !contested
-        })
-    }
-
-    fn keeps_budgets(&mut self, id: PodId, victims: &[Victim]) -> bool {
-        let profile = self.cluster.profile_of(id);
-        let others = victims.iter().map(|victim| &**self.cluster.profile_of(victim.pod));
-        let Some(budget) = self.workloads.budgets.objection(profile, others) else { return true };
-        self.blocking_budget
-            .get_or_insert_with(|| (profile.namespace.clone(), budget.name.clone()));
-        false
-    }
-
-    /// Whether, below the ancestor shared with the victim, the asker has a guarantee and fits every one it has.
-    fn is_under_guarantee(&self, own_side: &[QueueId], size: &Size) -> bool {
-        let guarantees = own_side
-            .iter()
-            .flat_map(|queue| self.queues.guaranteed(*queue).iter().map(move |g| (*queue, g)));
-        let mut relevant =
-            guarantees.filter(|(_, (resource, _))| size.get(*resource) > 0).peekable();
-        relevant.peek().is_some()
-            && relevant.all(|(queue, &(resource, guarantee))| {
-                self.projected(queue, resource, &[]) + i128::from(size.get(resource))
-                    <= guarantee.into()
-            })
-    }
-
-    /// Whether room that is only reserved for `holder` is the asker's to take.
-    pub(crate) fn overrides_reservation(
-        &self,
-        request: &Request,
-        cause: PreemptionCause,
-        holder: PodId,
-    ) -> bool {
-        let leaf_of = |pod| self.leaf_of(self.pod(pod));
-        match (cause, leaf_of(request.lead), leaf_of(holder)) {
-            (PreemptionCause::RequiredNode, ..) => true,
-            (PreemptionCause::Queues { guarantee: true, .. }, Some(own), Some(other)) => {
-                let apart = |queue: &QueueId| !self.queues.is_within(other, *queue);
-                let own_side: Vec<_> = self.queues.ancestors(own).take_while(apart).collect();
-                self.is_under_guarantee(&own_side, &request.size)
+    ) -> Option<Option<Name>> {
+        let Some(budget) = self.objection(id, victims).filter(|_| basis != Basis::Draining) else {
+            return Some(None);
+        };
+        let namespace = &self.cluster.profile_of(id).namespace;
+        self.protections.budget.get_or_insert_with(|| (namespace.clone(), budget.clone()));
+        let may_break = match basis {
+            Basis::Critical => true,
+            Basis::Guarantee | Basis::Expendable => {
+                self.budget_grace(id, context.path[0]) != Duration::MAX
             }
             _ => false,
-        }
-    }
-
-    /// The asker's priority as the victim's leaf sees it, through every offset and fence between them.
-    fn relative_priority(
-        &self,
-        priority: i32,
-        own_side: &[QueueId],
-        far_side: &[QueueId],
-    ) -> Option<i64> {
-        let mut priority = i64::from(priority);
-        for properties in own_side.iter().map(|queue| self.queues.properties(*queue)) {
-            priority = i64::from(properties.priority_offset)
-                + if properties.priority_fence { 0 } else { priority };
-        }
-        for properties in far_side.iter().rev().map(|queue| self.queues.properties(*queue)) {
-            if properties.priority_fence {
-                return (i64::from(properties.priority_offset) <= priority).then_some(i64::MAX);
-            }
-            priority -= i64::from(properties.priority_offset);
-        }
-        Some(priority)
-    }
-
-    fn bound_in(&self, context: &PreemptorContext, leaf: QueueId) -> VictimBound {
-        let (priority, guarantee) = match context.cause {
-            PreemptionCause::RequiredNode => {
-                return VictimBound {
-                    ceiling: Some(context.priority.into()),
-                    ..VictimBound::default()
-                };
-            }
-            _ if self.queues.properties(leaf).preemption_policy == PreemptionPolicy::Disabled => {
-                return VictimBound::default();
-            }
-            PreemptionCause::Queues { priority, guarantee } => (priority, guarantee),
-            PreemptionCause::QuotaCut | PreemptionCause::Draining => (false, false),
         };
-        let far_side: Vec<_> =
-            self.queues.ancestors(leaf).take_while(|queue| !context.path.contains(queue)).collect();
-        let guarded = far_side
-            .iter()
-            .copied()
-            .filter(|queue| !self.queues.guaranteed(*queue).is_empty())
-            .collect();
-        if context.cause == PreemptionCause::QuotaCut {
-            return VictimBound { ceiling: Some(i64::MAX), guarded };
-        }
-        if context.fence.is_some_and(|fence| !self.queues.is_within(leaf, fence)) {
-            return VictimBound::default();
-        }
-        let shared = self.queues.ancestors(leaf).nth(far_side.len());
-        let own_side =
-            context.path.split(|queue| Some(*queue) == shared).next().unwrap_or_default();
-        let relative = self.relative_priority(context.priority, own_side, &far_side);
-        let by_guarantee =
-            relative.filter(|_| guarantee && self.is_under_guarantee(own_side, &context.size));
-        let by_priority = relative
-            .filter(|_| priority)
-            .map(|relative| relative.min(i64::from(context.priority) - 1));
-        VictimBound { ceiling: by_guarantee.max(by_priority), guarded }
-    }
-}
-
-impl PreemptorContext {
-    /// Makes a context with no asker.
-    pub(super) fn new(cause: PreemptionCause) -> Self {
-        Self {
-            cause,
-            priority: 0,
-            gang: None,
-            size: Size::default(),
-            path: Vec::new(),
-            fence: None,
-            leaves: FxHashMap::default(),
-            surplus: FxHashMap::default(),
-        }
+        (may_break && self.resorts_to(Resort::PastBudgets)).then_some(Some(budget))
     }
 
-    pub(super) fn path(&self) -> &[QueueId] {
-        &self.path
+    /// The name of the budget that would refuse to evict the pod along with the other `victims`.
+    pub(super) fn objection(&self, id: PodId, victims: &[Victim]) -> Option<Name> {
+        let subject = |id: PodId| {
+            Some((&**self.cluster.profile_of(id), self.pod(id).health))
+                .filter(|_| self.pod(id).role != Role::Absent)
+        };
+        let others = victims.iter().filter(|it| it.pod != id).filter_map(|it| subject(it.pod));
+        self.workloads.budgets.objection(subject(id)?, others).cloned()
     }
 
-    fn bound(&mut self, planner: &Planner<'_>, leaf: QueueId) -> &VictimBound {
-        if !self.leaves.contains_key(&leaf) {
-            let bound = planner.bound_in(self, leaf);
-            self.leaves.insert(leaf, bound);
-        }
-        &self.leaves[&leaf]
+    /// How long the victim's budget is obeyed after a warning: as its queue says, or else the asker's.
+    pub(crate) fn budget_grace(&self, victim: PodId, asker: QueueId) -> Duration {
+        let mut leaves = self.leaf_of(self.pod(victim)).into_iter().chain([asker]);
+        leaves.find_map(|leaf| self.queues.properties(leaf).budget_grace).unwrap_or(BUDGET_GRACE)
     }
-}
-
-fn is_running(pod: &PodRecord) -> bool {
-    pod.state.is_placed() && pod.role != Role::Absent && !pod.is_departing()
 }

@@ -2,19 +2,24 @@
 //!
 //! Scheduling and explaining run the same planner, on the live cluster and on a snapshot's overlay.
 
+mod cause;
 mod domains;
 mod eligibility;
+mod guarantees;
+mod outlook;
 mod packing;
+mod passing;
 mod preemption;
 mod quota_cut;
 mod status;
 mod victims;
 
-pub(crate) use eligibility::PreemptionCause;
+pub(crate) use cause::PreemptionCause;
 pub(crate) use preemption::{PreemptionPlan, VictimCostCache};
 pub(crate) use status::Detail;
-pub(crate) use victims::Victim;
+pub(crate) use victims::{Basis, DrainingNodes, Victim};
 
+use self::eligibility::{Protections, Resort, Waiver};
 use crate::cluster::{Cluster, NodeSet};
 use crate::ids::{NodeId, PodId, QueueId};
 use crate::model::{Name, Time};
@@ -33,8 +38,13 @@ pub(crate) struct Planner<'a> {
     /// When a pod that was too young, or was spared, first becomes a possible victim.
     pub(crate) eligible_at: Option<Time>,
     pub(crate) detail: Detail,
-    /// A disruption budget that kept a victim off the plan.
-    blocking_budget: Option<(Name, Name)>,
+    resort: Resort,
+    waiver: Option<Waiver>,
+    protections: Protections,
+    /// The time as of which victims' work is weighed.
+    costs_at: Time,
+    /// Set while a reservation is planned again.
+    draining: Option<DrainingNodes>,
 }
 
 impl<'a> Planner<'a> {
@@ -50,7 +60,11 @@ impl<'a> Planner<'a> {
             work: 0,
             eligible_at: None,
             detail: Detail::Full,
-            blocking_budget: None,
+            resort: Resort::Plain,
+            waiver: None,
+            protections: Protections::default(),
+            costs_at: workloads.now,
+            draining: None,
         }
     }
 
@@ -109,18 +123,6 @@ impl<'a> Planner<'a> {
         let outcome = look(self);
         self.cluster.rollback();
         outcome
-    }
-
-    /// Runs `look` in a dry run in which these pods hold nothing.
-    pub(crate) fn without_holds<T>(
-        &mut self,
-        pods: &[PodId],
-        look: impl FnOnce(&mut Self) -> T,
-    ) -> T {
-        self.dry_run(|planner| {
-            pods.iter().for_each(|pod| planner.cluster.unhold(*pod));
-            look(planner)
-        })
     }
 
     fn leaf_of(&self, pod: &PodRecord) -> Option<QueueId> {

@@ -5,7 +5,7 @@ use rustc_hash::FxHashSet;
 use super::domains::DomainOrder;
 use super::{Placements, Planner, node_set};
 use crate::cluster::NodeSet;
-use crate::ids::{NodeId, PodId};
+use crate::ids::{NodeId, PodId, QueueId};
 use crate::model::GangTopology;
 use crate::workloads::Request;
 
@@ -28,22 +28,36 @@ pub(super) struct Partial {
 }
 
 impl Planner<'_> {
-    /// Places the whole unit within its limits, on its holds if it can, or changes nothing.
+    /// Places the whole unit within its limits, or changes nothing. It tries its own holds, then room
+    /// that nobody holds, then the reservations that it passes.
     pub(crate) fn place_in_quota(
         &mut self,
         request: &Request,
         only_on_holds: bool,
     ) -> Option<Placements> {
         self.attempt(|planner| {
-            let on_holds = planner.place_on_holds(request);
-            let placements =
-                if only_on_holds { on_holds } else { on_holds.or_else(|| planner.place(request)) };
+            let mut placements = planner.place_on_holds(request);
+            if placements.is_none() && !only_on_holds {
+                placements = planner.place(request).or_else(|| {
+                    let passed = Some(planner.passed_by(request)).filter(|it| !it.is_empty())?;
+                    planner.passing(passed, |planner| planner.place(request))
+                });
+            }
             placements.filter(|it| planner.limit_on_placements(request, it).is_none())
         })
     }
 
+    /// Where the unit would go if it passed the reservations of these leaves.
+    pub(crate) fn would_place(
+        &mut self,
+        request: &Request,
+        passed: Vec<QueueId>,
+    ) -> Option<Placements> {
+        self.passing(passed, |planner| planner.dry_run(|planner| planner.place(request)))
+    }
+
     /// Places the whole unit in the tightest domain that takes it, and leaves it in the caller's trial.
-    pub(crate) fn place(&mut self, request: &Request) -> Option<Placements> {
+    fn place(&mut self, request: &Request) -> Option<Placements> {
         self.drop_holds(request);
         let attempt = |planner: &mut Self, domain: Option<&[NodeId]>| match domain {
             Some(nodes) if !planner.has_room(request, nodes) => None,
@@ -57,6 +71,7 @@ impl Planner<'_> {
     fn place_on_holds(&mut self, request: &Request) -> Option<Placements> {
         let held = request.members.iter().map(|pod| Some((*pod, self.cluster.hold_of(*pod)?)));
         let placements: Placements = held.collect::<Option<_>>()?;
+        self.keeps_to_domain(request, &placements).then_some(())?;
         self.attempt(|planner| {
             planner.drop_holds(request);
             for &(pod, node) in &placements {

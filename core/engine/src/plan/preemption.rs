@@ -6,65 +6,141 @@ use std::collections::BinaryHeap;
 use rustc_hash::FxHashMap;
 
 use super::domains::DomainOrder;
-use super::eligibility::{PreemptionCause, PreemptorContext, Shortfall};
-use super::victims::{Cost, Victim};
-use super::{Placements, Planner, node_set};
-use crate::cluster;
-use crate::cluster::NodeSet;
+use super::eligibility::{PreemptorContext, Protections, Resort};
+use super::victims::{Cost, DrainingNodes, Shortfall, Victim};
+use super::{Placements, Planner, PreemptionCause, node_set};
+use crate::cluster::{self, NodeSet};
 use crate::ids::{NodeId, PodId, QueueId, ShapeId};
-use crate::workloads::Request;
+use crate::model::Time;
+use crate::workloads::{PodRecord, PodState, Request};
 
-/// A gang that must stay in one domain compares plans in this many of the domains that can be cleared.
-const DOMAINS_COMPARED: usize = 8;
-
+#[derive(Default)]
 pub(crate) struct PreemptionPlan {
     pub(crate) placements: Placements,
     pub(crate) victims: Vec<Victim>,
+    /// Nominees that must give up their room to it.
+    pub(crate) displaced: Vec<PodId>,
 }
 
-/// Per shape, the nodes by what clearing them was last reckoned to cost. Each is checked again
-/// before it is used, so an old cache can pick a dearer node but never a wrong one.
+/// What clearing each node was last reckoned to cost. Each is checked again before it is used, so
+/// an old cache can pick a dearer node but never a wrong one.
 #[derive(Default)]
-pub(crate) struct VictimCostCache(FxHashMap<ShapeId, BinaryHeap<Reverse<(Cost, NodeId)>>>);
+pub(crate) struct VictimCostCache {
+    nodes: NodeCosts,
+    protections: Protections,
+    made: Option<Time>,
+}
+
+#[derive(Default)]
+struct NodeCosts {
+    by_cost: FxHashMap<(Resort, ShapeId), BinaryHeap<Reverse<(Cost, NodeId)>>>,
+    /// Worked out once for all the domains of one plan.
+    candidates: FxHashMap<ShapeId, NodeSet>,
+}
 
 impl Planner<'_> {
-    /// Finds nodes and victims for the whole unit, changing nothing. `costs` may be kept for other
+    /// Finds nodes and victims for the whole unit, changing nothing. `cache` may be kept for other
     /// requests of the same shape, leaf and cause.
     pub(crate) fn plan_preemption(
         &mut self,
         request: &Request,
         cause: PreemptionCause,
-        costs: &mut VictimCostCache,
+        cache: &mut VictimCostCache,
     ) -> Option<PreemptionPlan> {
-        self.dry_run(|planner| {
-            planner.drop_holds(request);
-            let open = planner.open_nodes(request, cause);
-            let attempt = |planner: &mut Self, domain: Option<&[NodeId]>| {
-                let Some(mut nodes) = domain.map(node_set) else {
-                    return planner.preempt_within(request, cause, open.as_ref(), costs);
-                };
-                open.iter().for_each(|open| nodes.intersect_with(open));
-                let costs = &mut VictimCostCache::default();
-                planner.dry_run(|it| it.preempt_within(request, cause, Some(&nodes), costs))
-            };
-            let plans =
-                planner.search_domains(request, DomainOrder::Roomiest, DOMAINS_COMPARED, attempt);
-            plans.into_iter().min_by_key(|plan| planner.cost(cause, &plan.victims))
-        })
+        self.costs_at = *cache.made.get_or_insert(self.workloads.now);
+        (self.resort, self.protections) = (Resort::Plain, cache.protections.clone());
+        let passed = self.passed_by(request);
+        let plan = self.passing(passed, |planner| {
+            loop {
+                let plan =
+                    planner.dry_run(|it| it.plan_at_resort(request, cause, &mut cache.nodes));
+                let further = planner.protections.resorts.iter().filter(|it| **it > planner.resort);
+                match further.min() {
+                    Some(&resort) if plan.is_none() => planner.resort = resort,
+                    _ => break plan,
+                }
+            }
+        });
+        cache.protections = self.protections.clone();
+        cache.nodes.candidates.clear();
+        plan
     }
 
-    /// The nodes that the plan may use: for a reservation those that nobody holds, and else all.
-    fn open_nodes(&mut self, request: &Request, cause: PreemptionCause) -> Option<NodeSet> {
-        if cause == PreemptionCause::Draining {
-            let free = self.cluster.nodes().filter(|node| self.cluster.holds_on(*node).is_empty());
-            return Some(free.map(NodeId::index).collect());
-        }
-        for reservation in self.workloads.reservations.values() {
-            if self.overrides_reservation(request, cause, reservation.lead) {
-                reservation.members.iter().for_each(|pod| self.cluster.unhold(*pod));
+    fn plan_at_resort(
+        &mut self,
+        request: &Request,
+        cause: PreemptionCause,
+        costs: &mut NodeCosts,
+    ) -> Option<PreemptionPlan> {
+        let mut lifted = Placements::new();
+        if self.resort >= Resort::Displacing {
+            let mut context = self.context(request, cause);
+            for node in self.cluster.nodes() {
+                let holders = self.cluster.holds_on(node).iter();
+                lifted.extend(
+                    holders.filter(|it| self.would_evict(&mut context, **it)).map(|it| (*it, node)),
+                );
             }
+            lifted.iter().for_each(|(pod, _)| self.cluster.unhold(*pod));
         }
-        None
+        let mut plan = self.cheapest_plan(request, cause, None, costs)?;
+        lifted.retain(|(_, node)| plan.placements.iter().any(|(_, used)| used == node));
+        plan.displaced.extend(lifted.iter().map(|(pod, _)| pod));
+        if self.resort == Resort::PastBudgets {
+            // Deleting one pod of a budget would get the eviction of the others refused.
+            let budgets: Vec<_> =
+                plan.victims.iter().map(|it| self.objection(it.pod, &plan.victims)).collect();
+            plan.victims.iter_mut().zip(budgets).for_each(|(it, budget)| it.past_budget = budget);
+        }
+        Some(plan)
+    }
+
+    /// Picks the nodes that nobody holds and that will be clear soonest, as if the reservations of
+    /// the leaves in `ended` were over.
+    pub(crate) fn plan_draining(
+        &mut self,
+        request: &Request,
+        ended: &[QueueId],
+        seen: Option<DrainingNodes>,
+    ) -> Option<Placements> {
+        self.draining = seen;
+        let plan = self.dry_run(|planner| {
+            let ended =
+                planner.workloads.reservations.values().filter(|it| ended.contains(&it.leaf));
+            ended.flat_map(|held| &held.members).for_each(|pod| planner.cluster.unhold(*pod));
+            let open =
+                planner.cluster.nodes().filter(|it| planner.cluster.holds_on(*it).is_empty());
+            let open = open.map(NodeId::index).collect();
+            planner.cheapest_plan(
+                request,
+                PreemptionCause::Draining,
+                Some(&open),
+                &mut NodeCosts::default(),
+            )
+        });
+        plan.map(|plan| plan.placements)
+    }
+
+    /// Compares the plans of all the domains that the request may use, on the nodes of `open`.
+    fn cheapest_plan(
+        &mut self,
+        request: &Request,
+        cause: PreemptionCause,
+        open: Option<&NodeSet>,
+        costs: &mut NodeCosts,
+    ) -> Option<PreemptionPlan> {
+        self.drop_holds(request);
+        let attempt = |planner: &mut Self, domain: Option<&[NodeId]>| {
+            let Some(mut nodes) = domain.map(node_set) else {
+                return planner.preempt_within(request, cause, open, costs);
+            };
+            open.iter().for_each(|open| nodes.intersect_with(open));
+            let plan = planner.dry_run(|it| it.preempt_within(request, cause, Some(&nodes), costs));
+            costs.by_cost.clear();
+            plan
+        };
+        let plans = self.search_domains(request, DomainOrder::Roomiest, usize::MAX, attempt);
+        plans.into_iter().min_by_key(|plan| self.cost(cause, &plan.victims))
     }
 
     fn preempt_within(
@@ -72,10 +148,10 @@ impl Planner<'_> {
         request: &Request,
         cause: PreemptionCause,
         within: Option<&NodeSet>,
-        costs: &mut VictimCostCache,
+        costs: &mut NodeCosts,
     ) -> Option<PreemptionPlan> {
         let mut context = self.context(request, cause);
-        let mut plan = PreemptionPlan { placements: Placements::new(), victims: Vec::new() };
+        let mut plan = PreemptionPlan::default();
         let mut unplaced = request.members.clone();
         // A member that must be near another fits only after it, so passes repeat while they gain.
         while !unplaced.is_empty() {
@@ -136,15 +212,19 @@ impl Planner<'_> {
         context: &mut PreemptorContext,
         pod: PodId,
         within: Option<&NodeSet>,
-        costs: &mut VictimCostCache,
+        costs: &mut NodeCosts,
         victims: &mut Vec<Victim>,
     ) -> Option<NodeId> {
         let before = victims.len();
-        let heap = costs.0.entry(self.cluster.shape_of(pod)).or_insert_with(|| {
-            let candidates = self.cluster.candidates(pod);
-            let nodes = cluster::members(&candidates)
-                .filter(|node| within.is_none_or(|set| set.contains(node.index())));
-            let estimates = nodes.filter_map(|node| {
+        let shape = self.cluster.shape_of(pod);
+        let heap = costs.by_cost.entry((self.resort, shape)).or_insert_with(|| {
+            let mut nodes = costs
+                .candidates
+                .entry(shape)
+                .or_insert_with(|| self.cluster.candidates(pod))
+                .clone();
+            within.iter().for_each(|within| nodes.intersect_with(within));
+            let estimates = cluster::members(&nodes).filter_map(|node| {
                 let covered = self.cover_resources(context, pod, node, victims);
                 let cost = covered.then(|| self.cost(context.cause, &victims[before..]));
                 victims.truncate(before);
@@ -177,8 +257,14 @@ impl Planner<'_> {
         node: NodeId,
         victims: &mut Vec<Victim>,
     ) -> bool {
+        let holders = self.cluster.holders_against(node, self.cluster.asker(pod));
+        let is_lower = |it: &PodRecord| {
+            it.state == PodState::Nominated && it.priority < self.pod(pod).priority
+        };
+        if holders.iter().any(|holder| is_lower(self.pod(*holder))) {
+            self.resorts_to(Resort::Displacing);
+        }
         let (cluster, workloads) = (&*self.cluster, self.workloads);
-        let holders = cluster.holders_against(node, cluster.asker(pod));
         let needs = cluster.size_of(pod).iter().map(|(resource, amount)| {
             let held = holders.iter().map(|held| cluster.size_of(*held).get(resource));
             let wanted = held.fold(amount, i64::saturating_add);
@@ -188,7 +274,7 @@ impl Planner<'_> {
         let residents = self.residents(node);
         residents
             .iter()
-            .filter(|pod| workloads.pod(**pod).is_departing())
+            .filter(|pod| workloads.pod(**pod).is_leaving())
             .for_each(|pod| self.deduct(&mut shortfall, *pod));
         shortfall.is_empty() || {
             let candidates = self.candidates_among(context, residents, victims);
@@ -214,7 +300,7 @@ impl Planner<'_> {
             return None;
         }
         for resident in self.residents(node) {
-            if self.pod(resident).is_departing() {
+            if self.pod(resident).is_leaving() {
                 self.cluster.unplace(resident);
             }
         }
@@ -254,7 +340,7 @@ impl Planner<'_> {
         victims: &[Victim],
     ) -> Shortfall {
         let mut shortfalls =
-            context.path().iter().map(|queue| self.over_max(*queue, &request.size, victims));
+            context.path.iter().map(|queue| self.over_max(*queue, &request.size, victims));
         shortfalls.find(|shortfall| !shortfall.is_empty()).unwrap_or_default()
     }
 
@@ -265,7 +351,7 @@ impl Planner<'_> {
         request: &Request,
         victims: &mut Vec<Victim>,
     ) -> Option<()> {
-        for queue in context.path().to_vec() {
+        for queue in context.path.clone() {
             let shortfall = self.over_max(queue, &request.size, victims);
             if shortfall.is_empty() {
                 continue;

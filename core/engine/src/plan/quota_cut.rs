@@ -1,7 +1,8 @@
 //! Victims that bring a queue back under a maximum that was lowered.
 
-use super::eligibility::{PreemptionCause, PreemptorContext, Shortfall};
-use super::{Planner, Victim};
+use super::eligibility::PreemptorContext;
+use super::victims::Shortfall;
+use super::{Planner, PreemptionCause, Victim};
 use crate::ids::{QueueId, ResourceId};
 use crate::resource::saturate;
 

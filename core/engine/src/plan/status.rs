@@ -5,10 +5,10 @@ use std::hash::{BuildHasher, Hash};
 use rustc_hash::FxBuildHasher;
 
 use super::domains::DomainOrder;
-use super::{Planner, VictimCostCache, node_set};
+use super::{Planner, node_set};
 use crate::cluster;
-use crate::ids::{AppId, NodeId, PodId};
-use crate::model::{Time, WaitReason};
+use crate::ids::{AppId, NodeId, PodId, QueueId};
+use crate::model::WaitReason;
 use crate::queue::Limit;
 use crate::workloads::{Declaration, GangRecord, Owner, PodState, Request, Role, Unit};
 
@@ -150,9 +150,18 @@ impl Planner<'_> {
             }
             return Some(WaitStatus::new(WaitReason::QuotaExceeded, limit, note));
         }
-        let Some(mut status) = self.dry_run(|planner| planner.misfit(request, gang)) else {
-            return self.limited_together(request, gang?);
-        };
+        let passed = self.passed_by(request);
+        let misfit = self.passing(passed.clone(), |it| it.dry_run(|it| it.misfit(request, gang)));
+        let Some(mut status) = misfit else { return self.limited_together(request, gang?, passed) };
+        // An autoscaler would see the same free room, so a new node is not what this unit lacks.
+        let all: Vec<_> = self.workloads.reservations.values().map(|held| held.leaf).collect();
+        let own = usize::from(
+            self.workloads.reservations.contains_key(&self.workloads.unit_of(request.lead)),
+        );
+        if all.len() > passed.len() + own && self.would_place(request, all).is_some() {
+            status.reason = WaitReason::WaitingInLine;
+            status.cause = FxBuildHasher.hash_one((status.reason, status.cause));
+        }
         self.work += self.cluster.nodes().count();
         if self.detail != Detail::Cause {
             status.notes.push(self.preemption_outlook(request));
@@ -161,8 +170,13 @@ impl Planner<'_> {
     }
 
     /// Names the limit that a gang's members pass together, though it fits the nodes and its lead's.
-    fn limited_together(&mut self, request: &Request, gang: &GangRecord) -> Option<WaitStatus> {
-        let placements = self.dry_run(|planner| planner.place(request))?;
+    fn limited_together(
+        &mut self,
+        request: &Request,
+        gang: &GangRecord,
+        passed: Vec<QueueId>,
+    ) -> Option<WaitStatus> {
+        let placements = self.would_place(request, passed)?;
         let limit = self.limit_on_placements(request, &placements)?;
         let (what, queue) = match limit {
             Limit::QueueMax(queue) => ("the max of", queue),
@@ -250,63 +264,6 @@ impl Planner<'_> {
         })
     }
 
-    fn preemption_outlook(&mut self, request: &Request) -> String {
-        if !self.would_fit_empty_nodes(request) {
-            return match request.members.len() {
-                1 => "Preemption cannot help: no node would take the pod even if it were empty.",
-                _ => {
-                    "Preemption cannot help: the gang would not fit even if every node were empty."
-                }
-            }
-            .to_owned();
-        }
-        let Ok(cause) = self.cause(request, Time(i64::MAX)) else {
-            let why = if self.workloads.options.disable_eviction || !self.queues.config().preemption
-            {
-                "it is turned off"
-            } else if !self.pod(request.lead).may_preempt {
-                "the pod's preemptionPolicy is Never"
-            } else {
-                "the queue has no guarantee and does not preempt by priority"
-            };
-            return format!("Preemption is not tried: {why}.");
-        };
-        if self.nobody_is_lower(request, cause) {
-            return "Preemption cannot help: no node can be cleared, as no pod has a lower priority.".to_owned();
-        }
-        if self.detail == Detail::Brief {
-            return "Preemption is allowed; berth explain says whether it would help.".to_owned();
-        }
-        match (
-            self.plan_preemption(request, cause, &mut VictimCostCache::default()),
-            &self.blocking_budget,
-        ) {
-            (Some(plan), _) if plan.victims.is_empty() => {
-                "Pods that are already terminating will make room.".to_owned()
-            }
-            (Some(plan), _) if self.workloads.options.hide_node_details => {
-                format!(
-                    "Preemption can help, by evicting {} of the running pods.",
-                    plan.victims.len()
-                )
-            }
-            (Some(plan), _) => format!(
-                "Preemption can help, by evicting {} from {}.",
-                listed(plan.victims.iter().map(|victim| self.pod_name(victim.pod)).collect()),
-                self.node_list(plan.victims.iter().map(|victim| victim.node)),
-            ),
-            (None, Some((namespace, name))) => {
-                format!(
-                    "Preemption cannot help: no node can be cleared within disruption budget {namespace}/{name}."
-                )
-            }
-            (None, None) => {
-                "Preemption cannot help: no node can be cleared of enough pods that it may evict."
-                    .to_owned()
-            }
-        }
-    }
-
     /// Who holds room on the nodes that the pod could otherwise use, itself included.
     pub(crate) fn reservation_notes(&mut self, pod: PodId) -> Vec<String> {
         let (workloads, own) = (self.workloads, self.workloads.unit_of(pod));
@@ -339,7 +296,7 @@ impl Planner<'_> {
     }
 }
 
-fn listed(mut names: Vec<String>) -> String {
+pub(super) fn listed(mut names: Vec<String>) -> String {
     let more = names.len().saturating_sub(NAMES_LISTED);
     names.truncate(NAMES_LISTED);
     if more == 0 { names.join(", ") } else { format!("{} and {more} more", names.join(", ")) }

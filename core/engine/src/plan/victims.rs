@@ -2,27 +2,61 @@
 
 use std::cmp::Reverse;
 
-use super::Planner;
-use super::eligibility::{PreemptionCause, PreemptorContext, Shortfall};
-use crate::ids::{NodeId, PodId};
-use crate::model::{Assignment, Time};
-use crate::workloads::GangId;
+use smallvec::SmallVec;
+
+use super::eligibility::{PreemptorContext, Resort};
+use super::{Planner, PreemptionCause};
+use crate::cluster::NodeSet;
+use crate::ids::{NodeId, PodId, ResourceId};
+use crate::model::{Assignment, Name, Time};
+use crate::workloads::{GangId, PodRecord};
+
+/// A pod's share of the cluster is counted in this many parts.
+const WHOLE_CLUSTER: u64 = 1 << 60;
+
+pub(super) type Shortfall = SmallVec<[(ResourceId, i64); 4]>;
+
+/// What gives the asker a right to one victim's room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Basis {
+    Priority,
+    Guarantee,
+    Expendable,
+    Critical,
+    RequiredNode,
+    QuotaCut,
+    Draining,
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Victim {
     pub(crate) pod: PodId,
     pub(crate) node: NodeId,
+    pub(crate) basis: Basis,
+    /// The disruption budget that forbids its eviction.
+    pub(crate) past_budget: Option<Name>,
     /// What it has on the node, and gets back if it is reprieved.
     pub(super) assignment: Assignment,
     /// Set when it goes because its whole gang does.
     pub(super) whole_gang: Option<GangId>,
+    /// Its going takes a queue below its guarantee.
+    pub(super) straddles: bool,
+}
+
+/// What a reservation has seen of the nodes since it was made.
+pub(crate) struct DrainingNodes {
+    /// Where pods have lately ended.
+    pub(crate) active: NodeSet,
+    pub(crate) own: NodeSet,
 }
 
 /// No victim comes from a dearer tier while cheaper ones suffice. Fields are in order of weight.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Tier {
+    past_budget: bool,
     opted_out: bool,
     priority: i32,
+    foreign: bool,
     whole_gang: bool,
     originator: bool,
 }
@@ -37,12 +71,25 @@ pub(super) struct Candidate {
 /// What a set of victims costs. Fields are in order of weight.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Cost {
-    opted_out: usize,
+    /// Those that a budget protects, or for a reservation those on nodes where nothing ends.
+    unwilling: u32,
+    opted_out: u32,
     top_priority: Option<i32>,
-    count: usize,
-    originators: usize,
-    /// Of the oldest victim, so that the least work is lost.
+    foreign: bool,
+    whole_gang: bool,
+    straddles: bool,
+    lost_work: u128,
+    count: u32,
+    originators: u32,
+    /// Of the oldest victim.
     newest: Option<Reverse<(Time, u64)>>,
+    /// A reservation would have to move for them.
+    elsewhere: bool,
+}
+
+/// Whether the pod goes only when no other will do. A DaemonSet's would come straight back.
+fn has_opted_out(pod: &PodRecord) -> bool {
+    !pod.expendable && (!pod.preemptible || pod.required_node().is_some())
 }
 
 impl Planner<'_> {
@@ -56,15 +103,18 @@ impl Planner<'_> {
         self.work += pods.len();
         let mut candidates = Vec::new();
         for id in pods {
-            if !self.is_eligible(context, id) {
+            if self.eligibility(context, id, victims).is_none() {
                 continue;
             }
             let pod = self.pod(id);
             let tier = match context.cause {
                 PreemptionCause::Draining => Tier::default(),
                 _ => Tier {
-                    opted_out: !pod.preemptible,
+                    past_budget: self.resort == Resort::PastBudgets
+                        && self.objection(id, victims).is_some(),
+                    opted_out: has_opted_out(pod),
                     priority: pod.priority,
+                    foreign: pod.app().is_none(),
                     whole_gang: self.takes_whole_gang(context, id, victims).is_some(),
                     originator: pod.originator,
                 },
@@ -80,17 +130,43 @@ impl Planner<'_> {
     }
 
     pub(super) fn cost(&self, cause: PreemptionCause, victims: &[Victim]) -> Cost {
-        if cause == PreemptionCause::Draining {
-            return Cost { count: victims.len(), ..Cost::default() };
+        let mut cost = Cost { count: victims.len() as u32, ..Cost::default() };
+        for victim in victims {
+            if cause == PreemptionCause::Draining {
+                let Some(DrainingNodes { active, own }) = &self.draining else { break };
+                cost.unwilling += u32::from(!active.contains(victim.node.index()));
+                cost.elsewhere |= !own.contains(victim.node.index());
+                continue;
+            }
+            let pod = self.pod(victim.pod);
+            cost.unwilling += u32::from(victim.past_budget.is_some());
+            cost.opted_out += u32::from(has_opted_out(pod));
+            cost.top_priority = cost.top_priority.max(Some(pod.priority));
+            cost.foreign |= pod.app().is_none();
+            cost.whole_gang |= victim.whole_gang.is_some() && self.weighs_lost_work(cause);
+            cost.straddles |= victim.straddles;
+            cost.lost_work = cost.lost_work.saturating_add(self.lost_work(cause, victim.pod));
+            cost.originators += u32::from(pod.originator);
+            cost.newest = cost.newest.max(Some(Reverse((pod.started, pod.sequence))));
         }
-        let pods = || victims.iter().map(|victim| self.pod(victim.pod));
-        Cost {
-            opted_out: pods().filter(|pod| !pod.preemptible).count(),
-            top_priority: pods().map(|pod| pod.priority).max(),
-            count: victims.len(),
-            originators: pods().filter(|pod| pod.originator).count(),
-            newest: pods().map(|pod| Reverse((pod.started, pod.sequence))).max(),
+        cost
+    }
+
+    fn weighs_lost_work(&self, cause: PreemptionCause) -> bool {
+        self.workloads.options.policy.weighs_lost_work && cause != PreemptionCause::Draining
+    }
+
+    /// The pod's largest share of the cluster, times the seconds that it has run, rounded up.
+    fn lost_work(&self, cause: PreemptionCause, pod: PodId) -> u128 {
+        if !self.weighs_lost_work(cause) {
+            return 0;
         }
+        let shares = self.cluster.size_of(pod).iter().map(|(resource, amount)| {
+            let all = u64::try_from(self.cluster.capacity().get(resource)).unwrap_or(u64::MAX);
+            (WHOLE_CLUSTER / all.max(1)).saturating_mul(amount.unsigned_abs())
+        });
+        let seconds = self.costs_at.since(self.pod(pod).started).as_secs() + 1;
+        u128::from(shares.max().unwrap_or(0)) * u128::from(seconds)
     }
 
     /// Adds victims from `candidates` until they free `shortfall`, or adds none and fails.
@@ -120,7 +196,8 @@ impl Planner<'_> {
         false
     }
 
-    /// Each step takes the pod that covers most of what is left and, of equals, wastes least.
+    /// Takes, step by step, the pod that covers most of what is left for the work that it loses, and
+    /// of equals the one that covers most and wastes least.
     fn cover_greedily(
         &mut self,
         context: &mut PreemptorContext,
@@ -129,29 +206,36 @@ impl Planner<'_> {
         victims: &mut Vec<Victim>,
     ) -> bool {
         let mut left = shortfall.clone();
-        let mut pool: Vec<PodId> = candidates.iter().map(|candidate| candidate.pod).collect();
+        let with_loss = |candidate: &Candidate| {
+            let gang = self.pod(candidate.pod).gang.filter(|_| candidate.tier.whole_gang);
+            let members = gang.map_or(1, |gang| self.workloads.gang(gang).members.len());
+            (candidate.pod, self.lost_work(context.cause, candidate.pod) as f64 * members as f64)
+        };
+        let mut pool: Vec<(PodId, f64)> = candidates.iter().map(with_loss).collect();
         while !left.is_empty() {
-            let merit = |pod: PodId| {
+            let merit = |&(pod, loss): &(PodId, f64)| {
                 let size = self.cluster.size_of(pod);
-                left.iter().fold((0.0, 0.0), |(covered, thrift), &(resource, needed)| {
-                    let share = size.get(resource) as f64 / needed as f64;
-                    (covered + share.min(1.0), thrift - share)
-                })
+                let (covered, thrift) =
+                    left.iter().fold((0.0, 0.0), |(covered, thrift), &(id, needed)| {
+                        let share = size.get(id) as f64 / needed as f64;
+                        (covered + share.min(1.0), thrift - share)
+                    });
+                // Rounded, so that the error of a division decides nothing.
+                (if loss > 0.0 { (covered / loss) as f32 } else { f32::MAX }, covered, thrift)
             };
-            let merits =
-                pool.iter().map(|pod| merit(*pod)).enumerate().filter(|(_, merit)| merit.0 > 0.0);
+            let merits = pool.iter().map(merit).enumerate().filter(|(_, merit)| merit.1 > 0.0);
             let Some((best, _)) =
                 merits.reduce(|best, next| if next.1 > best.1 { next } else { best })
             else {
                 return false;
             };
             self.work += pool.len() / 8;
-            let (pod, before) = (pool.remove(best), victims.len());
+            let (pod, before) = (pool.remove(best).0, victims.len());
             if self.take(context, pod, victims) {
                 for victim in &victims[before..] {
                     let pooled = victim
                         .whole_gang
-                        .and_then(|_| pool.iter().position(|pod| *pod == victim.pod));
+                        .and_then(|_| pool.iter().position(|it| it.0 == victim.pod));
                     if pooled.map(|position| pool.remove(position)).is_some() || victim.pod == pod {
                         self.deduct(&mut left, victim.pod);
                     }
@@ -181,7 +265,8 @@ impl Planner<'_> {
         let mut order = victims[from..].to_vec();
         order.sort_by_key(|victim| {
             let pod = workloads.pod(victim.pod);
-            (pod.preemptible, Reverse(pod.priority), !pod.originator, pod.started, pod.sequence)
+            let kind = (victim.past_budget.is_none(), !has_opted_out(pod));
+            (kind, Reverse(pod.priority), !pod.originator, pod.started, pod.sequence)
         });
         let mut gangs_tried = Vec::new();
         for victim in order {

@@ -27,6 +27,7 @@ use crate::resource::{ResourceTable, Size, Totals};
 use lifecycle::Activity;
 use limits::MeterIndex;
 use pending_queue::PendingQueue;
+pub(crate) use rank::PlaceInLeaf;
 pub(crate) use state::QueueState;
 
 /// Entries that the scheduler would treat alike: if one cannot be placed, none can.
@@ -87,7 +88,6 @@ pub(crate) struct Pick {
 pub(crate) struct Queues {
     state: QueueState,
     pending: PendingQueue,
-    policy: Policy,
     /// False only if no queue has a limit of any kind.
     any_limit: bool,
     by_id: foldhash::HashMap<Name, AppId>,
@@ -116,7 +116,8 @@ impl Queues {
         policy: Policy,
         resources: &mut ResourceTable,
     ) -> Self {
-        let mut queues = Self { policy, ..Self::default() };
+        let mut queues = Self::default();
+        queues.state.policy = policy;
         queues.configure(config, resources, Time::default());
         // The first queues are not news, and there is no time to date them by.
         queues.outputs.clear();
@@ -177,6 +178,11 @@ impl Queues {
     /// Wakes a key's entries. It costs the leaves where they are parked, not their number.
     pub(crate) fn wake(&mut self, key: SchedulingKey) {
         self.pending.wake(key);
+    }
+
+    /// Orders leaves as the line would order a pod of this priority in each.
+    pub(crate) fn place_of_leaf(&self, leaf: QueueId, priority: i32) -> impl Ord + use<> {
+        self.pending.place_of_leaf(leaf, priority, &self.state)
     }
 
     fn report(&mut self, kind: ObjectKind, name: Name, cause: Cause, time: Time) {

@@ -1,12 +1,19 @@
 //! The order of sibling queues, and of the applications in a leaf.
 
+use std::cmp::Reverse;
+
 use super::state::{Queue, QueueState};
-use crate::ids::{AppId, ResourceId};
+use crate::ids::{AppId, QueueId, ResourceId};
+use crate::model::Time;
 use crate::resource::{Totals, saturate};
 
 /// Sort keys, most significant first. The lower rank goes first, and no two are equal.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct SortKey(u64, u64, u64, u64, u64);
+
+/// Orders the entries of one leaf. The least goes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct PlaceInLeaf(SortKey, Reverse<i32>, (Time, u64));
 
 fn ascending(value: i64) -> u64 {
     value.cast_unsigned() ^ (1 << 63)
@@ -52,6 +59,18 @@ impl QueueState {
         } else {
             SortKey(priority, dominant, lesser, age, app.sequence)
         }
+    }
+
+    /// The place of an application's entry with this priority, creation time and arrival number.
+    pub(crate) fn place_in_leaf(&self, app: AppId, priority: i32, age: (Time, u64)) -> PlaceInLeaf {
+        PlaceInLeaf(self.application_rank(app, priority), Reverse(priority), age)
+    }
+
+    /// The priority that a queue shows its parent for this one inside it.
+    pub(super) fn shown_priority(&self, queue: QueueId, priority: i32) -> i32 {
+        let properties = self.properties(queue);
+        let shown = if properties.priority_fence { 0 } else { priority };
+        shown.saturating_add(properties.priority_offset)
     }
 
     /// The queue's dominant share.

@@ -13,8 +13,8 @@ use crate::config::properties::Properties;
 use crate::config::{Acl, PartitionConfig, QueueSettings};
 use crate::cow_vec::CowVec;
 use crate::ids::{AppId, QueueId, ResourceId};
-use crate::model::{AppState, Application, Name, Time};
-use crate::resource::Totals;
+use crate::model::{AppState, Application, Name, Policy, Time};
+use crate::resource::{Size, Totals};
 
 pub(super) const ROOT_QUEUE: QueueId = QueueId(0);
 
@@ -22,6 +22,7 @@ pub(super) const ROOT_QUEUE: QueueId = QueueId(0);
 #[derive(Clone, Default)]
 pub(crate) struct QueueState {
     pub(super) config: Arc<PartitionConfig>,
+    pub(super) policy: Policy,
     pub(super) capacity: Totals,
     pub(super) releases: u64,
     pub(super) queues: CowVec<Queue>,
@@ -242,6 +243,22 @@ impl QueueState {
     /// The types that the queue itself sets. An amount may be zero.
     pub(crate) fn guaranteed(&self, queue: QueueId) -> &[(ResourceId, i64)] {
         self.queue(queue).spec.guaranteed.amounts()
+    }
+
+    /// Whether `size` fits in the queue's guarantee on top of `used`. `None` if that covers none of it.
+    pub(crate) fn fits_guarantee(
+        &self,
+        queue: QueueId,
+        size: &Size,
+        used: impl Fn(ResourceId) -> i128,
+    ) -> Option<bool> {
+        let asked = self.guaranteed(queue).iter().filter(|(resource, _)| size.get(*resource) > 0);
+        asked.map(|&(id, amount)| used(id) + i128::from(size.get(id)) <= amount.into()).min()
+    }
+
+    /// Whether guarantees come before priorities for the pods of this leaf.
+    pub(crate) fn reclaims_any(&self, leaf: QueueId) -> bool {
+        self.policy.reclaims_borrowed_room && !self.properties(leaf).reclaims_lower_only
     }
 
     pub(crate) fn max(&self, queue: QueueId) -> &[(ResourceId, i64)] {

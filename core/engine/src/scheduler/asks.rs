@@ -12,7 +12,7 @@ use crate::model::{
     Ask, AskExtras, NAME_FIELD, Name, NodeSelector, NodeTerm, Operator, Output, Profile,
     ReleaseKind, Requirement,
 };
-use crate::workloads::{Departure, Owner, PodRecord, Role};
+use crate::workloads::{Owner, PodRecord, Role};
 
 const STOPPED: &str = "stopped by the resource manager";
 
@@ -76,6 +76,7 @@ fn vet(state: &State, owner: &Owner, ask: &Ask) -> Result<(), String> {
 
 fn add(pods: &mut Pods, owner: Owner, ask: &mut Ask) -> PodId {
     let (now, extras) = (pods.now(), ask.extras.take().map(Arc::<AskExtras>::from));
+    let deletion_due = extras.as_ref().and_then(|extras| extras.deletion_due);
     let is_placeholder = extras.as_ref().is_some_and(|extras| extras.placeholder);
     let pod = PodRecord {
         key: ask.key.clone(),
@@ -88,12 +89,16 @@ fn add(pods: &mut Pods, owner: Owner, ask: &mut Ask) -> PodId {
         may_preempt: ask.may_preempt,
         originator: ask.originator,
         gated: ask.gated,
+        critical: ask.critical,
+        expendable: ask.expendable,
+        endless: ask.endless,
+        health: ask.health,
         extras,
         ..PodRecord::default()
     };
     let id = pods.add(pod, &ask.profile);
     if ask.terminating {
-        pods.set_departure(id, Departure::Terminating);
+        pods.note_terminating(id, deletion_due);
     }
     id
 }
@@ -118,7 +123,7 @@ fn resize(pods: &mut Pods, id: PodId, ask: &Ask) -> Result<(), String> {
 /// Takes over all that the ask says of a known pod.
 fn revise(pods: &mut Pods, id: PodId, owner: Owner, ask: &mut Ask) {
     if ask.terminating {
-        pods.set_departure(id, Departure::Terminating);
+        pods.note_terminating(id, ask.extras.as_ref().and_then(|extras| extras.deletion_due));
     }
     let (pod, extras) = (pods.pod(id), ask.extras.take().map(Arc::<AskExtras>::from));
     let changes_owner = pods.application_of(id) != ask.application;
@@ -127,8 +132,14 @@ fn revise(pods: &mut Pods, id: PodId, owner: Owner, ask: &mut Ask) {
     let changes_gang = changes_owner || old[0] != new[0];
     let changes_wait = (pod.gated, pod.may_preempt) != (ask.gated, ask.may_preempt) || old != new;
 
+    let kind = (ask.critical, ask.expendable, ask.endless);
+    let changes_wait = changes_wait || (pod.critical, pod.expendable, pod.endless) != kind;
+    if pod.health != ask.health && pods.workloads.budgets.has_any(&ask.profile.namespace) {
+        pods.changes += 1;
+    }
+
     let pod = pods.workloads.pod_mut(id);
-    (pod.preemptible, pod.originator) = (ask.preemptible, ask.originator);
+    (pod.preemptible, pod.originator, pod.health) = (ask.preemptible, ask.originator, ask.health);
     pod.started = extras.as_ref().and_then(|extras| extras.started).unwrap_or(pod.started);
     if !(changes_owner || changes_shape || changes_wait) {
         return;
@@ -139,6 +150,7 @@ fn revise(pods: &mut Pods, id: PodId, owner: Owner, ask: &mut Ask) {
         }
         let pod = pods.workloads.pod_mut(id);
         (pod.priority, pod.gated, pod.may_preempt) = (ask.priority, ask.gated, ask.may_preempt);
+        (pod.critical, pod.expendable, pod.endless) = kind;
         pod.extras = extras;
         if changes_owner {
             pods.set_owner(id, owner);

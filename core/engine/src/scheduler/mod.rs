@@ -118,6 +118,7 @@ impl Engine {
         let pods = &mut self.pods;
         pods.set_clock(now);
         applications::run_timers(pods);
+        pods.find_stuck();
         self.nodes.refresh_capacity(pods);
         turn::requeue_reshaped(pods);
         if pods.workloads.state_complete && pods.workloads.options.observe_only {
@@ -146,7 +147,7 @@ impl Engine {
             self.reports.next_due(pods),
         ];
         let own = own.into_iter().flatten().filter(|_| pods.is_scheduling());
-        own.chain(pods.queues.next_deadline()).min()
+        own.chain(pods.queues.next_deadline()).chain(pods.next_stuck()).min()
     }
 
     pub fn snapshot(&mut self) -> Snapshot {

@@ -52,8 +52,15 @@ impl Engine {
     fn serve(&mut self, Pick { pod, key, limit }: Pick) {
         let pods = &mut self.pods;
         pods.work += WORK_PER_ALLOCATION;
+        if limit.is_none() && self.preemption.hold_ahead_of(pods, pod) {
+            return;
+        }
         let is_placed = limit.is_none()
-            && if key.is_ungrouped() { place_unit(pods, pod, key) } else { place_pod(pods, pod) };
+            && if key.is_ungrouped() {
+                place_unit(pods, pod, key)
+            } else {
+                place_pod(pods, pod) || pass_reservations(pods, pod, key)
+            };
         let may_preempt = matches!(limit, None | Some(Limit::QueueMax(_)));
         if is_placed || (may_preempt && self.preemption.preempt_for(pods, pod, key)) {
             return;
@@ -61,7 +68,7 @@ impl Engine {
         pods.queues.park(pod, limit);
         match limit {
             Some(_) => pods.reservations.cancel(&mut pods.state, pod),
-            None => pods.reservations.request(&pods.state, pod),
+            None => pods.reservations.request(&mut pods.state, pod),
         }
     }
 }
@@ -105,6 +112,29 @@ fn place_pod(pods: &mut Pods, pod: PodId) -> bool {
     pods.dequeue(Unit::Pod(pod));
     pods.decide(pod, node, 0);
     true
+}
+
+/// Places a pod that fits nowhere else in room that is reserved for work behind it.
+fn pass_reservations(pods: &mut Pods, pod: PodId, key: SchedulingKey) -> bool {
+    if pods.workloads.reservations.is_empty() {
+        return false;
+    }
+    let work = pods.work;
+    let (request, passed) = pods.plan(|planner| {
+        let request = planner.request_of(pod);
+        let passed = planner.passed_by(&request);
+        (request, passed)
+    });
+    if passed.is_empty() {
+        return false;
+    }
+    let is_placed = pods.place_unit(Unit::Pod(pod), &request);
+    if !is_placed {
+        // The cluster wakes nobody for room that is held.
+        let work = pods.work - work;
+        pods.retry_later(key, pod, work);
+    }
+    is_placed
 }
 
 fn place_unit(pods: &mut Pods, lead: PodId, key: SchedulingKey) -> bool {

@@ -86,14 +86,16 @@ impl Snapshot {
         for ((queue, wait_key), pods) in kinds {
             let reason = wait_key.reason();
             // Pods of different shapes often fail for one cause, which only a diagnosis shows.
-            let (cause, diagnosis) = if reason != WaitReason::Unschedulable {
-                (FxBuildHasher.hash_one(wait_key), None)
+            let (reason, cause, diagnosis) = if reason != WaitReason::Unschedulable {
+                (reason, FxBuildHasher.hash_one(wait_key), None)
             } else if diagnosed < MAX_DIAGNOSED {
                 diagnosed += 1;
-                let status = planner.status(pods[0], None);
-                status.map_or((0, Some(UNTRIED.into())), |it| (it.cause, Some(it.message())))
+                match planner.status(pods[0], None) {
+                    Some(status) => (status.reason, status.cause, Some(status.message())),
+                    None => (WaitReason::WaitingInLine, 0, Some(UNTRIED.into())),
+                }
             } else {
-                (1, Some(UNDIAGNOSED.into()))
+                (reason, 1, Some(UNDIAGNOSED.into()))
             };
             let id = FxBuildHasher.hash_one((queue, reason, cause));
             let group = groups.entry(id).or_insert_with(|| WaitingGroup {

@@ -6,6 +6,7 @@ mod pod;
 mod sums;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub(crate) use budgets::Budgets;
 pub(crate) use gang::{Declaration, GangId, GangRecord, Phase};
@@ -14,7 +15,7 @@ pub(crate) use sums::QueueSums;
 
 use crate::cluster::Cluster;
 use crate::cow_vec::CowVec;
-use crate::ids::{NodeId, PodId};
+use crate::ids::{NodeId, PodId, QueueId};
 use crate::model::{GangTopology, Name, Options, Time};
 use crate::queue::Limit;
 use crate::resource::Size;
@@ -59,17 +60,23 @@ pub(crate) struct Workloads {
     pub(crate) reservations: imbl::OrdMap<Unit, Arc<Reservation>>,
     /// The places in line that a limit held at the last count, by pod and its sequence number.
     pub(crate) limited: Arc<rustc_hash::FxHashMap<PodId, (u64, Limit)>>,
-    /// The lowest priority among our placed pods.
+    /// The lowest priority among placed pods.
     pub(crate) lowest_priority: Option<i32>,
+    /// How many placed pods are expendable.
+    pub(crate) expendable: u32,
 }
 
 /// Nodes set aside, as they drain, for the unit at the head of a queue.
 #[derive(Clone, Debug)]
 pub(crate) struct Reservation {
-    pub(crate) lead: PodId,
+    pub(crate) leaf: QueueId,
+    pub(crate) request: Arc<Request>,
     pub(crate) members: Vec<PodId>,
     pub(crate) planned: Time,
-    pub(crate) layout_version: u64,
+    /// How long it stays on a node where nothing ends.
+    pub(crate) patience: Duration,
+    /// What it was planned on. It is planned again once they differ.
+    pub(crate) versions: [u64; 2],
 }
 
 impl Reservation {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::GangId;
 use crate::ids::{AppId, PodId};
-use crate::model::{AskExtras, Name, Time};
+use crate::model::{AskExtras, Health, Name, Time};
 use crate::queue::{Entry, QueueState, SchedulingKey};
 use crate::resource::Size;
 
@@ -25,7 +25,14 @@ pub(crate) struct PodRecord {
     pub(crate) may_preempt: bool,
     pub(crate) originator: bool,
     pub(crate) gated: bool,
+    /// These four are as on its ask.
+    pub(crate) critical: bool,
+    pub(crate) expendable: bool,
+    pub(crate) endless: bool,
+    pub(crate) health: Health,
     pub(crate) departure: Departure,
+    /// It was last asked to go although its disruption budget allowed nothing.
+    pub(crate) past_budget: bool,
     pub(crate) gang: Option<GangId>,
     /// Was planned as part of its gang's minimum.
     pub(crate) in_minimum: bool,
@@ -106,6 +113,14 @@ pub(crate) enum Departure {
     /// We asked for it to go.
     Asked,
     Terminating,
+    /// Terminating, and long past its deletion time.
+    Stuck,
+}
+
+impl Departure {
+    pub(crate) fn is_terminating(self) -> bool {
+        matches!(self, Self::Terminating | Self::Stuck)
+    }
 }
 
 impl PodRecord {
@@ -152,6 +167,16 @@ impl PodRecord {
 
     pub(crate) fn is_departing(&self) -> bool {
         self.departure != Departure::Staying
+    }
+
+    /// Whether its room can be counted on to come free.
+    pub(crate) fn is_leaving(&self) -> bool {
+        matches!(self.departure, Departure::Asked | Departure::Terminating)
+    }
+
+    /// Whether waiting for it to end would be in vain.
+    pub(crate) fn is_endless(&self) -> bool {
+        self.endless || self.required_node().is_some() || self.departure == Departure::Stuck
     }
 
     pub(crate) fn required_node(&self) -> Option<&Name> {

@@ -3,22 +3,27 @@
 use smallvec::SmallVec;
 
 use super::{ClusterState, Placement, Shape};
-use crate::ids::{NodeId, PodId, ShapeId};
+use crate::ids::{NodeId, PodId, QueueId, ShapeId};
 
 type Holders = SmallVec<[PodId; 4]>;
 
 /// A place in the line for room. A greater rank is further ahead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Rank(i32);
+pub(crate) enum Rank {
+    /// Keeps out pods of this priority or lower, as under kube-scheduler.
+    Priority(i32),
+    /// The reservation of this leaf. Only the queues know who passes it, and say so by `set_passed`.
+    Reserved(QueueId),
+}
 
 impl Rank {
     /// A preemptor's. It keeps everyone off, since queue offsets can give its victims'
     /// replacements a higher priority than its own.
-    pub(crate) const FIRST: Self = Self(i32::MAX);
-    pub(crate) const LAST: Self = Self(i32::MIN);
+    pub(crate) const FIRST: Self = Self::Priority(i32::MAX);
+    pub(crate) const LAST: Self = Self::Priority(i32::MIN);
 
     pub(crate) fn of_priority(priority: i32) -> Self {
-        Self(priority)
+        Self::Priority(priority)
     }
 }
 
@@ -39,8 +44,12 @@ pub(crate) struct Asker {
 
 impl Hold {
     /// Whether the asker must leave the room alone. Every use of a hold is decided here.
-    fn keeps_out(&self, asker: Asker) -> bool {
-        asker.pod != Some(self.owner) && self.rank >= asker.rank
+    fn keeps_out(&self, asker: Asker, passed: &[QueueId]) -> bool {
+        asker.pod != Some(self.owner)
+            && match self.rank {
+                Rank::Priority(_) => self.rank >= asker.rank,
+                Rank::Reserved(leaf) => !passed.contains(&leaf),
+            }
     }
 }
 
@@ -52,7 +61,7 @@ impl ClusterState {
     /// The pods whose holds on the node keep the asker out.
     pub(crate) fn holders_against(&self, node: NodeId, asker: Asker) -> Holders {
         let holds = self.holds_on(node).iter().filter_map(|pod| self.hold_by(*pod));
-        holds.filter(|hold| hold.keeps_out(asker)).map(|hold| hold.owner).collect()
+        holds.filter(|hold| hold.keeps_out(asker, &self.passed)).map(|hold| hold.owner).collect()
     }
 
     fn hold_by(&self, owner: PodId) -> Option<Hold> {

@@ -13,7 +13,7 @@ pub(crate) use node_set::{NodeSet, both, keep, members};
 
 use crate::config::NodeOrder;
 use crate::cow_vec::{CowVec, Shared, unshare};
-use crate::ids::{IdPool, NodeId, PodId, ResourceId, ShapeId};
+use crate::ids::{IdPool, NodeId, PodId, QueueId, ResourceId, ShapeId};
 use crate::model::{Assignment, Labels, Name, Profile, Rules, Taint};
 use crate::resource::{ResourceTable, Size, Totals, saturate};
 
@@ -30,6 +30,8 @@ pub(crate) struct ClusterState {
     pub(in crate::cluster) present: Arc<NodeSet>,
     pub(in crate::cluster) node_infos: CowVec<Shared<NodeInfo>>,
     pub(in crate::cluster) hold_count: usize,
+    /// The leaves whose reservations the present asker passes.
+    pub(in crate::cluster) passed: Vec<QueueId>,
 
     pub(in crate::cluster) pods: CowVec<PodSlot>,
     pub(in crate::cluster) shapes: CowVec<ShapeSlot>,

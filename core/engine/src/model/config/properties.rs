@@ -6,15 +6,17 @@ use std::time::Duration;
 use crate::model::Name;
 
 /// Every property that Berth reads.
-pub const PROPERTY_NAMES: [&str; 11] = [
+pub const PROPERTY_NAMES: [&str; 13] = [
     "application.sort.policy",
     "application.sort.priority",
     "application.unschedasks.backoff",
     "application.unschedasks.backoff.delay",
+    "preemption.budgetgrace",
     "preemption.delay",
     "preemption.minruntime",
     "preemption.policy",
     "preemption.priority",
+    "preemption.reclaim",
     "priority.offset",
     "priority.policy",
     "quota.preemption.delay",
@@ -57,6 +59,10 @@ pub(crate) struct Properties {
     pub(crate) priority_preemption: bool,
     /// `preemption.minruntime`: a pod is no victim until it has run this long. Inherited, by dynamic queues too.
     pub(crate) min_run_time: Duration,
+    /// `preemption.reclaim: lower-priority`. Inherited, by dynamic queues too.
+    pub(crate) reclaims_lower_only: bool,
+    /// `preemption.budgetgrace`, with `Duration::MAX` for `never`. Inherited, by dynamic queues too.
+    pub(crate) budget_grace: Option<Duration>,
     pub(crate) quota_preemption_delay: Option<Duration>,
 }
 
@@ -104,6 +110,16 @@ impl Properties {
             "preemption.delay" => self.preemption_delay = Some(positive()?),
             "preemption.priority" => self.priority_preemption = enabled()?,
             "preemption.minruntime" => self.min_run_time = duration()?,
+            "preemption.reclaim" => {
+                self.reclaims_lower_only =
+                    switch("lower-priority", "any", "any or lower-priority")?;
+            }
+            "preemption.budgetgrace" => {
+                let grace =
+                    if word == "never" { Some(Duration::MAX) } else { parse_duration(value) };
+                self.budget_grace =
+                    Some(grace.ok_or(Expected("a duration such as 10m, or never"))?);
+            }
             "quota.preemption.delay" => {
                 self.quota_preemption_delay = Some(duration()?).filter(|delay| !delay.is_zero());
             }
@@ -128,6 +144,7 @@ pub(crate) fn inherit(
 ) -> BTreeMap<Name, Name> {
     let passes = |(key, value): &(&Name, &Name)| match key.as_str() {
         "preemption.priority" | "preemption.minruntime" => true,
+        "preemption.reclaim" | "preemption.budgetgrace" => true,
         _ if dynamic => false,
         "priority.policy" | "priority.offset" => false,
         "preemption.policy" => value.eq_ignore_ascii_case("disabled"),

@@ -38,7 +38,9 @@ pub(super) struct PendingQueue {
     awake_buckets: Forest<(Reverse<i32>, Age)>,
     awake_apps: Forest<SortKey>,
     awake_queues: Forest<SortKey>,
-    // Sleeping entries count towards priority too, so it has heaps of its own.
+    /// The awake ones whose first entry fits in their guarantee.
+    owed_queues: Forest<SortKey>,
+    // The highest priority that waits, asleep or not, has heaps of its own.
     waiting_buckets: Forest<Reverse<i32>>,
     waiting_apps: Forest<Reverse<i32>>,
     waiting_queues: Forest<Reverse<i32>>,
@@ -81,8 +83,20 @@ struct QueueBacklog {
     pending: Totals,
     awake_apps: Heap,
     awake_children: Heap,
+    owed_children: Heap,
+    first: Option<FirstEntry>,
     waiting_apps: Heap,
     waiting_children: Heap,
+}
+
+/// The entry that a queue would serve next.
+#[derive(Clone, Copy)]
+struct FirstEntry {
+    bucket: BucketId,
+    /// As the queue shows it to its parent.
+    priority: i32,
+    /// Whether it fits in the guarantees from its leaf up to the queue. `None` if none counts.
+    is_owed: Option<bool>,
 }
 
 /// A set of dense ids that need attention.

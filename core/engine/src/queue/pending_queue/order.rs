@@ -2,10 +2,11 @@
 
 use std::cmp::Reverse;
 
-use super::{BucketId, PendingQueue, slot};
+use super::{Bucket, FirstEntry, PendingQueue, slot};
 use crate::ids::{AppId, PodId, QueueId};
 use crate::queue::SchedulingKey;
 use crate::queue::limits::ExactLimit;
+use crate::queue::rank::SortKey;
 use crate::queue::state::{QueueState, ROOT_QUEUE};
 use crate::resource::Size;
 
@@ -18,7 +19,7 @@ impl PendingQueue {
         self.wake_eased(state);
         loop {
             self.settle(state);
-            let id = self.first_bucket(state)?;
+            let id = self.queues.get(ROOT_QUEUE.index())?.first?.bucket;
             let bucket = &self.buckets[id as usize];
             let exact = state.exact_limit_for(bucket.app, &bucket.size);
             match self.known_blocker(id, exact) {
@@ -68,27 +69,47 @@ impl PendingQueue {
         }
     }
 
-    fn first_bucket(&self, state: &QueueState) -> Option<BucketId> {
-        let mut id = ROOT_QUEUE;
-        loop {
-            let queue = self.queues.get(id.index())?;
-            // It has both only after a reload turned a leaf into a parent, or the reverse.
-            // The side that is draining goes first.
-            id = match (queue.awake_apps.top(), queue.awake_children.top()) {
-                (Some(_), Some(child)) if state.queue(id).spec.leaf => QueueId(child),
-                (Some(app), _) => return self.apps[app as usize].awake_buckets.top(),
-                (None, child) => QueueId(child?),
-            };
-        }
+    /// Finds a queue's first entry, from those of its applications and children.
+    fn first_entry(&self, id: QueueId, state: &QueueState) -> Option<FirstEntry> {
+        let (backlog, queue) = (&self.queues[id.index()], state.queue(id));
+        let of_child = |child: u32| self.queues[child as usize].first;
+        // It has both only after a reload turned a leaf into a parent, or the reverse.
+        // The side that is draining goes first.
+        let first = match (backlog.awake_apps.top(), backlog.awake_children.top()) {
+            (Some(app), child) if child.is_none() || !queue.spec.leaf => {
+                let bucket = self.apps[app as usize].awake_buckets.top()?;
+                FirstEntry {
+                    bucket,
+                    priority: self.buckets[bucket as usize].priority,
+                    is_owed: None,
+                }
+            }
+            (_, child) => match of_child(child?)? {
+                // What would borrow goes after what is owed, which would only take the room back.
+                first @ FirstEntry { is_owed: Some(false), .. } => {
+                    backlog.owed_children.top().and_then(of_child).unwrap_or(first)
+                }
+                first => first,
+            },
+        };
+        let Bucket { app, size, .. } = &self.buckets[first.bucket as usize];
+        let fits = state.fits_guarantee(id, size, |resource| queue.allocated.get(resource));
+        let fits = fits.filter(|_| state.reclaims_any(self.apps[app.index()].leaf));
+        let is_owed = first.is_owed.into_iter().chain(fits).min();
+        Some(FirstEntry { priority: state.shown_priority(id, first.priority), is_owed, ..first })
     }
 
     fn reorder_app(&mut self, id: AppId, state: &QueueState) {
         let app = &mut self.apps[id.index()];
-        let priority = self.waiting_buckets.least(app.waiting_buckets);
-        let rank = priority.map(|Reverse(priority)| state.application_rank(id, priority));
+        let highest = self.waiting_buckets.least(app.waiting_buckets);
+        let lent = highest.map(|it| it.0).filter(|_| state.policy.blocked_asks_lend_priority);
+        // The buckets of a parked group have one priority, so any will do to order them.
+        let rank = highest.map(|_| state.application_rank(id, lent.unwrap_or(0)));
+        let awake = self.awake_buckets.least(app.awake_buckets).and_then(|(Reverse(own), _)| {
+            if lent.is_some() || own == 0 { rank } else { Some(state.application_rank(id, own)) }
+        });
         let queue = slot(&mut self.queues, app.leaf.0);
-        self.waiting_apps.set(&mut queue.waiting_apps, id.0, priority);
-        let awake = rank.filter(|_| !app.awake_buckets.is_empty());
+        self.waiting_apps.set(&mut queue.waiting_apps, id.0, highest);
         self.awake_apps.set(&mut queue.awake_apps, id.0, awake);
         self.stale_queues.mark(app.leaf.0);
         self.unpublished_apps.mark(id.0);
@@ -101,27 +122,43 @@ impl PendingQueue {
     fn reorder_lineage(&mut self, leaf: QueueId, state: &QueueState) {
         for (id, queue) in state.lineage(leaf) {
             self.unpublished_queues.mark(id.0);
+            let first = self.first_entry(id, state);
+            self.queues[id.index()].first = first;
             let Some(parent) = queue.parent else { break };
-            let priority = self.queue_priority(id, state);
-            let backlog = &self.queues[id.index()];
-            let awake = !backlog.awake_apps.is_empty() || !backlog.awake_children.is_empty();
-            let rank = priority
-                .filter(|_| awake)
-                .map(|priority| state.queue_rank(queue, priority, &backlog.pending));
+            let highest = self.queue_priority(id, state);
+            let lent = highest.filter(|_| state.policy.blocked_asks_lend_priority);
+            let pending = &self.queues[id.index()].pending;
+            let rank =
+                first.map(|it| state.queue_rank(queue, lent.unwrap_or(it.priority), pending));
+            let owed = rank.filter(|_| first.is_some_and(|it| it.is_owed == Some(true)));
             let parent = slot(&mut self.queues, parent.0);
-            self.waiting_queues.set(&mut parent.waiting_children, id.0, priority.map(Reverse));
+            self.waiting_queues.set(&mut parent.waiting_children, id.0, highest.map(Reverse));
             self.awake_queues.set(&mut parent.awake_children, id.0, rank);
+            self.owed_queues.set(&mut parent.owed_children, id.0, owed);
         }
     }
 
-    /// What a queue shows its parent. `None` if nothing waits in it.
+    /// The ranks of a leaf and its ancestors for a pod of this priority, the root's child first.
+    pub(in crate::queue) fn place_of_leaf(
+        &self,
+        leaf: QueueId,
+        mut priority: i32,
+        state: &QueueState,
+    ) -> Vec<SortKey> {
+        let below_root = state.lineage(leaf).filter(|(_, queue)| queue.parent.is_some());
+        let mut ranks = Vec::from_iter(below_root.map(|(id, queue)| {
+            priority = state.shown_priority(id, priority);
+            state.queue_rank(queue, priority, &self.queues[id.index()].pending)
+        }));
+        ranks.reverse();
+        ranks
+    }
+
+    /// The highest priority that waits in a queue, as its parent sees it. `None` if nothing waits in it.
     pub(super) fn queue_priority(&self, id: QueueId, state: &QueueState) -> Option<i32> {
         let backlog = &self.queues[id.index()];
         let of_apps = self.waiting_apps.least(backlog.waiting_apps).map(|priority| priority.0);
         let of_children = self.waiting_queues.least(backlog.waiting_children).map(|p| p.0);
-        let highest = of_apps.max(of_children)?;
-        let properties = state.properties(id);
-        let shown = if properties.priority_fence { 0 } else { highest };
-        Some(shown.saturating_add(properties.priority_offset))
+        Some(state.shown_priority(id, of_apps.max(of_children)?))
     }
 }

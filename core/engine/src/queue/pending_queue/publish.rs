@@ -51,8 +51,9 @@ impl QueueState {
         let mut order: Vec<_> = waiters
             .filter_map(|(pod, waiter)| {
                 let Waiter { app, priority, age } = (*waiter)?;
-                let rank =
-                    self.application_rank(app, self.published.apps.get(app.index())?.priority?);
+                let highest = self.published.apps.get(app.index())?.priority?;
+                let lent = if self.policy.blocked_asks_lend_priority { highest } else { priority };
+                let rank = self.application_rank(app, lent);
                 Some((self.leaf_of(app), rank, Reverse(priority), age, pod))
             })
             .collect();

@@ -32,12 +32,24 @@ pub(super) fn application(number: u64, random: &mut Rng) -> Application {
     }
 }
 
+/// Leaves out what makes a session's order depend on which blocked pods have been tried already.
+fn by_priority_alone(queue: &mut QueueConfig) {
+    for settings in queue.child_template.iter_mut().chain([&mut queue.settings]) {
+        settings.properties.remove("application.sort.priority");
+        settings.properties.insert("preemption.reclaim".into(), "lower-priority".into());
+    }
+    queue.children.iter_mut().for_each(by_priority_alone);
+}
+
 /// Between two of these, queues come and go, and turn from leaf to parent and back.
-pub(super) fn partition(random: &mut Rng) -> PartitionConfig {
+pub(super) fn partition(random: &mut Rng, lends_priority: bool) -> PartitionConfig {
     let mut root = queue("root", 2, random);
     root.submit_acl = Acl::everyone();
     (root.settings.max, root.settings.guaranteed) = Default::default();
     root.child_template = Some(settings(random));
+    if !lends_priority {
+        by_priority_alone(&mut root);
+    }
     let rule = PlacementRule { create: true, ..PlacementRule::new(QueueSource::Provided) };
     PartitionConfig { root, placement_rules: vec![rule], ..PartitionConfig::default() }
 }

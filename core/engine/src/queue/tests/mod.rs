@@ -36,10 +36,11 @@ impl Run {
     fn new(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
         let mut resources = ResourceTable::default();
-        let config = Arc::new(generate::partition(&mut random));
         let policy = if random.bool() { Policy::SESSION } else { Policy::SI };
+        let config = Arc::new(generate::partition(&mut random, policy.blocked_asks_lend_priority));
         let queues = Queues::new(config.clone(), policy, &mut resources);
         let mut model = Model::default();
+        model.lends_priority = policy.blocked_asks_lend_priority;
         model.configure(&config);
         let (now, blocked) = (Time(0), BTreeSet::new());
         let mut run = Self {
@@ -121,7 +122,7 @@ impl Run {
     }
 
     fn reload(&mut self) {
-        let config = Arc::new(generate::partition(&mut self.random));
+        let config = Arc::new(generate::partition(&mut self.random, self.model.lends_priority));
         self.queues.configure(config.clone(), &mut self.resources, self.now);
         self.model.configure(&config);
     }

@@ -70,6 +70,8 @@ pub(super) struct Model {
     pub(super) apps: BTreeMap<AppId, ModelApp>,
     pub(super) cores: i64,
     pub(super) ignore_cores: bool,
+    /// Pods that cannot run count towards priorities too.
+    pub(super) lends_priority: bool,
     queues: BTreeMap<String, ModelQueue>,
     template: QueueSettings,
     queues_made: u64,
@@ -184,16 +186,20 @@ impl Model {
     }
 
     pub(super) fn first_that_can_run(&self) -> Option<PodId> {
-        let room = if self.ignore_cores { i64::MAX } else { self.free_cores() };
-        let can_run = |id: &PodId| self.pods[id].cores <= room && !self.is_limited(&self.pods[id]);
-        self.line("root").into_iter().find(can_run)
+        self.line("root").into_iter().find(|id| self.can_run(&self.pods[id]))
+    }
+
+    fn can_run(&self, pod: &Pod) -> bool {
+        (self.ignore_cores || pod.cores <= self.free_cores()) && !self.is_limited(pod)
     }
 
     /// Every waiting pod of a subtree, in order.
     fn line(&self, path: &str) -> Vec<PodId> {
         let priority_first = !self.inherits(path, "application.sort.priority", "disabled");
-        let mut children: Vec<_> =
-            self.children(path).filter_map(|child| Some((child, self.priority(child)?))).collect();
+        let mut children: Vec<_> = self
+            .children(path)
+            .filter_map(|child| Some((child, self.priority(child, self.lends_priority)?)))
+            .collect();
         children.sort_by_cached_key(|&(child, priority)| {
             let share = self.share(child, self.sum(Status::Running, |app| app.is_in(child)));
             let pending = self.sum(Status::Waiting, |app| app.is_in(child));
@@ -216,7 +222,8 @@ impl Model {
             let app = &self.apps[&pod.app];
             let fellows =
                 self.with_status(Status::Waiting).filter(|(_, other)| other.app == pod.app);
-            let priority = Reverse(fellows.map(|(_, other)| other.priority).max());
+            let highest = fellows.map(|(_, other)| other.priority).max();
+            let priority = Reverse(highest.filter(|_| self.lends_priority).unwrap_or(pod.priority));
             let used = || self.sum(Status::Running, |other| other.id == app.id);
             let policy = (fair.then(|| self.share(path, used())), (!fair).then_some(app.submitted));
             let of_app =
@@ -242,10 +249,11 @@ impl Model {
         false
     }
 
-    fn priority(&self, path: &str) -> Option<i32> {
+    fn priority(&self, path: &str, of_all: bool) -> Option<i32> {
         let own =
             self.with_status(Status::Waiting).filter(|(_, pod)| self.apps[&pod.app].path == path);
-        let below = self.children(path).filter_map(|child| self.priority(child));
+        let own = own.filter(|(_, pod)| of_all || self.can_run(pod));
+        let below = self.children(path).filter_map(|child| self.priority(child, of_all));
         let highest = own.map(|(_, pod)| pod.priority).chain(below).max()?;
         let properties = &self.queues[path].settings.properties;
         let fenced = properties.get("priority.policy").is_some_and(|policy| policy == "fence");
@@ -278,7 +286,7 @@ impl Model {
             );
             assert_eq!(
                 (view.running_applications, view.priority),
-                (running as u64, self.priority(path)),
+                (running as u64, self.priority(path, true)),
                 "{path}"
             );
             for (place, pod) in (1..).zip(self.own_line(path)) {

@@ -30,6 +30,9 @@ impl GangController<'_> {
             priority: first.priority,
             created: first.created,
             may_preempt: first.may_preempt,
+            preemptible: first.preemptible,
+            expendable: first.expendable,
+            endless: first.endless,
             extras: Some(Arc::new(AskExtras { gang, task_group, ..AskExtras::default() })),
             ..PodRecord::default()
         };

@@ -29,6 +29,16 @@ struct Nomination {
     request: Arc<Request>,
     key: SchedulingKey,
     victims: Vec<PodId>,
+    announced: Announced,
+}
+
+/// Why the pods have a `nominatedNodeName`. Autoscalers skip those that do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Announced {
+    No,
+    ForVictims,
+    /// They arrived with it.
+    Earlier,
 }
 
 /// Where a review looks for room. Every victim's end has all the nominees on its node reviewed, so
@@ -63,31 +73,50 @@ impl Nominations {
         }
         for &(pod, node) in to {
             state.cluster.hold(pod, node, Rank::FIRST);
-            send(state, pod, Some(state.cluster.node_name(node).clone()));
         }
         adjust_claims(state, &request, 1);
         let key = SchedulingKey::Ungrouped(state.pod(request.lead).sequence);
         // Room may turn up elsewhere before the victims are gone.
         state.retry_later(key, request.lead, request.members.len());
         self.by_key.insert(key, unit);
-        self.by_unit.insert(unit, Nomination { request, key, victims: Vec::new() });
+        self.by_unit.insert(
+            unit,
+            Nomination { request, key, victims: Vec::new(), announced: Announced::No },
+        );
+    }
+
+    /// Tells the caller where the members of a unit that is about to get victims are to go.
+    pub fn announce(&mut self, state: &mut State, unit: Unit) {
+        self.set_announced(state, unit, Announced::ForVictims);
+    }
+
+    fn set_announced(&mut self, state: &mut State, unit: Unit, announced: Announced) {
+        let Some(nomination) = self.by_unit.get_mut(&unit).filter(|it| it.announced != announced)
+        else {
+            return;
+        };
+        nomination.announced = announced;
+        for &pod in &nomination.request.members {
+            let node = state.cluster.hold_of(pod).filter(|_| announced != Announced::No);
+            send(state, pod, node.map(|node| state.cluster.node_name(node).clone()));
+        }
     }
 
     /// Sends the unit back into line, if it is nominated.
     pub fn abandon(&mut self, state: &mut State, unit: Unit) {
+        self.set_announced(state, unit, Announced::No);
         let Some(request) = self.close(unit) else { return };
         adjust_claims(state, &request, -1);
         state.changes += 1;
         for &pod in &request.members {
             state.cluster.unhold(pod);
-            send(state, pod, None);
             state.set_state(pod, PodState::Idle);
             state.make_pending(pod);
         }
     }
 
     fn close(&mut self, unit: Unit) -> Option<Arc<Request>> {
-        let Nomination { request, key, victims } = self.by_unit.remove(&unit)?;
+        let Nomination { request, key, victims, .. } = self.by_unit.remove(&unit)?;
         self.by_key.remove(&key);
         self.victims.extend(victims.into_iter().map(|victim| (victim, Purpose::Lapsed)));
         Some(request)
@@ -141,7 +170,8 @@ impl Nominations {
     }
 
     fn review(&mut self, state: &mut State, unit: Unit, scope: SearchScope) -> Option<Placements> {
-        let Nomination { request, key, victims } = self.by_unit.get(&unit)?;
+        let Nomination { request, key, victims, announced } = self.by_unit.get(&unit)?;
+        let has_lost_victims = victims.is_empty() && *announced == Announced::ForVictims;
         let work = state.work;
         adjust_claims(state, request, -1);
         let nodes = || request.members.iter().filter_map(|pod| state.cluster.hold_of(*pod));
@@ -160,6 +190,9 @@ impl Nominations {
         } else if scope == SearchScope::Anywhere {
             // The search may have weighed every other nominee's hold.
             state.retry_later(*key, request.lead, state.work - work + self.by_unit.len());
+        }
+        if has_lost_victims {
+            self.set_announced(state, unit, Announced::No);
         }
         None
     }
@@ -193,6 +226,7 @@ impl Nominations {
                 Some(request) => {
                     reservations.dequeue_unit(state, unit);
                     self.add(state, unit, &request, &placements);
+                    self.set_announced(state, unit, Announced::Earlier);
                     self.to_review.insert(unit, SearchScope::Anywhere);
                 }
                 None => send(state, id, None),
@@ -211,7 +245,7 @@ pub(crate) fn is_room_coming(
     match state.limit_on(request) {
         Some(Limit::QueueMax(queue)) => state.workloads.departing.has_any(queue),
         Some(_) => false,
-        None => residents.any(|pod| state.pod(*pod).is_departing()),
+        None => residents.any(|pod| state.pod(*pod).is_leaving()),
     }
 }
 

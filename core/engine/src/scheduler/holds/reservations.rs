@@ -5,13 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
+use super::draining::Draining;
+use super::requesters::Requesters;
 use crate::cluster::Rank;
 use crate::event::Cause;
 use crate::ids::{NodeId, PodId, QueueId};
 use crate::model::Time;
-use crate::plan::{Placements, PreemptionCause, VictimCostCache};
+use crate::plan::{DrainingNodes, Placements};
 use crate::scheduler::state::{Pace, State, Timer};
 use crate::workloads::{GangId, PodState, Request, Reservation, Unit};
 
@@ -19,33 +21,28 @@ use crate::workloads::{GangId, PodState, Request, Reservation, Unit};
 const DELAY: Duration = Duration::from_secs(2);
 /// By then other nodes may be nearer to empty.
 const REPLAN_AFTER: Duration = Duration::from_secs(60);
+/// A hold leaves a node on which nothing has ended for this long. It doubles with each such move,
+/// so that in the end the hold outlasts the longest job.
+const FIRST_PATIENCE: Duration = Duration::from_secs(10 * 60);
 const MAX_RESERVATIONS: usize = 64;
-
-type Place = (Reverse<i32>, Time, u64, PodId);
 
 #[derive(Default)]
 pub(crate) struct Reservations {
-    /// The leads of units within quota that found no room.
-    requesters: FxHashMap<PodId, Requester>,
-    /// Those that draining might help, in each leaf's order.
-    lines: FxHashMap<QueueId, BTreeSet<Place>>,
-    /// Would not fit even on empty nodes, as the nodes were at `layout`.
+    requesters: Requesters,
+    /// Would not fit even on empty nodes.
     impossible: BTreeSet<PodId>,
-    layout: u64,
-    /// Found too few nodes that nobody else holds.
+    /// Found too few nodes that can drain and that nobody else holds.
     crowded_out: BTreeSet<PodId>,
+    /// As when those two sets were last revived.
+    versions: [u64; 2],
     holders: BTreeMap<QueueId, Unit>,
     /// Lost a reservation only because their members changed.
     interrupted: FxHashSet<GangId>,
+    draining: Draining,
     to_review: BTreeSet<QueueId>,
+    /// Taken from `to_review` together, with the one that is first in line last.
+    reviewing: Vec<QueueId>,
     pace: Pace,
-}
-
-#[derive(Clone, Copy)]
-struct Requester {
-    leaf: QueueId,
-    place: Place,
-    due: Time,
 }
 
 impl Reservations {
@@ -54,16 +51,20 @@ impl Reservations {
     }
 
     pub fn next_due(&self) -> Option<Time> {
-        (!self.to_review.is_empty()).then(|| self.pace.ready_at())
+        (!(self.to_review.is_empty() && self.reviewing.is_empty())).then(|| self.pace.ready_at())
     }
 
     /// Asks for a reservation for the lead's unit, which is within quota and has just found no room.
-    pub fn request(&mut self, state: &State, lead: PodId) {
-        let held = || state.workloads.reservations.get(&state.workloads.unit_of(lead));
-        if !self.requesters.contains_key(&lead) {
-            self.add_requester(state, lead, state.now() + DELAY);
-        } else if held().is_some_and(|held| is_outdated(state, held)) {
-            self.reconsider(state.leaf_of(lead));
+    pub fn request(&mut self, state: &mut State, lead: PodId) {
+        let leaf = state.leaf_of(lead);
+        if self.requesters.get(lead).is_none() {
+            self.requesters.add(state, lead, state.now() + DELAY);
+            return self.reconsider(leaf);
+        }
+        match self.held_in(state, leaf).filter(|held| held.request.lead == lead) {
+            Some(held) if is_outdated(state, &held) => self.reconsider(leaf),
+            Some(held) => state.timers.set(held.planned + REPLAN_AFTER, Timer::Reserve(leaf)),
+            None => {}
         }
     }
 
@@ -71,8 +72,11 @@ impl Reservations {
     /// at the room that had drained for it.
     pub fn resume(&mut self, state: &mut State, gang: GangId, lead: PodId) {
         if self.interrupted.remove(&gang) {
-            self.add_requester(state, lead, state.now());
-            self.review(state, state.leaf_of(lead));
+            self.requesters.add(state, lead, state.now());
+            self.reconsider(state.leaf_of(lead));
+            if !self.holders.contains_key(&state.leaf_of(lead)) {
+                self.try_to_reserve(state, lead);
+            }
         }
     }
 
@@ -83,17 +87,13 @@ impl Reservations {
 
     /// Withdraws the lead's request, and ends its reservation.
     pub fn cancel(&mut self, state: &mut State, lead: PodId) {
-        if self.requesters.is_empty() {
-            return;
-        }
-        let Some(requester) = self.requesters.remove(&lead) else { return };
-        self.leave(requester);
+        let Some(leaf) = self.requesters.get(lead).map(|it| it.leaf) else { return };
+        self.requesters.remove(lead);
         self.impossible.remove(&lead);
         self.crowded_out.remove(&lead);
-        let holder = self.holders.get(&requester.leaf);
-        let held = holder.and_then(|unit| state.workloads.reservations.get(unit));
-        if held.is_some_and(|held| held.lead == lead) {
-            self.end(state, requester.leaf);
+        self.to_review.extend(self.requesters.first(leaf).map(|_| leaf));
+        if self.held_in(state, leaf).is_some_and(|held| held.request.lead == lead) {
+            self.end(state, leaf);
         }
     }
 
@@ -117,128 +117,216 @@ impl Reservations {
     /// Has the next pod with the lead's key served once, so that it makes a request in its place.
     pub fn pass_on(&self, state: &mut State, lead: PodId) {
         if let PodState::Queued(key) = state.pod(lead).state
-            && self.requesters.contains_key(&lead)
+            && self.requesters.get(lead).is_some()
         {
             state.queues.wake(key);
         }
     }
 
-    /// Ends the reservations on the nodes of `wanted` whose lead `yields`.
-    pub fn displace(
-        &mut self,
-        state: &mut State,
-        wanted: &Placements,
-        yields: impl Fn(&mut State, PodId) -> bool,
-    ) {
-        for (leaf, unit) in self.holders.clone() {
-            let Some(held) = state.workloads.reservations.get(&unit).cloned() else { continue };
-            let is_wanted = |node| wanted.iter().any(|(_, other)| *other == node);
-            if held.nodes(&state.cluster).any(is_wanted) && yields(state, held.lead) {
+    /// Notes that the pod is about to leave the node.
+    pub fn note_leaving(&mut self, state: &State, pod: PodId, node: NodeId) {
+        if !self.holders.is_empty() {
+            self.draining.note_leaving(state, pod, node);
+        }
+    }
+
+    /// Ends the reservations of these leaves that are on the nodes of `wanted`.
+    pub fn displace(&mut self, state: &mut State, leaves: &[QueueId], wanted: &Placements) {
+        let wanted: BTreeSet<NodeId> = wanted.iter().map(|(_, node)| *node).collect();
+        for &leaf in leaves {
+            let held = self.held_in(state, leaf);
+            if held.is_some_and(|held| held.nodes(&state.cluster).any(|it| wanted.contains(&it))) {
                 self.end(state, leaf);
-                self.reconsider(leaf);
             }
         }
     }
 
     /// Ends the reservations that alone keep the rest of a partly placed gang out.
     pub fn displace_for_rest(&mut self, state: &mut State, request: &Request) {
-        let held = state.workloads.reservations.values();
-        let reserved: Vec<_> = held.flat_map(|held| held.members.clone()).collect();
-        let mut place_without = |holds: &[PodId]| {
-            state.plan(|planner| planner.without_holds(holds, |planner| planner.place(request)))
-        };
-        if !reserved.is_empty() && place_without(&[]).is_none() {
-            let wanted = place_without(&reserved).unwrap_or_default();
-            self.displace(state, &wanted, |_, _| true);
+        let all: Vec<_> = self.holders.keys().copied().collect();
+        let mut place_past = |leaves| state.plan(|planner| planner.would_place(request, leaves));
+        if !all.is_empty() && place_past(Vec::new()).is_none() {
+            let wanted = place_past(all.clone()).unwrap_or_default();
+            self.displace(state, &all, &wanted);
         }
     }
 
-    /// Reviews one leaf, if one is due.
-    pub fn review_next(&mut self, state: &mut State) -> bool {
-        let (now, work, layout) = (state.now(), state.work, state.cluster.layout_version());
-        if std::mem::replace(&mut self.layout, layout) != layout {
-            let mut set_aside = std::mem::take(&mut self.impossible);
-            set_aside.append(&mut self.crowded_out);
-            self.revive(set_aside);
+    /// Whether `reserve` may be called for this request without a review.
+    pub fn has_vacancy_for(&self, state: &mut State, request: &Request) -> bool {
+        let Some(requester) = self.requesters.get(request.lead) else { return false };
+        match self.held_in(state, requester.leaf) {
+            Some(held) => state.plan(|planner| planner.outranks(request, &held)),
+            None => self.holders.len() < MAX_RESERVATIONS,
         }
-        let Some(leaf) = self.pace.is_ready(now).then(|| self.to_review.pop_first()).flatten()
-        else {
+    }
+
+    /// Reviews one leaf, if one is due. Of several, the one that is first in line goes first.
+    pub fn review_next(&mut self, state: &mut State) -> bool {
+        let (now, work) = (state.now(), state.work);
+        let [layout, endless] = std::mem::replace(&mut self.versions, versions(state));
+        if layout != self.versions[0] {
+            self.crowded_out.append(&mut self.impossible);
+        }
+        if [layout, endless] != self.versions {
+            self.revive_crowded_out();
+        }
+        if self.holders.is_empty() {
+            self.draining.clear();
+        }
+        if !self.pace.is_ready(now) {
             return false;
-        };
+        }
+        if self.reviewing.is_empty() {
+            let leaves = std::mem::take(&mut self.to_review).into_iter();
+            let mut heads: Vec<_> = leaves.filter_map(|leaf| self.requesters.first(leaf)).collect();
+            heads.sort_by_cached_key(|it| {
+                Reverse(state.queues.place_of_leaf(it.leaf, state.workloads.pod(it.lead).priority))
+            });
+            self.reviewing.extend(heads.iter().map(|head| head.leaf));
+        }
+        let Some(leaf) = self.reviewing.pop() else { return false };
         self.review(state, leaf);
         self.pace.charge(state.work - work, now);
         true
     }
 
+    /// Reserves for the leaf's first requester. A holder gives way only to one that outranks it.
     fn review(&mut self, state: &mut State, leaf: QueueId) {
-        let Some(&(.., lead)) = self.lines.get(&leaf).and_then(BTreeSet::first) else { return };
-        let (requester, unit) = (self.requesters[&lead], state.workloads.unit_of(lead));
-        if requester.due > state.now() {
-            return state.timers.set(requester.due, Timer::Reserve(leaf));
+        let held = self.held_in(state, leaf);
+        if held.is_none() {
+            self.requesters.sort(state, leaf);
         }
-        if state.workloads.reservations.get(&unit).is_some_and(|held| !is_outdated(state, held)) {
-            return;
+        let Some(first) = self.requesters.first(leaf) else { return };
+        let takes_over = held.as_ref().is_none_or(|held| {
+            let request = state.request_for(state.workloads.unit_of(first.lead));
+            request.is_some_and(|request| state.plan(|planner| planner.outranks(&request, held)))
+        });
+        if takes_over && first.due <= state.now() {
+            return self.try_to_reserve(state, first.lead);
         }
+        if takes_over {
+            state.timers.set(first.due, Timer::Reserve(leaf));
+        }
+        if let Some(held) = held.filter(|held| is_outdated(state, held)) {
+            self.try_to_reserve(state, held.request.lead);
+        }
+    }
+
+    fn try_to_reserve(&mut self, state: &mut State, lead: PodId) {
+        let (leaf, unit) = (state.leaf_of(lead), state.workloads.unit_of(lead));
         let Some(request) = state.request_for(unit).filter(|it| state.limit_on(it).is_none())
         else {
             return self.cancel(state, lead);
         };
         let is_possible = state.plan(|planner| planner.would_fit_empty_nodes(&request));
-        if is_possible && let Some(placements) = self.plan(state, leaf, &request) {
-            return self.reserve(state, unit, &request, &placements);
+        if is_possible && let Some(placements) = self.find_nodes(state, leaf, &request) {
+            return self.reserve(state, request, &placements);
         }
         if state.workloads.reservations.contains_key(&unit) {
             self.end(state, leaf);
         }
-        self.leave(requester);
+        self.requesters.set_aside(lead);
+        self.reconsider(leaf);
         if is_possible { &mut self.crowded_out } else { &mut self.impossible }.insert(lead);
     }
 
-    /// Picks nodes to drain, as if the leaf's present reservation had ended. Beside the first,
-    /// reservations leave half the nodes alone.
-    fn plan(&self, state: &mut State, leaf: QueueId, request: &Request) -> Option<Placements> {
-        let (all, own) = (&state.workloads.reservations, self.holders.get(&leaf));
-        let others = || all.iter().filter(|(unit, _)| Some(*unit) != own);
-        let mut nodes: BTreeSet<NodeId> =
-            others().flat_map(|(_, held)| held.nodes(&state.cluster)).collect();
-        let most = if nodes.is_empty() { usize::MAX } else { state.cluster.present_count() / 2 };
-        if others().count() >= MAX_RESERVATIONS || nodes.len() >= most {
+    /// Picks nodes to drain. If no others will do, it takes them from holders that the request outranks.
+    fn find_nodes(
+        &mut self,
+        state: &mut State,
+        leaf: QueueId,
+        request: &Request,
+    ) -> Option<Placements> {
+        if let Some(placements) = self.plan(state, request, &[leaf]) {
+            return Some(placements);
+        }
+        let others = state.workloads.reservations.clone();
+        let mut yielding: Vec<_> = state.plan(|planner| {
+            let outranked =
+                others.values().filter(|it| it.leaf != leaf && planner.outranks(request, it));
+            outranked.map(|held| held.leaf).collect()
+        });
+        if yielding.is_empty() {
             return None;
         }
-        let own = own.and_then(|unit| all.get(unit)).map(|held| held.members.clone());
-        let plan = state.plan(|planner| {
-            planner.without_holds(&own.unwrap_or_default(), |planner| {
-                let costs = &mut VictimCostCache::default();
-                planner.plan_preemption(request, PreemptionCause::Draining, costs)
-            })
-        })?;
-        nodes.extend(plan.placements.iter().map(|(_, node)| *node));
-        (nodes.len() <= most).then_some(plan.placements)
+        let placements = self.plan(state, request, &[&yielding[..], &[leaf]].concat())?;
+        self.displace(state, &yielding, &placements);
+        while !is_within_bounds(state, &[leaf], &placements) {
+            self.end(state, yielding.pop()?);
+        }
+        Some(placements)
     }
 
-    fn reserve(&mut self, state: &mut State, unit: Unit, request: &Request, to: &Placements) {
-        let leaf = state.leaf_of(request.lead);
+    /// Picks nodes as if the reservations of the leaves in `ended` were over.
+    fn plan(&self, state: &mut State, request: &Request, ended: &[QueueId]) -> Option<Placements> {
+        if !is_within_bounds(state, ended, &Placements::new()) {
+            return None;
+        }
+        let own = state.workloads.reservations.get(&state.workloads.unit_of(request.lead));
+        let nodes = own.map(|own| DrainingNodes {
+            active: self.draining.nodes(own.patience, state.now()),
+            own: own.nodes(&state.cluster).map(NodeId::index).collect(),
+        });
+        let placements = state.plan(|planner| planner.plan_draining(request, ended, nodes))?;
+        is_within_bounds(state, ended, &placements).then_some(placements)
+    }
+
+    /// Holds room for a requester, in place of whatever its leaf held.
+    pub fn reserve(&mut self, state: &mut State, request: Arc<Request>, to: &Placements) {
+        let (lead, now) = (request.lead, state.now());
+        let (leaf, unit) = (state.leaf_of(lead), state.workloads.unit_of(lead));
+        let own = state.workloads.reservations.get(&unit).cloned();
+        let nodes: BTreeSet<_> = to.iter().map(|(_, node)| *node).collect();
+        let before: BTreeSet<_> = own.iter().flat_map(|own| own.nodes(&state.cluster)).collect();
+        let patience = own.as_ref().map_or(FIRST_PATIENCE, |own| {
+            let active = self.draining.nodes(own.patience, now);
+            let gave_up = before.difference(&nodes).any(|node| !active.contains(node.index()));
+            own.patience.saturating_mul(1 + u32::from(gave_up))
+        });
         let is_news = to.iter().any(|(pod, node)| state.cluster.hold_of(*pod) != Some(*node));
         if is_news {
             self.end(state, leaf);
-            for &(pod, node) in to {
-                state.cluster.hold(pod, node, Rank::of_priority(state.pod(pod).priority));
-            }
-            let nodes = state.plan(|planner| planner.node_list(to.iter().map(|it| it.1))).into();
-            state.raise(state.workloads.event_pod(unit, request), Cause::Reserved { nodes });
+            to.iter().for_each(|&(pod, node)| state.cluster.hold(pod, node, Rank::Reserved(leaf)));
             state.waiting.holds_changed = true;
         }
-        let reservation = Reservation {
-            lead: request.lead,
-            members: to.iter().map(|(pod, _)| *pod).collect(),
-            planned: state.now(),
-            layout_version: state.cluster.layout_version(),
-        };
-        state.workloads.reservations.insert(unit, Arc::new(reservation));
+        if nodes != before {
+            nodes.difference(&before).for_each(|node| self.draining.note_hold(*node, now));
+            let nodes = state.plan(|planner| planner.node_list(nodes)).into();
+            state.raise(state.workloads.event_pod(unit, &request), Cause::Reserved { nodes });
+        }
+        let (members, versions) = (to.iter().map(|(pod, _)| *pod).collect(), versions(state));
+        let held =
+            Arc::new(Reservation { leaf, request, members, planned: now, patience, versions });
+        state.workloads.reservations.insert(unit, held.clone());
         self.holders.insert(leaf, unit);
+        if own.is_none() {
+            self.retry_those_that_pass(state, &held);
+            self.impossible.remove(&lead);
+            self.crowded_out.remove(&lead);
+            self.requesters.revive(lead);
+        }
         if let (Unit::Pod(pod), true) = (unit, is_news) {
+            self.pass_on(state, pod);
             state.enqueue(pod);
         }
+    }
+
+    /// Has the pods that pass a new reservation retried on any change, since the cluster wakes
+    /// nobody for room that is held.
+    fn retry_those_that_pass(&self, state: &mut State, held: &Reservation) {
+        let passing: Vec<_> = state.plan(|planner| {
+            planner.work += self.requesters.leads().count();
+            self.requesters.leads().filter(|lead| planner.pod_passes(*lead, held)).collect()
+        });
+        for lead in passing {
+            if let PodState::Queued(key) = state.pod(lead).state {
+                state.retry_later(key, lead, 0);
+            }
+        }
+    }
+
+    fn held_in(&self, state: &State, leaf: QueueId) -> Option<Arc<Reservation>> {
+        state.workloads.reservations.get(self.holders.get(&leaf)?).cloned()
     }
 
     fn end(&mut self, state: &mut State, leaf: QueueId) {
@@ -247,38 +335,35 @@ impl Reservations {
             return;
         };
         held.members.iter().for_each(|pod| state.cluster.unhold(*pod));
+        state.timers.cancel(held.planned + REPLAN_AFTER, Timer::Reserve(leaf));
         state.changes += 1;
-        let crowded_out = std::mem::take(&mut self.crowded_out);
-        self.revive(crowded_out);
+        self.to_review.extend(self.requesters.first(leaf).map(|_| leaf));
+        self.revive_crowded_out();
     }
 
-    fn add_requester(&mut self, state: &State, lead: PodId, due: Time) {
-        let pod = state.pod(lead);
-        let place = (Reverse(pod.priority), pod.created, pod.sequence, lead);
-        let requester = Requester { leaf: state.leaf_of(lead), place, due };
-        self.requesters.insert(lead, requester);
-        self.enter(requester);
-    }
-
-    fn enter(&mut self, Requester { leaf, place, .. }: Requester) {
-        self.lines.entry(leaf).or_default().insert(place);
-        self.to_review.insert(leaf);
-    }
-
-    fn leave(&mut self, Requester { leaf, place, .. }: Requester) {
-        if self.lines.get_mut(&leaf).is_some_and(|line| line.remove(&place) && line.is_empty()) {
-            self.lines.remove(&leaf);
-        } else {
-            self.to_review.insert(leaf);
+    fn revive_crowded_out(&mut self) {
+        for lead in std::mem::take(&mut self.crowded_out) {
+            self.to_review.insert(self.requesters.revive(lead));
         }
-    }
-
-    fn revive(&mut self, leads: BTreeSet<PodId>) {
-        leads.iter().for_each(|lead| self.enter(self.requesters[lead]));
     }
 }
 
-fn is_outdated(state: &State, reservation: &Reservation) -> bool {
-    reservation.layout_version != state.cluster.layout_version()
-        || reservation.planned + REPLAN_AFTER <= state.now()
+/// Counters that stand still while the choice of nodes that can drain does.
+fn versions(state: &State) -> [u64; 2] {
+    [state.cluster.layout_version(), state.endless_changes]
+}
+
+fn is_outdated(state: &State, held: &Reservation) -> bool {
+    held.versions != versions(state) || held.planned + REPLAN_AFTER <= state.now()
+}
+
+/// Whether one more reservation is allowed once those of `ended` are over. Beside the first,
+/// reservations leave half the nodes alone.
+fn is_within_bounds(state: &State, ended: &[QueueId], new: &Placements) -> bool {
+    let others = || state.workloads.reservations.values().filter(|it| !ended.contains(&it.leaf));
+    let mut nodes: BTreeSet<_> = others().flat_map(|held| held.nodes(&state.cluster)).collect();
+    let is_first = nodes.is_empty();
+    nodes.extend(new.iter().map(|(_, node)| *node));
+    let wanted = nodes.len() + usize::from(new.is_empty());
+    others().count() < MAX_RESERVATIONS && (is_first || wanted <= state.cluster.present_count() / 2)
 }

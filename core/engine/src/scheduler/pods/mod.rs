@@ -2,12 +2,14 @@
 
 mod directory;
 mod gangs;
+mod stuck;
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use self::directory::Directory;
 use self::gangs::GangIndex;
+use self::stuck::Deadlines;
 use super::holds::{Nominations, Reservations};
 use super::state::{State, WORK_PER_ALLOCATION};
 use crate::ids::{NodeId, PodId};
@@ -23,6 +25,7 @@ pub(super) struct Pods {
     pub nominations: Nominations,
     directory: Directory,
     gangs: GangIndex,
+    deadlines: Deadlines,
     /// Pods that have appeared or grown on a node without our having checked that they fit.
     forced: Vec<(PodId, NodeId)>,
 }
@@ -88,6 +91,7 @@ impl Pods {
             self.workloads.spared.remove(&id);
         }
         self.nominations.remove_victim(id);
+        self.deadlines.remove(id);
         let successor = self.take_successor(id);
         self.leave_gang(id);
         self.directory.leave_owner(&mut self.state, id);
@@ -140,14 +144,15 @@ impl Pods {
         if pod.departure == departure {
             return;
         }
-        let (was_departing, is_departing) = (pod.is_departing(), departure != Departure::Staying);
-        if !pod.state.is_placed() {
+        let (was_leaving, is_placed) = (pod.is_leaving(), pod.state.is_placed());
+        if !is_placed {
             self.make_idle(id);
-        } else if was_departing != is_departing {
-            self.count_departure(id, if is_departing { 1 } else { -1 });
         }
         self.workloads.pod_mut(id).departure = departure;
-        if departure == Departure::Terminating {
+        if is_placed && was_leaving != self.pod(id).is_leaving() {
+            self.count_departure(id, if was_leaving { -1 } else { 1 });
+        }
+        if departure.is_terminating() {
             self.cluster.set_terminating(id);
         }
         self.changes += 1;
@@ -173,6 +178,7 @@ impl Pods {
             _ => {
                 if let Some(node) = state.cluster.node_of(id) {
                     self.nominations.recheck_node(state, node);
+                    self.reservations.note_leaving(state, id, node);
                     state.cluster.unplace(id);
                     state.refund(id);
                 }
@@ -213,7 +219,7 @@ impl Pods {
         let State { cluster, workloads, .. } = &mut self.state;
         cluster.remove_pod(id);
         cluster.add_pod(id, profile, workloads.pod(id).priority);
-        if workloads.pod(id).departure == Departure::Terminating {
+        if workloads.pod(id).departure.is_terminating() {
             cluster.set_terminating(id);
         }
     }

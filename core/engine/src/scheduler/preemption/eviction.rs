@@ -1,12 +1,12 @@
 //! Victims, from the request that they go until they have, or the cluster refuses.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::QuotaCuts;
 use crate::event::Cause;
 use crate::ids::PodId;
 use crate::model::{DisruptionBudget, Name, ReleaseKind};
+use crate::plan::Victim;
 use crate::scheduler::holds::Purpose;
 use crate::scheduler::pods::Pods;
 use crate::scheduler::state::State;
@@ -17,17 +17,28 @@ const SPARED_FOR: Duration = Duration::from_secs(30);
 const DOUBLINGS: u8 = 5;
 
 /// Asks a victim to go. `asker` is the unit that gains the room, and the pod that its events regard.
-pub(super) fn evict(pods: &mut Pods, victim: PodId, asker: Option<(Unit, PodId)>, why: &Arc<str>) {
+pub(super) fn evict(pods: &mut Pods, victim: &Victim, asker: Option<(Unit, PodId)>, why: &str) {
+    let (id, is_past_budget) = (victim.pod, victim.past_budget.is_some());
+    if pods.pod(id).role == Role::Absent {
+        return pods.remove(id);
+    }
     let by = asker.map(|(_, pod)| Box::new(pods.reference(pod)));
     let message = match &by {
         Some(by) => format!("Preempted by {by}: {why}"),
         None => format!("Preempted: {why}"),
     };
-    pods.ask_to_leave(victim, ReleaseKind::Preempted, message);
-    pods.raise(victim, Cause::Preempted { by, why: why.clone() });
-    pods.state.workloads.budgets.adjust(pods.state.cluster.profile_of(victim), -1);
+    let kind = if is_past_budget { ReleaseKind::PastBudget } else { ReleaseKind::Preempted };
+    pods.ask_to_leave(id, kind, message);
+    pods.raise(id, Cause::Preempted { by, why: why.into() });
+    pods.workloads.pod_mut(id).past_budget = is_past_budget;
+    adjust_budget(pods, id, -1);
     let purpose = asker.map_or(Purpose::QuotaCut, |(unit, _)| Purpose::For(unit));
-    pods.nominations.add_victim(victim, purpose);
+    pods.nominations.add_victim(id, purpose);
+}
+
+fn adjust_budget(state: &mut State, id: PodId, by: i32) {
+    let pod = (&**state.cluster.profile_of(id), state.workloads.pod(id).health);
+    state.workloads.budgets.adjust(pod, by);
 }
 
 /// Lets a pod stay for a while, and has whoever wanted its room make a new plan.
@@ -43,7 +54,9 @@ pub(crate) fn eviction_refused(pods: &mut Pods, cuts: &mut QuotaCuts, key: &Name
     // A member of a gang that was given up is no victim.
     let Some(purpose) = pods.nominations.remove_victim(id) else { return };
     let state = &mut pods.state;
-    state.workloads.budgets.adjust(state.cluster.profile_of(id), 1);
+    if !state.pod(id).past_budget {
+        adjust_budget(state, id, 1);
+    }
     if let Some(node) = state.cluster.node_of(id) {
         pods.nominations.recheck_node(state, node);
     }
@@ -72,8 +85,9 @@ pub(crate) fn set_budget(
     let State { workloads, cluster, .. } = &mut pods.state;
     let victims = pods.nominations.victims().keys().map(|id| (workloads.pod(*id), *id));
     let asked = victims.filter(|(pod, _)| pod.departure == Departure::Asked);
-    let asked: Vec<_> =
-        asked.map(|(pod, id)| (pod.name.clone(), &**cluster.profile_of(id))).collect();
+    let asked: Vec<_> = asked
+        .map(|(pod, id)| (pod.name.clone(), (&**cluster.profile_of(id), pod.health)))
+        .collect();
     match budget {
         Some(budget) => workloads.budgets.set(namespace, name, budget, &asked),
         None => workloads.budgets.remove(&namespace, &name),

@@ -1,24 +1,27 @@
 //! Makes room for a unit that does not fit: plans, nominates and evicts.
 
 mod eviction;
+mod grace;
 mod quota_cuts;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
 use self::eviction::evict;
 pub(super) use self::eviction::{eviction_refused, set_budget};
+use self::grace::BudgetWarnings;
 pub(super) use self::quota_cuts::QuotaCuts;
 use super::holds::is_room_coming;
 use super::pods::Pods;
-use super::state::{Retries, State, Timer, pause_for};
+use super::state::{Pace, Retries, State, Timer, pause_for};
 use crate::event::Cause;
 use crate::ids::{PodId, QueueId};
 use crate::model::Time;
-use crate::plan::{PreemptionCause, PreemptionPlan, VictimCostCache};
+use crate::plan::{Basis, PreemptionCause, PreemptionPlan, VictimCostCache};
 use crate::queue::SchedulingKey;
-use crate::workloads::{Request, Unit};
+use crate::workloads::{PodState, Request, Role, Unit};
 
 /// A pod waits this long for one of higher priority to gain a cause, which might else evict it in turn.
 const DEFERENCE: Duration = Duration::from_secs(1);
@@ -34,6 +37,12 @@ pub(super) struct Preemption {
     retries: Retries,
     /// The highest priority that is about to gain a cause, and when it does.
     imminent: Option<(i32, Time)>,
+    /// When the present unbroken run of those began.
+    deferring_since: Time,
+    /// In each leaf, the first unit that waits only for its delay to end: its lead, and until when.
+    upcoming: BTreeMap<QueueId, (PodId, Time)>,
+    upcoming_pace: Pace,
+    warnings: BudgetWarnings,
     caches: FxHashMap<(SchedulingKey, QueueId, PreemptionCause), KeptCosts>,
     inputs: u64,
 }
@@ -79,12 +88,52 @@ impl Preemption {
             return false;
         }
         let work = pods.work;
-        let plan = self.plan(pods, &request, key, cause);
-        if plan.is_some_and(|plan| carry_out(pods, unit, &request, cause, plan)) {
-            return true;
+        if let Some(plan) = self.plan(pods, &request, key, cause) {
+            let asker = pods.workloads.event_pod(unit, &request);
+            let due = self.warnings.warn(pods, asker, &plan.victims);
+            if due > now {
+                pods.timers.set(due, Timer::Preempt(key));
+            } else if carry_out(pods, unit, &request, plan) {
+                return true;
+            }
         }
         self.retries.fail(key, leaf, pods.work - work, pods.changes, now);
         false
+    }
+
+    /// Before `pod` takes free room, reserves what units ahead of it are about to preempt for, so
+    /// that it is not bound only to be evicted. Returns whether the line must be read again.
+    pub fn hold_ahead_of(&mut self, pods: &mut Pods, pod: PodId) -> bool {
+        let now = pods.now();
+        while self
+            .upcoming
+            .first_entry()
+            .filter(|it| it.get().1 <= now)
+            .map(|it| it.remove())
+            .is_some()
+        {}
+        if self.upcoming.is_empty() || pods.cluster.choose(pod, None).is_none() {
+            return false;
+        }
+        for (lead, due) in std::mem::take(&mut self.upcoming).into_values() {
+            let is_in_line = matches!(pods.pod(lead).state, PodState::Queued(_) | PodState::InGang);
+            if due <= now || lead == pod || !is_in_line || !self.upcoming_pace.is_ready(now) {
+                continue;
+            }
+            let (work, state) = (pods.state.work, &mut pods.state);
+            if let Some(request) = state.request_for(state.workloads.unit_of(lead))
+                && pods.reservations.has_vacancy_for(state, &request)
+                && let Some(plan) = state.plan(|planner| {
+                    let cause = planner.cause(&request, Time(i64::MAX))?;
+                    planner.plan_preemption(&request, cause, &mut VictimCostCache::default())
+                })
+                && plan.displaced.is_empty()
+            {
+                pods.reservations.reserve(state, request, &plan.placements);
+            }
+            self.upcoming_pace.charge(state.work - work, now);
+        }
+        true
     }
 
     /// The request's cause to preempt now. Without one, its key is woken when it may have one.
@@ -97,23 +146,35 @@ impl Preemption {
         let (now, priority) = (state.now(), state.pod(request.lead).priority);
         let ([ever, current], next) = state.plan(|planner| {
             let with_hope = |cause| (cause, !planner.nobody_is_lower(request, cause));
-            let causes = [Time(i64::MAX), now].map(|at| planner.cause(request, at).ok());
+            let causes = [Time(i64::MAX), now].map(|at| planner.cause(request, at));
             (causes.map(|cause| cause.map(with_hope)), planner.next_cause(request))
         });
-        let (_, could_help) = ever?;
-        let next = next.filter(|_| could_help);
-        next.into_iter().for_each(|next| state.timers.set(next, Timer::Preempt(key)));
-        let is_outranked = !could_help || current.is_some_and(|(_, could_help)| !could_help);
+        let could_help = |cause: Option<(PreemptionCause, bool)>| cause.is_some_and(|it| it.1);
+        let is_outranked = !could_help(ever) || current.is_some_and(|(_, could_help)| !could_help);
         if is_outranked && !key.is_ungrouped() {
             state.outranked.entry(priority).or_default().insert(key);
         }
         let imminent = self.imminent.filter(|(_, due)| *due > now);
-        if let Some(due) = next.filter(|due| current.is_none() && *due <= now + DEFERENCE) {
-            self.imminent = imminent.max(Some((priority, due)));
+        if let Some(due) = next.filter(|_| could_help(ever)) {
+            state.timers.set(due, Timer::Preempt(key));
+            let first =
+                self.upcoming.entry(state.leaf_of(request.lead)).or_insert((request.lead, due));
+            if first.1 <= now {
+                *first = (request.lead, due);
+            }
+            if current.is_none() && due <= now + DEFERENCE {
+                if self.imminent.is_none_or(|(_, last)| last + DEFERENCE < now) {
+                    self.deferring_since = now;
+                }
+                self.imminent = imminent.max(Some((priority, due)));
+            }
         }
-        let cause = current.and_then(|(cause, could_help)| could_help.then_some(cause))?;
+        let (cause, _) = current.filter(|_| could_help(current))?;
+        // A stream of new pods, which may be hopeless, must not hold the others up for good.
+        let defers = matches!(cause, PreemptionCause::Queues { .. })
+            && now < self.deferring_since + DEFERENCE;
         match imminent {
-            Some((above, due)) if above > priority && cause != PreemptionCause::RequiredNode => {
+            Some((above, due)) if above > priority && defers => {
                 state.timers.set(due, Timer::Preempt(key));
                 None
             }
@@ -138,8 +199,13 @@ impl Preemption {
             let (plan, eligible_at) = state.plan(|planner| {
                 (planner.plan_preemption(request, cause, &mut costs), planner.eligible_at)
             });
-            if plan.is_none() {
+            if plan
+                .as_ref()
+                .is_none_or(|plan| plan.victims.iter().any(|it| it.past_budget.is_some()))
+            {
                 eligible_at.into_iter().for_each(|at| state.timers.set(at, Timer::Preempt(key)));
+            }
+            if plan.is_none() {
                 continue;
             }
             let expires = expires.unwrap_or(match state.work - before {
@@ -159,19 +225,15 @@ impl Preemption {
 }
 
 /// Nominates the unit and evicts its victims, or places it if it needs none. Returns whether it did.
-fn carry_out(
-    pods: &mut Pods,
-    unit: Unit,
-    request: &Request,
-    cause: PreemptionCause,
-    PreemptionPlan { placements, victims }: PreemptionPlan,
-) -> bool {
-    let (lead, nodes) = (request.lead, || placements.iter().map(|(_, node)| *node));
-    pods.reservations.displace(&mut pods.state, &placements, |state, holder| {
-        holder != lead
-            && (state.pod(holder).priority < state.pod(lead).priority
-                || state.plan(|planner| planner.overrides_reservation(request, cause, holder)))
-    });
+fn carry_out(pods: &mut Pods, unit: Unit, request: &Request, plan: PreemptionPlan) -> bool {
+    let PreemptionPlan { placements, victims, displaced } = plan;
+    let nodes = || placements.iter().map(|(_, node)| *node);
+    for nominee in displaced {
+        if pods.pod(nominee).state == PodState::Nominated {
+            let unit = pods.workloads.unit_of(nominee);
+            pods.nominations.abandon(&mut pods.state, unit);
+        }
+    }
     if victims.is_empty() {
         if pods.limit_on(request).is_none() && pods.place_unit(unit, request) {
             return true;
@@ -180,23 +242,32 @@ fn carry_out(
             return false;
         }
     }
+    if !pods.workloads.reservations.is_empty() {
+        let passed = pods.plan(|planner| planner.passed_by(request));
+        pods.reservations.displace(&mut pods.state, &passed, &placements);
+    }
     pods.dequeue(unit);
     pods.nominations.add(&mut pods.state, unit, request, &placements);
-    let Some(first) = victims.first() else { return true };
 
-    let queue = pods.queues.path(pods.leaf_of(lead));
-    let why = match cause {
-        PreemptionCause::RequiredNode => "it can run on no other node".to_owned(),
-        PreemptionCause::Queues { guarantee: false, .. } => "it has a higher priority".to_owned(),
-        PreemptionCause::Queues { priority: false, .. } => {
-            format!("queue {queue} is under its guarantee")
-        }
-        _ => format!("it has a higher priority, or queue {queue} is under its guarantee"),
-    };
-    let (asker, why) = (pods.workloads.event_pod(unit, request), why.into());
-    let node = pods.plan(|planner| planner.node_list(nodes())).into();
-    let first_victim = Box::new(pods.reference(first.pod));
-    pods.raise(asker, Cause::Preempting { first_victim, victims: victims.len() as u32, node });
-    victims.iter().for_each(|victim| evict(pods, victim.pod, Some((unit, asker)), &why));
+    let asker = pods.workloads.event_pod(unit, request);
+    let real: Vec<_> = victims.iter().filter(|it| pods.pod(it.pod).role != Role::Absent).collect();
+    if let Some(first) = real.first() {
+        pods.nominations.announce(&mut pods.state, unit);
+        let node = pods.plan(|planner| planner.node_list(nodes())).into();
+        let first_victim = Box::new(pods.reference(first.pod));
+        pods.raise(asker, Cause::Preempting { first_victim, victims: real.len() as u32, node });
+    }
+    let queue = pods.queues.path(pods.leaf_of(request.lead));
+    let owed = format!("queue {queue} is under its guarantee");
+    for victim in &victims {
+        let why = match victim.basis {
+            Basis::Guarantee => &owed,
+            Basis::Expendable => "pods of a priority this low are expendable",
+            Basis::Critical => "it is system-critical",
+            Basis::RequiredNode => "it can run on no other node",
+            Basis::Priority | Basis::QuotaCut | Basis::Draining => "it has a higher priority",
+        };
+        evict(pods, victim, Some((unit, asker)), why);
+    }
     true
 }

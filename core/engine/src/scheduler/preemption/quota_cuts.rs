@@ -52,8 +52,8 @@ impl QuotaCuts {
         let is_due = |queue: &QueueId| is_enabled(pods) && delay_of(pods, *queue).is_some();
         let Some(queue) = pods.queues.find_queue(path).filter(is_due) else { return };
         let (victims, eligible_at) = pods.plan(|it| (it.cut_to_max(queue), it.eligible_at));
-        let why = format!("queue {path} is over its maximum").into();
-        victims.iter().for_each(|victim| evict(pods, victim.pod, None, &why));
+        let why = format!("queue {path} is over its maximum");
+        victims.iter().for_each(|victim| evict(pods, victim, None, &why));
         if let Some(due) = eligible_at {
             self.cut_at(pods, due, path.clone());
         }

@@ -40,9 +40,11 @@ pub(super) struct State {
     pub decided: PodSet,
     /// Rises with anything that could make a failed plan succeed.
     pub changes: u64,
+    /// Rises when a pod that is not expected to end leaves a node, or comes to one that is held.
+    pub endless_changes: u64,
     /// Done in this turn, in pods and nodes looked at.
     pub work: usize,
-    /// How many of our placed pods have each priority.
+    /// How many placed pods have each priority.
     priorities: BTreeMap<i32, u32>,
     last_decision: u64,
 }

@@ -105,21 +105,26 @@ impl State {
         self.last_decision
     }
 
-    /// Charges a pod that the cluster has on a node to its queue, and gives it this state.
+    /// Counts a pod that the cluster has on a node, charges it to its queue, and gives it this state.
     pub fn charge(&mut self, id: PodId, state: PodState) {
         self.changes += 1;
         self.set_state(id, state);
         let pod = self.workloads.pod(id);
-        let Some(app) = pod.app() else { return };
-        let (priority, is_departing) = (pod.priority, pod.is_departing());
-        self.queues.charge(app, self.cluster.size_of(id), self.workloads.now);
+        let (priority, is_leaving) = (pod.priority, pod.is_leaving());
+        if let Some(app) = pod.app() {
+            self.queues.charge(app, self.cluster.size_of(id), self.workloads.now);
+        }
+        let is_held = |node| !self.cluster.holds_on(node).is_empty();
+        self.endless_changes +=
+            u64::from(pod.is_endless() && self.cluster.node_of(id).is_some_and(is_held));
+        self.workloads.expendable += u32::from(pod.expendable);
         *self.priorities.entry(priority).or_default() += 1;
         if self.workloads.lowest_priority.is_none_or(|lowest| priority < lowest) {
             self.workloads.lowest_priority = Some(priority);
             let above = priority.checked_add(1).map(|above| self.outranked.split_off(&above));
             above.into_iter().flatten().flat_map(|it| it.1).for_each(|key| self.queues.wake(key));
         }
-        if is_departing {
+        if is_leaving {
             self.count_departure(id, 1);
         }
     }
@@ -127,16 +132,19 @@ impl State {
     /// Takes back what `charge` counted.
     pub fn refund(&mut self, id: PodId) {
         let pod = self.workloads.pod(id);
-        let Some(app) = pod.app() else { return };
-        let (priority, is_departing) = (pod.priority, pod.is_departing());
-        self.queues.refund(app, self.cluster.size_of(id));
+        let (priority, is_leaving) = (pod.priority, pod.is_leaving());
+        if let Some(app) = pod.app() {
+            self.queues.refund(app, self.cluster.size_of(id));
+        }
+        self.endless_changes += u64::from(pod.is_endless());
+        self.workloads.expendable -= u32::from(pod.expendable);
         let count = self.priorities.get_mut(&priority).expect("a placed pod was charged");
         *count -= 1;
         if *count == 0 {
             self.priorities.remove(&priority);
             self.workloads.lowest_priority = self.priorities.keys().next().copied();
         }
-        if is_departing {
+        if is_leaving {
             self.count_departure(id, -1);
         }
     }

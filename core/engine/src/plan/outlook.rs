@@ -1,0 +1,141 @@
+//! Whether preemption would help a waiting unit, and if not, which setting is in the way.
+
+use super::eligibility::Waiver;
+use super::status::{Detail, listed};
+use super::victims::{Basis, Victim};
+use super::{Planner, PreemptionCause, VictimCostCache};
+use crate::config::properties::PreemptionPolicy;
+use crate::ids::QueueId;
+use crate::model::Time;
+use crate::workloads::Request;
+
+impl Planner<'_> {
+    pub(super) fn preemption_outlook(&mut self, request: &Request) -> String {
+        if !self.would_fit_empty_nodes(request) {
+            let why = match request.members.len() {
+                1 => "no node would take the pod even if it were empty",
+                _ => "the gang would not fit even if every node were empty",
+            };
+            return format!("Preemption cannot help: {why}.");
+        }
+        let lead = self.pod(request.lead);
+        let Some((cause, leaf)) = self.cause(request, Time(i64::MAX)).zip(self.leaf_of(lead))
+        else {
+            let why = if self.workloads.options.disable_eviction || !self.queues.config().preemption
+            {
+                "it is turned off"
+            } else if request.members.iter().any(|pod| !self.pod(*pod).may_preempt) {
+                "the pod's preemptionPolicy is Never"
+            } else {
+                "the queue has no guarantee and does not preempt by priority"
+            };
+            return format!("Preemption is not tried: {why}.");
+        };
+        if self.nobody_is_lower(request, cause) {
+            return "Preemption cannot help: no node can be cleared, as no pod has a lower priority.".to_owned();
+        }
+        if self.detail == Detail::Brief {
+            return "Preemption is allowed; berth explain says whether it would help.".to_owned();
+        }
+        match self.plan_preemption(request, cause, &mut VictimCostCache::default()) {
+            Some(plan) => self.describe_plan(leaf, &plan.victims),
+            None => self.describe_failure(request, leaf, cause),
+        }
+    }
+
+    fn describe_plan(&self, leaf: QueueId, victims: &[Victim]) -> String {
+        if victims.is_empty() {
+            return "Pods that are already terminating will make room.".to_owned();
+        }
+        let real = victims.iter().filter(|victim| !self.pod(victim.pod).key.is_empty());
+        let whom = if self.workloads.options.hide_node_details {
+            format!("{} of the running pods", real.count())
+        } else {
+            let names = listed(real.map(|victim| self.pod_name(victim.pod)).collect());
+            format!("{names} from {}", self.node_list(victims.iter().map(|victim| victim.node)))
+        };
+        let mut graced = victims.iter().filter(|victim| victim.basis != Basis::Critical);
+        let Some((pod, name)) = graced.find_map(|it| Some((it.pod, it.past_budget.as_ref()?)))
+        else {
+            return format!("Preemption can help, by evicting {whom}.");
+        };
+        format!(
+            "Preemption can help, by evicting {whom}, but disruption budget {}/{name} forbids it. Its owner is warned, and {}s later (preemption.budgetgrace) the budget no longer holds.",
+            self.cluster.profile_of(pod).namespace,
+            self.budget_grace(pod, leaf).as_secs(),
+        )
+    }
+
+    /// Names the first protection without which a plan would succeed.
+    fn describe_failure(
+        &mut self,
+        request: &Request,
+        leaf: QueueId,
+        cause: PreemptionCause,
+    ) -> String {
+        let protections = self.protections.clone();
+        for waiver in protections.waivers {
+            self.waiver = Some(waiver);
+            let plan = self.plan_preemption(request, cause, &mut VictimCostCache::default());
+            self.waiver = None;
+            if let Some(why) =
+                plan.and_then(|plan| self.describe_waiver(waiver, leaf, &plan.victims))
+            {
+                return why;
+            }
+        }
+        let Some((namespace, name)) = protections.budget else {
+            return "Preemption cannot help: no node can be cleared of enough pods that it may evict.".to_owned();
+        };
+        let never = self.queues.properties(leaf).budget_grace == Some(std::time::Duration::MAX);
+        let setting = if never { " (preemption.budgetgrace is never)" } else { "" };
+        format!(
+            "Preemption cannot help: no node can be cleared within disruption budget {namespace}/{name}{setting}."
+        )
+    }
+
+    fn describe_waiver(&self, waiver: Waiver, leaf: QueueId, victims: &[Victim]) -> Option<String> {
+        let owed = format!("Queue {} is under its guarantee, but", self.queues.path(leaf));
+        let mut leaves = victims
+            .iter()
+            .filter_map(|it| Some((self.pod(it.pod), self.leaf_of(self.pod(it.pod))?)));
+        Some(match waiver {
+            Waiver::Priority => {
+                let (_, other) = leaves.max_by_key(|(pod, it)| {
+                    self.priority_above(&self.side(*it, leaf), pod.priority)
+                })?;
+                let why = match [leaf, other].iter().all(|leaf| self.queues.reclaims_any(*leaf)) {
+                    true => {
+                        "Priority shields them because that queue has no guarantee of its own in what this pod is guaranteed: give it one (resources.guaranteed)"
+                    }
+                    false => "Priority shields them because preemption.reclaim is lower-priority",
+                };
+                let other = self.queues.path(other);
+                format!("{owed} pods of higher priority in queue {other} have the room. {why}.")
+            }
+            Waiver::MinRunTime => {
+                let least = |leaf| self.queues.properties(leaf).min_run_time;
+                let (_, other) = leaves.max_by_key(|(pod, it)| pod.started + least(*it))?;
+                let (path, seconds) = (self.queues.path(other), least(other).as_secs());
+                format!(
+                    "Preemption must wait until pods in queue {path} have run for {seconds}s (preemption.minruntime)."
+                )
+            }
+            Waiver::QueuePolicy => {
+                let policy = |queue| self.queues.properties(queue).preemption_policy;
+                let disabled = leaves.find(|(_, it)| policy(*it) == PreemptionPolicy::Disabled);
+                let fence = || {
+                    self.queues.ancestors(leaf).find(|it| policy(*it) == PreemptionPolicy::Fence)
+                };
+                let (queue, value) = match disabled {
+                    Some((_, other)) => (other, "disabled"),
+                    None => (fence()?, "fence"),
+                };
+                let path = self.queues.path(queue);
+                format!(
+                    "{owed} the pods that have the room are protected by preemption.policy: {value} on queue {path}."
+                )
+            }
+        })
+    }
+}

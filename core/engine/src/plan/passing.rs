@@ -1,0 +1,84 @@
+//! Who is far enough ahead of a reservation's holder to use its room.
+//!
+//! Shares and age order the line too, but they pass nobody: each small pod that came later would
+//! have the lower share, and large work would never start.
+
+use std::cmp::Ordering;
+
+use super::Planner;
+use crate::ids::{PodId, QueueId};
+use crate::resource::Size;
+use crate::workloads::{Request, Reservation};
+
+impl Planner<'_> {
+    /// The leaves whose reservations the request passes.
+    pub(crate) fn passed_by(&mut self, request: &Request) -> Vec<QueueId> {
+        let all = self.workloads.reservations.values();
+        self.work += all.len();
+        all.filter(|held| self.passes(request.lead, &request.size, held))
+            .map(|held| held.leaf)
+            .collect()
+    }
+
+    /// Runs `look` with the reservations of these leaves keeping nobody out.
+    pub(super) fn passing<T>(
+        &mut self,
+        leaves: Vec<QueueId>,
+        look: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let before = self.cluster.set_passed(leaves);
+        let outcome = look(self);
+        self.cluster.set_passed(before);
+        outcome
+    }
+
+    /// Whether the pod, on its own, may use the reservation's room.
+    pub(crate) fn pod_passes(&self, pod: PodId, held: &Reservation) -> bool {
+        self.passes(pod, self.cluster.size_of(pod), held)
+    }
+
+    /// Whether the unit of this lead and size may use the reservation's room.
+    fn passes(&self, lead: PodId, size: &Size, held: &Reservation) -> bool {
+        let (pod, holder) = (self.pod(lead), self.pod(held.request.lead));
+        let Some(leaf) = self.leaf_of(pod).filter(|_| lead != held.request.lead) else {
+            return false;
+        };
+        if pod.critical || holder.critical {
+            return !holder.critical;
+        }
+        let order = self.compare_priorities(lead, held);
+        let own =
+            self.fits_guarantees(&self.side(leaf, held.leaf), size).filter(|_| !pod.expendable);
+        let theirs = self.fits_guarantees(&self.side(held.leaf, leaf), &held.request.size);
+        let reclaims = [leaf, held.leaf].iter().all(|leaf| self.queues.reclaims_any(*leaf));
+        let is_pinned = pod.required_node().is_some() && holder.required_node().is_none();
+        match (own, theirs) {
+            _ if is_pinned && self.workloads.options.policy.trusts_required_node => true,
+            (Some(true), Some(false)) if reclaims => true,
+            (Some(false), Some(true)) if reclaims => false,
+            (_, Some(true)) => order.is_gt(),
+            (Some(true), _) => order.is_ge(),
+            _ if is_pinned && holder.gang.is_none() => order.is_ge(),
+            _ => order.is_gt(),
+        }
+    }
+
+    /// Whether the request passes the holder by priority, and so is to be held for before it.
+    pub(crate) fn outranks(&self, request: &Request, held: &Reservation) -> bool {
+        self.compare_priorities(request.lead, held).is_gt()
+            && self.passes(request.lead, &request.size, held)
+    }
+
+    /// Compares a pod's priority with the holder's where their ways up the tree meet, as the line does.
+    fn compare_priorities(&self, lead: PodId, held: &Reservation) -> Ordering {
+        let (pod, holder) = (self.pod(lead), self.pod(held.request.lead));
+        let leaf = self.leaf_of(pod).unwrap_or(held.leaf);
+        let (own_side, far_side) = (self.side(leaf, held.leaf), self.side(held.leaf, leaf));
+        let shared = self.queues.ancestors(leaf).nth(own_side.len()).unwrap_or(leaf);
+        if self.queues.properties(shared).priority_second && pod.app() != holder.app() {
+            return Ordering::Equal;
+        }
+        self.priority_above(&own_side, pod.priority)
+            .cmp(&self.priority_above(&far_side, holder.priority))
+    }
+}
