@@ -42,8 +42,8 @@ pub(super) enum Waiver {
 pub(super) struct Protections {
     /// The resorts that would get past some of it.
     pub(super) resorts: SmallVec<[Resort; 3]>,
-    /// A disruption budget, by namespace and name.
-    pub(super) budget: Option<(Name, Name)>,
+    /// A disruption budget: its namespace and name, and whether its grace is `never`.
+    pub(super) budget: Option<(Name, Name, bool)>,
     pub(super) waivers: SmallVec<[Waiver; 3]>,
 }
 
@@ -152,7 +152,7 @@ impl Planner<'_> {
         victims: &[Victim],
     ) -> Option<Basis> {
         let pod = self.pod(id);
-        if pod.is_departing() || (pod.gang.is_some() && pod.gang == context.gang) {
+        if !pod.can_be_asked_to_go() || (pod.gang.is_some() && pod.gang == context.gang) {
             return None;
         }
         if context.cause == PreemptionCause::Draining {
@@ -417,7 +417,9 @@ impl Planner<'_> {
         victims: &[Victim],
     ) -> Option<GangId> {
         let (workloads, pod) = (self.workloads, self.pod(id));
-        let gang_id = pod.gang.filter(|_| context.cause != PreemptionCause::Draining)?;
+        let gang_id = pod
+            .gang
+            .filter(|_| context.cause != PreemptionCause::Draining && !pod.is_departing())?;
         let gang = workloads.gang(gang_id);
         if gang.phase == Phase::Dissolved {
             return None;
@@ -500,14 +502,13 @@ impl Planner<'_> {
             return Some(None);
         };
         let namespace = &self.cluster.profile_of(id).namespace;
-        self.protections.budget.get_or_insert_with(|| (namespace.clone(), budget.clone()));
-        let may_break = match basis {
-            Basis::Critical => true,
-            Basis::Guarantee | Basis::Expendable => {
-                self.budget_grace(id, context.path[0]) != Duration::MAX
-            }
-            _ => false,
-        };
+
+        let has_grace = matches!(basis, Basis::Guarantee | Basis::Expendable);
+        let is_never = has_grace && self.budget_grace(id, context.path[0]) == Duration::MAX;
+        self.protections
+            .budget
+            .get_or_insert_with(|| (namespace.clone(), budget.clone(), is_never));
+        let may_break = basis == Basis::Critical || (has_grace && !is_never);
         (may_break && self.resorts_to(Resort::PastBudgets)).then_some(Some(budget))
     }
 

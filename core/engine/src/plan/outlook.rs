@@ -84,10 +84,9 @@ impl Planner<'_> {
                 return why;
             }
         }
-        let Some((namespace, name)) = protections.budget else {
+        let Some((namespace, name, never)) = protections.budget else {
             return "Preemption cannot help: no node can be cleared of enough pods that it may evict.".to_owned();
         };
-        let never = self.queues.properties(leaf).budget_grace == Some(std::time::Duration::MAX);
         let setting = if never { " (preemption.budgetgrace is never)" } else { "" };
         format!(
             "Preemption cannot help: no node can be cleared within disruption budget {namespace}/{name}{setting}."

@@ -9,7 +9,7 @@ use super::state::State;
 use crate::event::Cause;
 use crate::ids::PodId;
 use crate::model::{
-    Ask, AskExtras, NAME_FIELD, Name, NodeSelector, NodeTerm, Operator, Output, Profile,
+    Ask, AskExtras, Health, NAME_FIELD, Name, NodeSelector, NodeTerm, Operator, Output, Profile,
     ReleaseKind, Requirement,
 };
 use crate::workloads::{Owner, PodRecord, Role};
@@ -92,7 +92,7 @@ fn add(pods: &mut Pods, owner: Owner, ask: &mut Ask) -> PodId {
         critical: ask.critical,
         expendable: ask.expendable,
         endless: ask.endless,
-        health: ask.health,
+        health: health_of(ask),
         extras,
         ..PodRecord::default()
     };
@@ -101,6 +101,11 @@ fn add(pods: &mut Pods, owner: Owner, ask: &mut Ask) -> PodId {
         pods.note_terminating(id, deletion_due);
     }
     id
+}
+
+/// How budgets see the pod. None protects one that is terminating.
+fn health_of(ask: &Ask) -> Health {
+    if ask.terminating { Health::Pending } else { ask.health }
 }
 
 /// Takes over the ask's request, which is all that a strict policy lets a known key change.
@@ -134,12 +139,13 @@ fn revise(pods: &mut Pods, id: PodId, owner: Owner, ask: &mut Ask) {
 
     let kind = (ask.critical, ask.expendable, ask.endless);
     let changes_wait = changes_wait || (pod.critical, pod.expendable, pod.endless) != kind;
-    if pod.health != ask.health && pods.workloads.budgets.has_any(&ask.profile.namespace) {
+    if pod.health != health_of(ask) && pods.workloads.budgets.has_any(&ask.profile.namespace) {
         pods.changes += 1;
     }
 
     let pod = pods.workloads.pod_mut(id);
-    (pod.preemptible, pod.originator, pod.health) = (ask.preemptible, ask.originator, ask.health);
+    (pod.preemptible, pod.originator, pod.health) =
+        (ask.preemptible, ask.originator, health_of(ask));
     pod.started = extras.as_ref().and_then(|extras| extras.started).unwrap_or(pod.started);
     if !(changes_owner || changes_shape || changes_wait) {
         return;

@@ -118,7 +118,7 @@ impl Engine {
         let pods = &mut self.pods;
         pods.set_clock(now);
         applications::run_timers(pods);
-        pods.find_stuck();
+        pods.check_deletions();
         self.nodes.refresh_capacity(pods);
         turn::requeue_reshaped(pods);
         if pods.workloads.state_complete && pods.workloads.options.observe_only {
@@ -147,7 +147,7 @@ impl Engine {
             self.reports.next_due(pods),
         ];
         let own = own.into_iter().flatten().filter(|_| pods.is_scheduling());
-        own.chain(pods.queues.next_deadline()).chain(pods.next_stuck()).min()
+        own.chain(pods.queues.next_deadline()).chain(pods.next_deletion_check()).min()
     }
 
     pub fn snapshot(&mut self) -> Snapshot {

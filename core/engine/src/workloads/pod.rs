@@ -113,13 +113,15 @@ pub(crate) enum Departure {
     /// We asked for it to go.
     Asked,
     Terminating,
+    /// Terminating, with its deletion time far off.
+    Lingering,
     /// Terminating, and long past its deletion time.
     Stuck,
 }
 
 impl Departure {
     pub(crate) fn is_terminating(self) -> bool {
-        matches!(self, Self::Terminating | Self::Stuck)
+        matches!(self, Self::Terminating | Self::Lingering | Self::Stuck)
     }
 }
 
@@ -174,9 +176,16 @@ impl PodRecord {
         matches!(self.departure, Departure::Asked | Departure::Terminating)
     }
 
+    /// Whether a request to go would hasten its end.
+    pub(crate) fn can_be_asked_to_go(&self) -> bool {
+        matches!(self.departure, Departure::Staying | Departure::Lingering)
+    }
+
     /// Whether waiting for it to end would be in vain.
     pub(crate) fn is_endless(&self) -> bool {
-        self.endless || self.required_node().is_some() || self.departure == Departure::Stuck
+        self.endless
+            || self.required_node().is_some()
+            || (self.is_departing() && !self.is_leaving())
     }
 
     pub(crate) fn required_node(&self) -> Option<&Name> {

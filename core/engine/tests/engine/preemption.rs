@@ -50,7 +50,8 @@ fn no_guarantee_on_one_side_or_no_excess_on_the_other_means_no_eviction() {
 }
 
 #[test]
-fn higher_priority_is_safe_until_an_offset_makes_up_for_it() {
+fn reclaiming_only_lower_priorities_spares_a_higher_until_an_offset_makes_up_for_it() {
+    let q2 = || q2().property("preemption.reclaim", "lower-priority");
     assert_eq!(shares(&contest(q1(), q2(), 100, false)), (0, 10, 2));
     assert_eq!(
         shares(&contest(q1(), q2().property("priority.offset", "100"), 100, false)),
@@ -131,9 +132,8 @@ fn as_many_victims_go_as_are_needed() {
 }
 
 #[test]
-fn a_pod_that_requires_a_node_clears_it_at_once() {
-    let mut world =
-        World::with_queues([queue("q", 10, 0).property("preemption.policy", "disabled")]);
+fn over_si_a_pod_that_requires_a_node_clears_it_at_once() {
+    let mut world = World::si([queue("q", 10, 0).property("preemption.policy", "disabled")]);
     world.nodes(2, 10);
     world.add_many(9, pod("one", 1).queue("q").on("n1"));
     world
@@ -319,27 +319,12 @@ fn a_nomination_outlives_a_restart() {
     );
 }
 
-fn budget(allowed: u32) -> Input {
-    let budget = DisruptionBudget {
-        selector: selector("app", "db"),
-        disruptions_allowed: allowed,
-        ..DisruptionBudget::default()
-    };
-    let body = ObjectBody::DisruptionBudget(budget);
-    Input::Object(Box::new(SharedObject {
-        namespace: "default".into(),
-        name: "db".into(),
-        deleted: false,
-        body,
-    }))
-}
-
 #[test]
-fn a_disruption_budget_is_spent_once_and_never_broken() {
+fn a_disruption_budget_is_spent_once_and_never_broken_for_priority() {
     let mut world = World::new();
     world.nodes(3, 1);
     world.add_many(3, pod("db", 1).label("app", "db"));
-    world.apply(budget(0));
+    world.apply(budget("db", 0));
     world.settle();
     world.add_many(2, pod("high", 1).priority(10));
     world.wait(60);
@@ -350,16 +335,17 @@ fn a_disruption_budget_is_spent_once_and_never_broken() {
         world.message("high-0")
     );
 
-    world.apply(budget(1));
+    world.apply(budget("db", 1));
     world.wait(60);
     assert_eq!((world.evicted().len(), world.running("high")), (1, 1));
 }
 
 #[test]
-fn nothing_is_evicted_when_the_pod_or_the_flag_forbids_it_or_the_victim_is_not_ours() {
+fn nothing_is_evicted_without_a_cause_or_against_the_pod_or_the_flag() {
     for case in ["never", "flag", "foreign", "equal"] {
         let options = Options { disable_eviction: case == "flag", ..Options::default() };
-        let mut world = World::with(options, PartitionConfig::default());
+        let file = (case == "foreign").then(|| queue_file([queue("default", 1, 0)]));
+        let mut world = World::with(options, file.unwrap_or_default());
         world.node("n1", 1);
         world.add(pod("low", 1).on("n1").app(if case == "foreign" { "" } else { "default" }));
         world.add(

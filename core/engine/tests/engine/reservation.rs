@@ -127,3 +127,173 @@ fn a_pod_of_higher_priority_passes_a_reservation_and_an_equal_one_does_not() {
     world.wait(60);
     assert_eq!((world.node_of("higher"), world.node_of("equal")), (Some("n1"), None));
 }
+
+fn holder(world: &mut World) -> Vec<Name> {
+    let snapshot = world.engine.snapshot();
+    let holders = snapshot.pods().filter(|pod| pod.reserved_node().is_some());
+    holders.map(|pod| pod.name().clone()).collect()
+}
+
+fn service(name: &str, cores: i64) -> Pod {
+    pod(name, cores).with(|ask| ask.endless = true)
+}
+
+#[test]
+fn nothing_is_held_behind_a_pod_that_is_not_expected_to_end() {
+    for blocker in [service("web", 1), pod("stuck", 1).terminating(Time(0))] {
+        let mut world = World::new();
+        world.nodes(2, 8);
+        world.add(blocker.on("n1"));
+        world.add_many(2, pod("job", 4).on("n2"));
+        world.add(pod("large", 8));
+        world.wait(2);
+        world.add_many(7, pod("small", 1).queue("students"));
+        world.settle();
+        assert_eq!((held(&mut world), world.running("small")), (vec!["n2".into()], 7));
+    }
+}
+
+#[test]
+fn a_hold_ends_when_a_service_lands_in_its_way_and_returns_when_that_goes() {
+    let mut world = World::with_queues([queue("default", 0, 0)]);
+    world.node("n1", 8);
+    world.add(pod("job", 4).on("n1"));
+    world.add(pod("large", 8));
+    world.wait(2);
+    world.add(service("web", 1).priority(1));
+    world.settle();
+    assert_eq!((world.running("web"), held(&mut world).len()), (1, 0));
+    world.finish("web");
+    world.settle();
+    assert_eq!(held(&mut world), ["n1"]);
+}
+
+#[test]
+fn a_hold_that_is_not_draining_moves_to_a_node_that_is() {
+    let mut world = World::new();
+    world.nodes(2, 4);
+    world.add(pod("long", 1).on("n1"));
+    world.add_many(4, pod("short", 1).on("n2"));
+    world.add(pod("large", 4));
+    world.wait(2);
+    world.add_many(100, pod("more", 1));
+    for minute in 0..20 {
+        world.wait(60);
+        assert!(minute >= 9 || held(&mut world) == ["n1"]);
+        let on_n2 = world.placed.iter().find(|(name, node)| *node == "n2" && *name != "large");
+        on_n2.map(|(name, _)| name.clone()).into_iter().for_each(|name| world.finish(&name));
+    }
+    assert_eq!(world.node_of("large"), Some("n2"));
+}
+
+#[test]
+fn large_work_starts_in_a_stream_of_small_jobs_that_each_outlast_a_holds_first_patience() {
+    let mut world = World::new();
+    world.nodes(4, 4);
+    world.add_many(16, pod("first", 1));
+    world.settle();
+    world.add(pod("large", 4));
+    world.add_many(200, pod("more", 1));
+    // Each job runs for 16 rounds of 15 minutes, and they end in turn.
+    for round in 0..100 {
+        world.wait(900);
+        let oldest = world.decisions().filter(|it| it.key != "large").nth(round);
+        world.finish(&oldest.unwrap().key.clone());
+    }
+    assert_eq!(world.running("large"), 1);
+}
+
+#[test]
+fn the_next_pod_of_a_kind_gets_a_hold_once_the_first_has_started() {
+    let mut world = World::new();
+    world.node("n1", 4);
+    world.node("n2", 4);
+    world.add(pod("a", 2).on("n1"));
+    world.add_many(3, pod("b", 1).on("n2"));
+    world.add_many(2, pod("large", 4));
+    world.wait(2);
+    world.finish("a");
+    world.wait(2);
+    assert_eq!((world.running("large"), holder(&mut world)), (1, vec!["large-1".into()]));
+}
+
+#[test]
+fn a_hold_goes_to_the_first_in_line_within_a_leaf_and_among_leaves() {
+    let fair = queue("a", 0, 0).property("application.sort.policy", "fair");
+    for idle_queue in ["a", "b"] {
+        let mut world = World::with_queues([fair.clone(), queue("b", 0, 0)]);
+        world.node("n1", 8);
+        world.add(pod("hog-running", 6).queue("a").on("n1"));
+        world.add(pod("hog-waiting", 7).queue("a"));
+        world.add(pod("idle-waiting", 8).queue(idle_queue).app("idle"));
+        world.wait(60);
+        assert_eq!(holder(&mut world), ["idle-waiting"]);
+    }
+}
+
+#[test]
+fn a_pod_of_higher_priority_takes_over_the_only_node_that_can_be_held() {
+    let mut world = World::with_queues([queue("a", 0, 0), queue("b", 0, 0)]);
+    world.node("n1", 8);
+    world.add(pod("running", 6).queue("a").on("n1"));
+    world.add(pod("low", 8).queue("a"));
+    world.wait(60);
+    world.add(pod("high", 8).queue("b").priority(5));
+    world.wait(60);
+    assert_eq!(holder(&mut world), ["high"]);
+}
+
+#[test]
+fn holds_compare_priorities_as_the_line_does() {
+    let offset = |name| queue(name, 0, 0).property("priority.offset", "1000");
+    let fence = |name| queue(name, 0, 0).property("priority.policy", "fence");
+    for (queues, priority, passes) in [
+        ([offset("holder"), queue("small", 0, 0)], 101, 0),
+        ([queue("holder", 0, 0), fence("small")], 101, 0),
+        ([queue("holder", 0, 0), offset("small")], 0, 1),
+    ] {
+        let mut world = World::with_queues(queues);
+        world.node("n1", 8);
+        world.add_many(2, pod("old", 4).queue("holder").on("n1"));
+        world.add(pod("large", 8).queue("holder").priority(100));
+        world.wait(2);
+        world.add(pod("small", 4).queue("small").priority(priority));
+        world.wait(60);
+        world.finish("old-0");
+        world.wait(60);
+        assert_eq!(world.running("small"), passes);
+    }
+}
+
+#[test]
+fn a_guarantee_passes_only_a_holder_that_has_none_to_claim() {
+    for (guarantee, passing) in [(12, 0), (6, 2), (0, 2)] {
+        let mut world = World::with_queues([queue("llm", guarantee, 0), queue("vision", 4, 0)]);
+        world.node("n1", 8);
+        world.add(pod("old", 4).queue("llm").on("n1"));
+        world.add(pod("large", 8).queue("llm"));
+        world.wait(2);
+        world.add_many(2, pod("small", 2).queue("vision"));
+        world.wait(3_600);
+        assert_eq!((world.running("small"), holder(&mut world)), (passing, vec!["large".into()]));
+    }
+}
+
+#[test]
+fn a_pod_that_only_a_reservation_keeps_out_is_no_reason_to_buy_a_node() {
+    let mut world = World::new();
+    world.node("n1", 8);
+    world.add(pod("running", 4).on("n1"));
+    world.add(pod("large", 8));
+    world.wait(2);
+    world.add(pod("fits", 4));
+    world.add(pod("does-not", 5));
+    world.wait(5);
+    let reasons = ["large", "fits", "does-not"].map(|name| world.reason(name).unwrap());
+    assert_eq!(
+        reasons,
+        [WaitReason::Unschedulable, WaitReason::WaitingInLine, WaitReason::Unschedulable]
+    );
+    let explanation = world.engine.snapshot().explain("default", "fits", None).unwrap();
+    assert_eq!(explanation.reason, Some(WaitReason::WaitingInLine));
+}

@@ -2,14 +2,14 @@
 
 mod directory;
 mod gangs;
-mod stuck;
+mod terminating;
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use self::directory::Directory;
 use self::gangs::GangIndex;
-use self::stuck::Deadlines;
+use self::terminating::Deadlines;
 use super::holds::{Nominations, Reservations};
 use super::state::{State, WORK_PER_ALLOCATION};
 use crate::ids::{NodeId, PodId};
@@ -125,7 +125,7 @@ impl Pods {
         if pod.role == Role::Absent {
             return self.remove(id);
         }
-        if pod.is_departing() || self.workloads.options.observe_only {
+        if !pod.can_be_asked_to_go() || self.workloads.options.observe_only {
             return;
         }
         // Such a caller confirms only the release of an allocation.

@@ -259,7 +259,7 @@ impl Run {
         }
     }
 
-    /// With nodes bought for all that are `Unschedulable`, those all run, and no other could.
+    /// With nodes bought for all that wait for room, those all run, and no other could.
     fn assert_reasons_are_honest(&mut self) {
         let mut bought = self.recount.clone();
         let waiting = Vec::from_iter(self.recount.pods.iter().filter(|(_, pod)| !pod.placed));
@@ -267,7 +267,7 @@ impl Run {
             let told = waiting.iter().filter(|(name, _)| self.world.reason(name) == Some(reason));
             Vec::from_iter(told.map(|(name, _)| *name))
         };
-        for name in with(WaitReason::Unschedulable) {
+        for name in [WaitReason::Unschedulable, WaitReason::WaitingInLine].map(with).concat() {
             assert!(!bought.would_break_a_limit(name), "a node would be bought in vain for {name}");
             bought.place(name);
         }
@@ -288,7 +288,7 @@ impl Run {
 }
 
 #[test]
-fn under_churn_and_reloads_books_match_limits_hold_and_nothing_waits_in_vain() {
+fn under_churn_and_reloads_usage_matches_limits_hold_and_nothing_waits_in_vain() {
     let seeds = std::env::var("BERTH_TEST_SEEDS").map_or(25, |seeds| seeds.parse().unwrap());
     let (mut decided, mut told) = (0, [0; 3]);
     for seed in 0..seeds {

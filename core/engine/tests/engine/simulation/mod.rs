@@ -2,6 +2,7 @@
 //! `BERTH_SEEDS` and `BERTH_FIRST_SEED` choose other seeds.
 
 mod checks;
+mod tenants;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -253,32 +254,36 @@ impl Run {
     }
 }
 
-#[test]
-fn gangs_stay_whole_evictions_help_and_the_cluster_settles() {
+/// Runs this many seeds, and those that once failed, and names all that fail.
+fn for_each_seed<T>(count: u64, once_failed: &[u64], run: fn(u64) -> T) -> Vec<T> {
     let setting =
         |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
-    let (first, seeds) = (setting("BERTH_FIRST_SEED", 0), setting("BERTH_SEEDS", 16));
-    let (mut evictions, mut gangs, mut failed) = (0, 0, Vec::new());
-    for seed in (first..first + seeds).chain(ONCE_FAILED) {
-        let outcome = std::panic::catch_unwind(|| {
-            let mut run = Run::new(seed);
-            (0..200).for_each(|_| run.step());
-            run.calm_down();
-            run.check_at_rest();
-            run.check_empty();
-            run.tally
-        });
-        match outcome {
-            Ok(tally) => {
-                (evictions, gangs) =
-                    (evictions + tally.evictions_judged, gangs + tally.gangs_started)
-            }
+    let (first, count) = (setting("BERTH_FIRST_SEED", 0), setting("BERTH_SEEDS", count));
+    let (mut outcomes, mut failed) = (Vec::new(), Vec::new());
+    for seed in (first..first + count).chain(once_failed.iter().copied()) {
+        match std::panic::catch_unwind(|| run(seed)) {
+            Ok(outcome) => outcomes.push(outcome),
             Err(_) => failed.push(seed),
         }
     }
     assert!(failed.is_empty(), "seeds {failed:?} failed");
+    outcomes
+}
+
+#[test]
+fn gangs_stay_whole_evictions_help_and_the_cluster_settles() {
+    let tallies = for_each_seed(16, &ONCE_FAILED, |seed| {
+        let mut run = Run::new(seed);
+        (0..200).for_each(|_| run.step());
+        run.calm_down();
+        run.check_at_rest();
+        run.check_empty();
+        run.tally
+    });
+    let evictions: usize = tallies.iter().map(|tally| tally.evictions_judged).sum();
+    let gangs: usize = tallies.iter().map(|tally| tally.gangs_started).sum();
     assert!(
-        evictions > seeds as usize && gangs > seeds as usize,
+        evictions > tallies.len() && gangs > tallies.len(),
         "only {evictions} evictions and {gangs} gangs were judged"
     );
 }

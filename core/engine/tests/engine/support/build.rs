@@ -86,6 +86,15 @@ impl Pod {
         self.with(|ask| ask.node = Some(node.into()))
     }
 
+    /// As a DaemonSet's pod for that node.
+    pub fn pinned(self, node: &str) -> Self {
+        self.extras(|extras| extras.required_node = Some(node.into()))
+    }
+
+    pub fn terminating(self, due: Time) -> Self {
+        self.with(|ask| ask.terminating = true).extras(|extras| extras.deletion_due = Some(due))
+    }
+
     pub fn label(self, key: &str, value: &str) -> Self {
         self.with(|ask| {
             Arc::make_mut(&mut ask.profile).labels = [(key, value)].into_iter().collect()
@@ -111,6 +120,19 @@ pub fn term(key: &str, value: &str, topology_key: &str) -> PodTerm {
         topology_key: topology_key.into(),
         ..PodTerm::default()
     }
+}
+
+/// A disruption budget over the pods labelled `app=db` in the default namespace.
+pub fn budget(name: &str, allowed: u32) -> Input {
+    budget_with(name, |budget| budget.disruptions_allowed = allowed)
+}
+
+pub fn budget_with(name: &str, change: impl FnOnce(&mut DisruptionBudget)) -> Input {
+    let mut budget =
+        DisruptionBudget { selector: selector("app", "db"), ..DisruptionBudget::default() };
+    change(&mut budget);
+    let (namespace, body) = ("default".into(), ObjectBody::DisruptionBudget(budget));
+    Input::Object(Box::new(SharedObject { namespace, name: name.into(), deleted: false, body }))
 }
 
 /// Declared by count.

@@ -66,6 +66,11 @@ impl World {
         }
     }
 
+    /// The time this many seconds from now.
+    pub fn after(&self, seconds: u64) -> Time {
+        self.now + Duration::from_secs(seconds)
+    }
+
     pub fn apply(&mut self, input: Input) {
         self.engine.apply(input, self.now);
     }
@@ -139,7 +144,7 @@ impl World {
 
     /// Lets time pass, stopping at each deadline on the way.
     pub fn wait(&mut self, seconds: u64) {
-        let end = self.now + Duration::from_secs(seconds);
+        let end = self.after(seconds);
         self.settle();
         while let Some(deadline) = self.engine.next_deadline().filter(|deadline| *deadline <= end) {
             assert!(
