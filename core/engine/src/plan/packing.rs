@@ -7,7 +7,7 @@ use super::{Placements, Planner, node_set};
 use crate::cluster::NodeSet;
 use crate::ids::{NodeId, PodId, QueueId};
 use crate::model::GangTopology;
-use crate::workloads::Request;
+use crate::workloads::{PodState, Request};
 
 /// Exhaustive search is kept to gangs this small, and this many placements, so that it stays
 /// under a few milliseconds. Larger gangs get the two greedy orders only.
@@ -36,12 +36,17 @@ impl Planner<'_> {
         only_on_holds: bool,
     ) -> Option<Placements> {
         self.attempt(|planner| {
-            let mut placements = planner.place_on_holds(request);
+            // A nominee's plan has allowed for the reservations already.
+            let passed = match planner.pod(request.lead).state {
+                PodState::Nominated if only_on_holds => planner.workloads.reserving_leaves(),
+                _ => planner.passed_by(request),
+            };
+            let mut placements = planner.passing(passed.clone(), |it| it.place_on_holds(request));
             if placements.is_none() && !only_on_holds {
-                placements = planner.place(request).or_else(|| {
-                    let passed = Some(planner.passed_by(request)).filter(|it| !it.is_empty())?;
-                    planner.passing(passed, |planner| planner.place(request))
-                });
+                placements = planner.place(request);
+                if placements.is_none() && !passed.is_empty() {
+                    placements = planner.passing(passed, |planner| planner.place(request));
+                }
             }
             placements.filter(|it| planner.limit_on_placements(request, it).is_none())
         })

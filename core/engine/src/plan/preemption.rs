@@ -95,8 +95,8 @@ impl Planner<'_> {
         Some(plan)
     }
 
-    /// Picks the nodes that nobody holds and that will be clear soonest, as if the reservations of
-    /// the leaves in `ended` were over.
+    /// Picks the nodes that will be clear soonest, among its own and those that nobody holds, as if
+    /// the reservations of the leaves in `ended` were over.
     pub(crate) fn plan_draining(
         &mut self,
         request: &Request,
@@ -110,7 +110,8 @@ impl Planner<'_> {
             ended.flat_map(|held| &held.members).for_each(|pod| planner.cluster.unhold(*pod));
             let open =
                 planner.cluster.nodes().filter(|it| planner.cluster.holds_on(*it).is_empty());
-            let open = open.map(NodeId::index).collect();
+            let own = planner.draining.iter().flat_map(|seen| seen.own.ones());
+            let open = open.map(NodeId::index).chain(own).collect();
             planner.cheapest_plan(
                 request,
                 PreemptionCause::Draining,

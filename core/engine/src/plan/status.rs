@@ -154,7 +154,7 @@ impl Planner<'_> {
         let misfit = self.passing(passed.clone(), |it| it.dry_run(|it| it.misfit(request, gang)));
         let Some(mut status) = misfit else { return self.limited_together(request, gang?, passed) };
         // An autoscaler would see the same free room, so a new node is not what this unit lacks.
-        let all: Vec<_> = self.workloads.reservations.values().map(|held| held.leaf).collect();
+        let all = self.workloads.reserving_leaves();
         let own = usize::from(
             self.workloads.reservations.contains_key(&self.workloads.unit_of(request.lead)),
         );

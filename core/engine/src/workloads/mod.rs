@@ -114,6 +114,11 @@ impl Workloads {
         self.gang(id).members.iter().map(|pod| (*pod, self.pod(*pod)))
     }
 
+    /// The leaves that have a reservation.
+    pub(crate) fn reserving_leaves(&self) -> Vec<QueueId> {
+        self.reservations.values().map(|held| held.leaf).collect()
+    }
+
     /// The limit that held this place in line when those ahead of it were last counted.
     pub(crate) fn limit_on(&self, lead: PodId) -> Option<Limit> {
         self.limited

@@ -297,3 +297,19 @@ fn a_pod_that_only_a_reservation_keeps_out_is_no_reason_to_buy_a_node() {
     let explanation = world.engine.snapshot().explain("default", "fits", None).unwrap();
     assert_eq!(explanation.reason, Some(WaitReason::WaitingInLine));
 }
+
+#[test]
+fn a_preemptor_that_passes_a_hold_opens_its_room_to_nobody_else() {
+    let mut world = World::new();
+    world.nodes(2, 4);
+    world.add(pod("half", 2).on("n1"));
+    world.add_many(2, pod("full", 2).on("n2"));
+    world.declare(gang("job", 2));
+    world.add_many(2, pod("job", 4).member("job", ""));
+    world.wait(2);
+    world.add(pod("small", 1));
+    world.add(pod("agent", 1).pinned("n2").priority(9).with(|ask| ask.critical = true));
+    world.obeys = false;
+    world.wait(30);
+    assert_eq!((world.evicted().len(), world.running("small")), (1, 0));
+}

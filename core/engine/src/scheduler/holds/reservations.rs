@@ -131,7 +131,7 @@ impl Reservations {
     }
 
     /// Ends the reservations of these leaves that are on the nodes of `wanted`.
-    pub fn displace(&mut self, state: &mut State, leaves: &[QueueId], wanted: &Placements) {
+    fn displace(&mut self, state: &mut State, leaves: &[QueueId], wanted: &Placements) {
         let wanted: BTreeSet<NodeId> = wanted.iter().map(|(_, node)| *node).collect();
         for &leaf in leaves {
             let held = self.held_in(state, leaf);

@@ -151,6 +151,7 @@ impl Pods {
         self.workloads.pod_mut(id).departure = departure;
         if is_placed && was_leaving != self.pod(id).is_leaving() {
             self.count_departure(id, if was_leaving { -1 } else { 1 });
+            self.replan_gang_of(id);
         }
         if departure.is_terminating() {
             self.cluster.set_terminating(id);
@@ -181,11 +182,19 @@ impl Pods {
                     self.reservations.note_leaving(state, id, node);
                     state.cluster.unplace(id);
                     state.refund(id);
+                    self.replan_gang_of(id);
                 }
             }
         }
         self.changes += 1;
         self.set_state(id, PodState::Idle);
+    }
+
+    /// Ends the nomination of the rest of a gang, which counted on this member keeping its node.
+    fn replan_gang_of(&mut self, id: PodId) {
+        if let Some(gang) = self.pod(id).gang {
+            self.nominations.abandon(&mut self.state, Unit::Gang(gang));
+        }
     }
 
     /// Frees whatever the pod had, and has it wait again.

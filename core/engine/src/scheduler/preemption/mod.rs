@@ -242,10 +242,6 @@ fn carry_out(pods: &mut Pods, unit: Unit, request: &Request, plan: PreemptionPla
             return false;
         }
     }
-    if !pods.workloads.reservations.is_empty() {
-        let passed = pods.plan(|planner| planner.passed_by(request));
-        pods.reservations.displace(&mut pods.state, &passed, &placements);
-    }
     pods.dequeue(unit);
     pods.nominations.add(&mut pods.state, unit, request, &placements);
 

@@ -15,7 +15,7 @@ use fastrand::Rng;
 
 use crate::support::*;
 
-const ONCE_FAILED: [u64; 2] = [98, 119];
+const ONCE_FAILED: [u64; 3] = [98, 119, 190];
 const QUEUES: [&str; 3] = ["a", "b", "c"];
 
 #[derive(Clone)]

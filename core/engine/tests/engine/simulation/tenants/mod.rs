@@ -139,15 +139,10 @@ impl Tenancy {
             5 => _ = self.create(Spec { cores: 99, priority: 5_000, ..spec }),
             6 => _ = self.create(Spec { priority: -20, ..spec }),
             7 => self.run_foreign(node.unwrap(), spec),
-            8 if self.rng.bool() => {
-                let agent = Spec {
-                    tenant: "d",
-                    cores: 1,
-                    priority: 2_000_000_000,
-                    critical: true,
-                    ..Spec::default()
-                };
-                self.create(Spec { pinned_to: node, ..agent });
+            8 => {
+                let agent = Spec { cores: 1, priority: 2_000_000_000, critical: true, ..spec };
+                let pinned_to = node.filter(|_| self.rng.bool());
+                self.create(Spec { pinned_to, ..agent });
             }
             _ => _ = self.create(spec),
         }

@@ -136,7 +136,8 @@ impl Tenancy {
 
     /// Judges a single pod that took free room, and has no guarantee or node of its own to plead.
     fn check_decision(&self, name: &Name, node: &Name, before: &BTreeMap<Name, (Name, bool)>) {
-        let is_plain = |spec: &Spec| spec.gang.is_none() && spec.pinned_to.is_none();
+        let is_plain =
+            |spec: &Spec| spec.gang.is_none() && spec.pinned_to.is_none() && !spec.critical;
         let spec = self.spec(name);
         let usage = self.usage(spec.tenant, |pod| self.record.started.contains_key(pod));
         if !is_plain(spec)
