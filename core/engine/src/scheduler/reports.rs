@@ -150,6 +150,9 @@ impl Reports {
         };
         state.work += WORK_PER_ALLOCATION;
         state.waiting.told.insert(id, cause);
+        if state.pod(id).behind_reservation != (reason == WaitReason::WaitingInLine) {
+            state.workloads.pod_mut(id).behind_reservation ^= true;
+        }
         let key = state.pod(id).key.clone();
         if state.policy().reports_status && !key.is_empty() {
             state.outputs.push(Output::Waiting { key, reason, message: message.clone() });

@@ -91,7 +91,12 @@ impl<'a> PodView<'a> {
 
     /// Why it waits. This checks no node, so a pod that the engine has yet to try counts as `Unschedulable`.
     pub fn reason(self) -> Option<WaitReason> {
-        self.snapshot.wait_key(self.id).map(|wait_key| wait_key.reason())
+        Some(match self.snapshot.wait_key(self.id)?.reason() {
+            WaitReason::Unschedulable if self.pod.behind_reservation && !self.is_preempting() => {
+                WaitReason::WaitingInLine
+            }
+            reason => reason,
+        })
     }
 
     pub fn node(self) -> Option<&'a Name> {

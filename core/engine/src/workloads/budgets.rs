@@ -1,9 +1,7 @@
 //! PodDisruptionBudgets, judged as the Eviction API judges them, less the evictions that it has
 //! not counted yet.
 
-use std::sync::Arc;
-
-use crate::model::{DisruptionBudget, Health, Name, Profile, Selector};
+use crate::model::{DisruptionBudget, Health, Name, Operator, Profile, Selector};
 
 /// What a budget looks at in a pod.
 pub(crate) type Subject<'a> = (&'a Profile, Health);
@@ -28,9 +26,24 @@ impl Budget {
     }
 }
 
+/// A label that every pod of a budget has. `None` for a budget that requires none.
+type Anchor = Option<(Name, Name)>;
+
+/// One namespace's budgets, filed so that a pod is matched against few of them.
+#[derive(Clone, Default)]
+struct BudgetIndex {
+    by_anchor: imbl::HashMap<Anchor, Vec<Budget>>,
+    anchors: imbl::HashMap<Name, Anchor>,
+}
+
+/// The anchors of the budgets that may cover the pod.
+fn anchors_of(pod: &Profile) -> impl Iterator<Item = Anchor> {
+    pod.labels.iter().map(|(key, value)| Some((key.clone(), value.clone()))).chain([None])
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct Budgets {
-    by_namespace: imbl::HashMap<Name, Arc<Vec<Budget>>>,
+    by_namespace: imbl::HashMap<Name, BudgetIndex>,
 }
 
 impl Budgets {
@@ -39,11 +52,13 @@ impl Budgets {
     }
 
     pub(crate) fn remove(&mut self, namespace: &Name, name: &Name) {
-        if let Some(budgets) = self.by_namespace.get_mut(namespace) {
-            Arc::make_mut(budgets).retain(|budget| budget.name != *name);
-            if budgets.is_empty() {
-                self.by_namespace.remove(namespace);
-            }
+        let Some(index) = self.by_namespace.get_mut(namespace) else { return };
+        let Some(anchor) = index.anchors.remove(name) else { return };
+        let mut budgets = index.by_anchor.remove(&anchor).unwrap_or_default();
+        budgets.retain(|budget| budget.name != *name);
+        index.by_anchor.extend((!budgets.is_empty()).then_some((anchor, budgets)));
+        if index.anchors.is_empty() {
+            self.by_namespace.remove(namespace);
         }
     }
 
@@ -63,13 +78,22 @@ impl Budgets {
             pod.0.namespace == namespace && budget.counts(*pod) && !disrupted_pods.contains(name)
         });
         budget.allowed = budget.allowed.saturating_sub(uncounted.count() as u32);
-        Arc::make_mut(self.by_namespace.entry(namespace).or_default()).push(budget);
+
+        let index = self.by_namespace.entry(namespace).or_default();
+        let required = budget.selector.iter().flat_map(|selector| &selector.requirements);
+        let labels = required.filter(|it| it.operator == Operator::In && it.values.len() == 1);
+        let anchors = labels.map(|it| Some((it.key.clone(), it.values[0].clone())));
+        let anchor = anchors.min_by_key(|it| index.by_anchor.get(it).map_or(0, Vec::len)).flatten();
+        index.anchors.insert(budget.name.clone(), anchor.clone());
+        index.by_anchor.entry(anchor).or_default().push(budget);
     }
 
     /// Counts an eviction (-1), or takes back one that was refused (+1).
     pub(crate) fn adjust(&mut self, pod: Subject<'_>, by: i32) {
-        if let Some(budgets) = self.by_namespace.get_mut(&pod.0.namespace) {
-            for budget in Arc::make_mut(budgets).iter_mut().filter(|budget| budget.counts(pod)) {
+        let Some(index) = self.by_namespace.get_mut(&pod.0.namespace) else { return };
+        for anchor in anchors_of(pod.0) {
+            let budgets = index.by_anchor.get_mut(&anchor).into_iter().flatten();
+            for budget in budgets.filter(|budget| budget.counts(pod)) {
                 budget.allowed = budget.allowed.saturating_add_signed(by);
             }
         }
@@ -85,7 +109,9 @@ impl Budgets {
             return None;
         }
         let namespace = &pod.0.namespace;
-        let mut covering = self.by_namespace.get(namespace)?.iter().filter(|it| it.covers(pod));
+        let index = self.by_namespace.get(namespace)?;
+        let near = anchors_of(pod.0).filter_map(|anchor| index.by_anchor.get(&anchor)).flatten();
+        let mut covering = near.filter(|budget| budget.covers(pod));
         let budget = covering.next()?;
         let spent = others.filter(|other| other.0.namespace == *namespace && budget.counts(*other));
         let allowed = budget.allowed as usize;

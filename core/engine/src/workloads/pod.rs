@@ -30,6 +30,8 @@ pub(crate) struct PodRecord {
     pub(crate) expendable: bool,
     pub(crate) endless: bool,
     pub(crate) health: Health,
+    /// It was last told that only a reservation keeps it out.
+    pub(crate) behind_reservation: bool,
     pub(crate) departure: Departure,
     /// It was last asked to go although its disruption budget allowed nothing.
     pub(crate) past_budget: bool,

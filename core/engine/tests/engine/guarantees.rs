@@ -257,3 +257,24 @@ fn over_si_a_higher_priority_shields_a_borrower_and_nothing_that_straddles_goes(
         assert_eq!((world.evicted().len(), world.running("hog")), (0, pods));
     }
 }
+
+#[test]
+fn a_budget_protects_by_any_kind_of_selector_until_it_is_deleted() {
+    for (operator, values) in
+        [(Operator::In, &["web", "db"][..]), (Operator::NotIn, &["web"]), (Operator::Exists, &[])]
+    {
+        let mut world = World::new();
+        world.node("n1", 1);
+        let values = values.iter().map(|value| Name::from(*value)).collect();
+        let requirements = vec![Requirement { key: "app".into(), operator, values }];
+        world.apply(budget_with("db", |it| it.selector = Some(Selector { requirements })));
+        world.add(protected("low", 1).on("n1"));
+        world.add(pod("high", 1).priority(10));
+        world.wait(60);
+        assert_eq!(world.evicted().len(), 0, "{operator:?}");
+        let Input::Object(object) = budget("db", 0) else { unreachable!() };
+        world.apply(Input::Object(Box::new(SharedObject { deleted: true, ..*object })));
+        world.wait(1);
+        assert_eq!(world.evicted(), ["low"]);
+    }
+}

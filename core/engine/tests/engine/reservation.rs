@@ -294,8 +294,10 @@ fn a_pod_that_only_a_reservation_keeps_out_is_no_reason_to_buy_a_node() {
         reasons,
         [WaitReason::Unschedulable, WaitReason::WaitingInLine, WaitReason::Unschedulable]
     );
-    let explanation = world.engine.snapshot().explain("default", "fits", None).unwrap();
-    assert_eq!(explanation.reason, Some(WaitReason::WaitingInLine));
+    let snapshot = world.engine.snapshot();
+    let explained = snapshot.explain("default", "fits", None).unwrap().reason;
+    let listed = snapshot.pods().find(|pod| pod.name() == "fits").unwrap().reason();
+    assert_eq!([explained, listed], [Some(WaitReason::WaitingInLine); 2]);
 }
 
 #[test]
