@@ -28,6 +28,7 @@ fn catalogue(text: &str, other: &ObjectRef) -> Vec<Cause> {
         Cause::Preempting { first_victim: other(), victims: u32::MAX, node: name() },
         Cause::Preempted { by: Some(other()), why: message() },
         Cause::EvictionRefused { message: message() },
+        Cause::BudgetInTheWay { by: other(), budget: name(), seconds: 600 },
         Cause::Reserved { nodes: message() },
         Cause::GangTimedOut { gang: name(), hard: true },
         Cause::ApplicationState { state: AppState::Running, queue: name() },

@@ -31,9 +31,11 @@ pub(crate) struct VictimCostCache {
     made: Option<Time>,
 }
 
+type CheapestFirst = BinaryHeap<Reverse<(Cost, NodeId)>>;
+
 #[derive(Default)]
 struct NodeCosts {
-    by_cost: FxHashMap<(Resort, ShapeId), BinaryHeap<Reverse<(Cost, NodeId)>>>,
+    by_cost: FxHashMap<(Resort, ShapeId), CheapestFirst>,
     /// Worked out once for all the domains of one plan.
     candidates: FxHashMap<ShapeId, NodeSet>,
 }

@@ -42,7 +42,7 @@ impl Tenancy {
         });
         let before = std::mem::replace(&mut self.record.holds, holds.collect());
         let mut kind = ReleaseKind::Preempted;
-        for output in self.world.outputs[self.record.seen..].to_vec() {
+        while let Some(output) = self.world.outputs.get(self.record.seen).cloned() {
             self.record.seen += 1;
             match output {
                 Output::Decision(Decision { key, node, .. }) => {
