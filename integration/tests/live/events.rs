@@ -31,6 +31,7 @@ fn catalogue(text: &str, other: &ObjectRef) -> Vec<Cause> {
         Cause::BudgetInTheWay { by: other(), budget: name(), seconds: 600 },
         Cause::Reserved { nodes: message() },
         Cause::GangTimedOut { gang: name(), hard: true },
+        Cause::GangRestarting { why: message() },
         Cause::ApplicationState { state: AppState::Running, queue: name() },
         Cause::ApplicationState { state: AppState::Failed, queue: name() },
         Cause::ApplicationRejected { reason: message() },

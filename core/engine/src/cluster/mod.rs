@@ -16,6 +16,7 @@
 mod capacity;
 mod choose;
 mod copies;
+mod domains;
 mod explain;
 mod feasible_sets;
 mod filter;

@@ -96,6 +96,10 @@ pub enum Cause {
         gang: Name,
         hard: bool,
     },
+    /// Regards each member of a gang that gives back its room, to start again whole.
+    GangRestarting {
+        why: Arc<str>,
+    },
     ApplicationState {
         state: AppState,
         queue: Name,
@@ -153,6 +157,7 @@ impl Event {
             Cause::BudgetInTheWay { .. } => ("BudgetInTheWay", "Preempting", Warning),
             Cause::Reserved { .. } => ("Reserved", "Reserving", Normal),
             Cause::GangTimedOut { .. } => ("GangTimedOut", "Scheduling", Warning),
+            Cause::GangRestarting { .. } => ("GangRestarting", "Scheduling", Warning),
             Cause::ApplicationState { state: AppState::Failed, .. } => {
                 ("ApplicationFailed", "Tracking", Warning)
             }
@@ -236,6 +241,9 @@ impl Event {
                 format!(
                     "Gang {gang} was not whole in time; its members are now scheduled one by one"
                 )
+            }
+            Cause::GangRestarting { why } => {
+                format!("The gang gives back its room, to start again whole: {why}")
             }
             Cause::ApplicationState { state, queue } => {
                 format!("Application {object} in {queue} is {state:?}")

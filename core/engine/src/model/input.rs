@@ -92,6 +92,8 @@ pub struct AskExtras {
     /// Unused in si.v1, where an application's placeholders are its gang.
     pub gang: Option<Name>,
     pub task_group: Name,
+    /// Its place among the members of its task group.
+    pub rank: Option<u32>,
     pub placeholder: bool,
     /// A decision from an earlier session, and its assignment, whose outcome is still to come.
     pub in_flight: Option<(u64, Assignment)>,
@@ -185,18 +187,31 @@ pub struct TaintUpdate {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Gang {
     pub id: Name,
+    /// A tree: parents first, and siblings in order of rank.
     pub groups: Vec<TaskGroup>,
     pub hard: bool,
+    /// At a timeout it goes back into line, and is never dissolved or failed.
+    pub retry: bool,
     pub timeout: Option<Duration>,
     pub topology: Option<GangTopology>,
+    /// Node labels, widest first.
+    pub levels: Vec<Name>,
+    /// A level's domain is named by the values of every level down to it.
+    pub levels_scoped: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TaskGroup {
     pub name: Name,
+    /// Empty for the gang itself.
+    pub parent: Name,
+    /// Only a leaf has a minimum.
     pub min_members: u32,
     pub template: Option<Arc<Profile>>,
     pub finished: u32,
+    pub topology: Option<GangTopology>,
+    /// Outside the gang's minimum, and placed whole once the gang runs.
+    pub optional: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

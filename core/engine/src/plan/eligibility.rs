@@ -59,8 +59,8 @@ pub(super) struct PreemptorContext {
     /// Victims come from this queue's subtree.
     fence: Option<QueueId>,
     leaves: FxHashMap<QueueId, VictimBound>,
-    /// Members above the minimum, per gang and group.
-    surplus: FxHashMap<(GangId, Option<usize>), usize>,
+    /// How many members are above the minimum, and the lowest of their ranks, per gang and group.
+    surplus: FxHashMap<(GangId, Option<usize>), (usize, u32)>,
 }
 
 /// How far the asker reaches into one leaf.
@@ -430,16 +430,19 @@ impl Planner<'_> {
         let group = gang.group_of(pod);
         let minimum = gang.minimum(group?);
         let alike = |other: &PodRecord| other.gang == pod.gang && gang.group_of(other) == group;
-        let surplus = *context.surplus.entry((gang_id, group)).or_insert_with(|| {
-            self.work += gang.members.len();
-            let runs = |pod: &PodRecord| {
-                pod.state.is_placed() && pod.role != Role::Absent && pod.has_room()
-            };
-            let running = workloads.members(gang_id).filter(|(_, pod)| alike(pod) && runs(pod));
-            running.count().saturating_sub(minimum)
-        });
-        (victims.iter().filter(|victim| alike(workloads.pod(victim.pod))).count() >= surplus)
-            .then_some(gang_id)
+        let (surplus, first_elastic_rank) =
+            *context.surplus.entry((gang_id, group)).or_insert_with(|| {
+                self.work += gang.members.len();
+                let runs = |pod: &PodRecord| {
+                    pod.state.is_placed() && pod.role != Role::Absent && pod.has_room()
+                };
+                let running = workloads.members(gang_id).filter(|(_, pod)| alike(pod) && runs(pod));
+                let mut ranks: Vec<_> = running.map(|(_, pod)| pod.rank()).collect();
+                ranks.sort_unstable();
+                (ranks.len().saturating_sub(minimum), ranks.get(minimum).copied().unwrap_or(0))
+            });
+        let taken = victims.iter().filter(|victim| alike(workloads.pod(victim.pod))).count();
+        (taken >= surplus || pod.rank() < first_elastic_rank).then_some(gang_id)
     }
 
     /// Checks that each guarantee that the pods draw on is exceeded in something that the asker needs.

@@ -3,14 +3,15 @@
 //! Scheduling and explaining run the same planner, on the live cluster and on a snapshot's overlay.
 
 mod cause;
-mod domains;
 mod eligibility;
+mod gang_status;
 mod guarantees;
 mod outlook;
 mod packing;
 mod passing;
 mod preemption;
 mod quota_cut;
+mod search;
 mod status;
 mod victims;
 
@@ -22,9 +23,9 @@ pub(crate) use victims::{Basis, DrainingNodes, Victim};
 use self::eligibility::{Protections, Resort, Waiver};
 use crate::cluster::{Cluster, NodeSet};
 use crate::ids::{NodeId, PodId, QueueId};
-use crate::model::{Name, Time};
+use crate::model::Time;
 use crate::queue::{Limit, QueueState};
-use crate::workloads::{GangId, PodRecord, Request, Workloads};
+use crate::workloads::{PodRecord, Request, Workloads};
 
 /// Where each member of a unit goes.
 pub(crate) type Placements = Vec<(PodId, NodeId)>;
@@ -72,22 +73,10 @@ impl<'a> Planner<'a> {
         self.workloads.pod(id)
     }
 
-    /// A single pod as a unit. One that joins a placed gang keeps to the gang's domain.
+    /// A single pod as a unit.
     pub(crate) fn request_of(&self, pod: PodId) -> Request {
-        let (size, gang) = (self.cluster.size_of(pod).clone(), self.pod(pod).gang);
-        let domain = gang.and_then(|gang| self.domain_of(gang));
-        let topology =
-            domain.as_ref().and(gang).and_then(|it| self.workloads.gang(it).topology.clone());
-        Request { lead: pod, members: vec![pod], spares: Vec::new(), size, topology, domain }
-    }
-
-    /// The domain of the gang's topology in which its first placed member is.
-    pub(crate) fn domain_of(&self, gang: GangId) -> Option<Name> {
-        let key = &self.workloads.gang(gang).topology.as_ref()?.key;
-        let staying = self.workloads.members(gang).filter(|(_, pod)| !pod.is_departing());
-        let mut nodes = staying.filter_map(|(pod, _)| self.cluster.node_of(pod));
-        let node = nodes.find(|node| self.cluster.is_present(*node))?;
-        self.cluster.node_view(node).labels.get(key).cloned()
+        let size = self.cluster.size_of(pod).clone();
+        Request { lead: pod, members: vec![pod], spares: Vec::new(), size }
     }
 
     /// The limit that the members as placed would pass together. The line checks only the lead's

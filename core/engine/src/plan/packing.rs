@@ -2,17 +2,10 @@
 
 use rustc_hash::FxHashSet;
 
-use super::domains::DomainOrder;
-use super::{Placements, Planner, node_set};
+use super::{Placements, Planner};
 use crate::cluster::NodeSet;
-use crate::ids::{NodeId, PodId, QueueId};
-use crate::model::GangTopology;
+use crate::ids::{PodId, QueueId};
 use crate::workloads::{PodState, Request};
-
-/// Exhaustive search is kept to gangs this small, and this many placements, so that it stays
-/// under a few milliseconds. Larger gangs get the two greedy orders only.
-const SEARCH_MEMBERS: usize = 24;
-const SEARCH_STEPS: usize = 4_000;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Style {
@@ -41,7 +34,8 @@ impl Planner<'_> {
                 PodState::Nominated if only_on_holds => planner.workloads.reserving_leaves(),
                 _ => planner.passed_by(request),
             };
-            let mut placements = planner.passing(passed.clone(), |it| it.place_on_holds(request));
+            let mut placements =
+                planner.passing(passed.clone(), |it| it.place_on_holds_or_better(request));
             if placements.is_none() && !only_on_holds {
                 placements = planner.place(request);
                 if placements.is_none() && !passed.is_empty() {
@@ -61,22 +55,23 @@ impl Planner<'_> {
         self.passing(passed, |planner| planner.dry_run(|planner| planner.place(request)))
     }
 
-    /// Places the whole unit in the tightest domain that takes it, and leaves it in the caller's trial.
-    fn place(&mut self, request: &Request) -> Option<Placements> {
-        self.drop_holds(request);
-        let attempt = |planner: &mut Self, domain: Option<&[NodeId]>| match domain {
-            Some(nodes) if !planner.has_room(request, nodes) => None,
-            Some(nodes) => planner.place_within(request, Some(&node_set(nodes))),
-            None => planner.place_within(request, None).or_else(|| planner.place_near(request)),
-        };
-        self.search_domains(request, DomainOrder::Tightest, 1, attempt).pop()
+    /// Places the unit if the room that it holds is free. A gang with a level is then laid out afresh,
+    /// since holds are chosen with no regard to preferred levels or ranks.
+    fn place_on_holds_or_better(&mut self, request: &Request) -> Option<Placements> {
+        if self.tree_of(request).is_none_or(|tree| !tree.has_level()) {
+            return self.place_on_holds(request);
+        }
+        self.dry_run(|planner| planner.place_on_holds(request))?;
+        self.attempt(|planner| planner.place(request)).or_else(|| self.place_on_holds(request))
     }
 
     /// Places each member where it holds room, or none. They stay placed in the caller's trial.
     fn place_on_holds(&mut self, request: &Request) -> Option<Placements> {
         let held = request.members.iter().map(|pod| Some((*pod, self.cluster.hold_of(*pod)?)));
         let placements: Placements = held.collect::<Option<_>>()?;
-        self.keeps_to_domain(request, &placements).then_some(())?;
+        if !self.keeps_levels(request, &placements) {
+            return None;
+        }
         self.attempt(|planner| {
             planner.drop_holds(request);
             for &(pod, node) in &placements {
@@ -92,55 +87,28 @@ impl Planner<'_> {
         request.members.iter().chain(&request.spares).for_each(|pod| self.cluster.unhold(*pod));
     }
 
-    fn has_room(&self, request: &Request, nodes: &[NodeId]) -> bool {
-        request.size.iter().all(|(resource, amount)| {
-            let free: i128 = nodes
-                .iter()
-                .map(|node| i128::from(self.cluster.free(*node, resource).max(0)))
-                .sum();
-            free >= amount.into()
-        })
-    }
-
-    /// Tries each domain for members that must be near each other, since the first may pick one too small.
-    fn place_near(&mut self, request: &Request) -> Option<Placements> {
-        let key = request.members.iter().find_map(|pod| self.cluster.coupling(*pod).needs_near);
-        let key = key.filter(|_| request.members.len() > 1)?.clone();
-        let topology = Some(GangTopology { key, preferred: false });
-        self.place(&Request { topology, domain: None, ..request.clone() })
-    }
-
-    fn place_within(&mut self, request: &Request, within: Option<&NodeSet>) -> Option<Placements> {
-        let mut any_fit = false;
-        let mut whole = |planner: &mut Self, members: &[PodId], style| {
+    /// Places all these members within these nodes, or none: largest first, else choosiest first.
+    pub(super) fn place_within(
+        &mut self,
+        members: &[PodId],
+        spares: &[PodId],
+        within: Option<&NodeSet>,
+    ) -> Option<Placements> {
+        let whole = |planner: &mut Self, members: &[PodId], style| {
             planner.attempt(|planner| {
-                let partial = planner.greedy(members, &request.spares, within, style);
-                any_fit |= !partial.placed.is_empty();
+                let partial = planner.greedy(members, spares, within, style);
                 partial.unplaced.is_empty().then_some(partial.placed)
             })
         };
-        if let Some(placements) = whole(self, &request.members, Style::NodeOrder) {
-            return Some(placements);
-        }
-        let shape = self.cluster.shape_of(request.members[0]);
-        if request.members.iter().all(|pod| self.cluster.shape_of(*pod) == shape) {
-            return None;
-        }
-        let choosy_first = self.choosiest_first(&request.members)?;
-        let tight = whole(self, &choosy_first, Style::Tight);
-        tight.or_else(|| {
-            let searchable = any_fit && choosy_first.len() <= SEARCH_MEMBERS;
-            let (mut placements, mut steps) = (Placements::new(), SEARCH_STEPS);
-            let all = within
-                .cloned()
-                .unwrap_or_else(|| self.cluster.nodes().map(NodeId::index).collect());
-            (searchable && self.search(&choosy_first, &all, &all, &mut placements, &mut steps))
-                .then_some(placements)
+        whole(self, members, Style::NodeOrder).or_else(|| {
+            let differ = self.runs_of_one_shape(members).len() > 1;
+            let choosy_first = differ.then(|| self.choosiest_first(members))??;
+            whole(self, &choosy_first, Style::Tight)
         })
     }
 
     /// Sorts the members by how few nodes could take them. `None` if the order cannot matter.
-    fn choosiest_first(&mut self, members: &[PodId]) -> Option<Vec<PodId>> {
+    pub(super) fn choosiest_first(&mut self, members: &[PodId]) -> Option<Vec<PodId>> {
         let mut ranked = Vec::with_capacity(members.len());
         for run in self.runs_of_one_shape(members) {
             let choices = self.cluster.candidates(run[0]).count_ones(..);
@@ -157,11 +125,11 @@ impl Planner<'_> {
     /// Makes the first greedy pass, and leaves it in place so that its failure can be described.
     pub(super) fn place_what_fits(
         &mut self,
-        request: &Request,
+        members: &[PodId],
+        spares: &[PodId],
         within: Option<&NodeSet>,
     ) -> Partial {
-        self.drop_holds(request);
-        self.greedy(&request.members, &request.spares, within, Style::NodeOrder)
+        self.greedy(members, spares, within, Style::NodeOrder)
     }
 
     fn greedy(
@@ -220,39 +188,5 @@ impl Planner<'_> {
                 return partial;
             }
         }
-    }
-
-    /// Searches depth-first over each member's nodes. `open` is where the next member may still be tried:
-    /// a node that failed one member also fails its twins further down.
-    fn search(
-        &mut self,
-        members: &[PodId],
-        all: &NodeSet,
-        open: &NodeSet,
-        placements: &mut Placements,
-        steps: &mut usize,
-    ) -> bool {
-        let Some((&pod, rest)) = members.split_first() else { return true };
-        let twin_next = rest
-            .first()
-            .is_some_and(|next| self.cluster.shape_of(*next) == self.cluster.shape_of(pod));
-        let mut open = open.clone();
-        while let Some(node) = self.cluster.choose(pod, Some(&open)).filter(|_| *steps > 0) {
-            *steps -= 1;
-            self.work += 1;
-            placements.push((pod, node));
-            let found = self.attempt(|planner| {
-                planner.cluster.place(pod, node);
-                planner
-                    .search(rest, all, if twin_next { &open } else { all }, placements, steps)
-                    .then_some(())
-            });
-            if found.is_some() {
-                return true;
-            }
-            placements.pop();
-            open.remove(node.index());
-        }
-        false
     }
 }

@@ -5,10 +5,9 @@ use std::collections::BinaryHeap;
 
 use rustc_hash::FxHashMap;
 
-use super::domains::DomainOrder;
 use super::eligibility::{PreemptorContext, Protections, Resort};
 use super::victims::{Cost, DrainingNodes, Shortfall, Victim};
-use super::{Placements, Planner, PreemptionCause, node_set};
+use super::{Placements, Planner, PreemptionCause};
 use crate::cluster::{self, NodeSet};
 use crate::ids::{NodeId, PodId, QueueId, ShapeId};
 use crate::model::Time;
@@ -38,6 +37,16 @@ struct NodeCosts {
     by_cost: FxHashMap<(Resort, ShapeId), CheapestFirst>,
     /// Worked out once for all the domains of one plan.
     candidates: FxHashMap<ShapeId, NodeSet>,
+}
+
+/// One plan's rights, and its victims so far.
+pub(super) struct Clearing<'c> {
+    request: &'c Request,
+    context: PreemptorContext,
+    /// The nodes that it may use, if not all.
+    open: Option<&'c NodeSet>,
+    costs: &'c mut NodeCosts,
+    pub(super) victims: Vec<Victim>,
 }
 
 impl Planner<'_> {
@@ -133,56 +142,76 @@ impl Planner<'_> {
         costs: &mut NodeCosts,
     ) -> Option<PreemptionPlan> {
         self.drop_holds(request);
-        let attempt = |planner: &mut Self, domain: Option<&[NodeId]>| {
-            let Some(mut nodes) = domain.map(node_set) else {
-                return planner.preempt_within(request, cause, open, costs);
-            };
-            open.iter().for_each(|open| nodes.intersect_with(open));
-            let plan = planner.dry_run(|it| it.preempt_within(request, cause, Some(&nodes), costs));
-            costs.by_cost.clear();
-            plan
-        };
-        let plans = self.search_domains(request, DomainOrder::Roomiest, usize::MAX, attempt);
-        plans.into_iter().min_by_key(|plan| self.cost(cause, &plan.victims))
+        let context = self.context(request, cause);
+        let mut clearing = Clearing { request, context, open, costs, victims: Vec::new() };
+        let placements = self.place_by_clearing(request, &mut clearing)?;
+        self.finish(&mut clearing, placements)
     }
 
-    fn preempt_within(
+    /// Places these members in this domain, adding victims where there is no free room.
+    pub(super) fn clear_for(
         &mut self,
-        request: &Request,
-        cause: PreemptionCause,
-        within: Option<&NodeSet>,
-        costs: &mut NodeCosts,
-    ) -> Option<PreemptionPlan> {
-        let mut context = self.context(request, cause);
-        let mut plan = PreemptionPlan::default();
-        let mut unplaced = request.members.clone();
+        Clearing { context, open, costs, victims, .. }: &mut Clearing<'_>,
+        members: &[PodId],
+        mut domain: Option<NodeSet>,
+    ) -> Option<Placements> {
+        domain.iter_mut().zip(*open).for_each(|(domain, open)| domain.intersect_with(open));
+        // A domain's costs list only its own nodes.
+        let elsewhere = domain.as_ref().map(|_| std::mem::take(&mut costs.by_cost));
+        let within = domain.as_ref().or(*open);
+        let (mut placements, mut unplaced) = (Placements::new(), members.to_vec());
         // A member that must be near another fits only after it, so passes repeat while they gain.
-        while !unplaced.is_empty() {
+        loop {
             let before = unplaced.len();
             unplaced.retain(|&pod| {
                 let free = self.cluster.choose(pod, within);
-                let Some(node) = free.or_else(|| {
-                    self.clear_cheapest(&mut context, pod, within, costs, &mut plan.victims)
-                }) else {
-                    return true;
-                };
+                let node =
+                    free.or_else(|| self.clear_cheapest(context, pod, within, costs, victims));
+                let Some(node) = node else { return true };
                 self.cluster.place(pod, node);
-                plan.placements.push((pod, node));
+                placements.push((pod, node));
                 false
             });
-            if unplaced.len() == before {
-                return None;
+            if unplaced.is_empty() || unplaced.len() == before {
+                elsewhere.into_iter().for_each(|by_cost| costs.by_cost = by_cost);
+                return unplaced.is_empty().then_some(placements);
             }
         }
-        if cause == PreemptionCause::Draining {
+    }
+
+    /// What the victims from this position on cost. A plan that is complete is finished first, in the
+    /// caller's trial, and may fail there.
+    pub(super) fn cost_from(
+        &mut self,
+        clearing: &mut Clearing<'_>,
+        first: usize,
+        placements: &Placements,
+    ) -> Option<Cost> {
+        let cause = clearing.context.cause;
+        if first > 0 || placements.len() < clearing.request.members.len() {
+            return Some(self.cost(cause, &clearing.victims[first..]));
+        }
+        let plan = self.finish(clearing, placements.clone())?;
+        Some(self.cost(cause, &plan.victims))
+    }
+
+    /// Takes the victims, adds those that quota needs, and puts back those that the plan can do without.
+    fn finish(
+        &mut self,
+        Clearing { request, context, victims, .. }: &mut Clearing<'_>,
+        placements: Placements,
+    ) -> Option<PreemptionPlan> {
+        let victims = std::mem::take(victims);
+        let mut plan = PreemptionPlan { placements, victims, ..PreemptionPlan::default() };
+        if context.cause == PreemptionCause::Draining {
             return Some(plan);
         }
         let for_nodes = plan.victims.len();
-        self.free_quota(&mut context, request, &mut plan.victims)?;
+        self.free_quota(context, request, &mut plan.victims)?;
         if plan.victims.len() > for_nodes || plan.placements.len() > 1 {
             let placements = &plan.placements;
             self.reprieve(&mut plan.victims, 0, |planner, back, rest| {
-                planner.quota_shortfall(&context, request, rest).is_empty()
+                planner.quota_shortfall(context, request, rest).is_empty()
                     && planner.still_placed(placements, back)
             });
         }

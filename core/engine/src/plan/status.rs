@@ -4,13 +4,12 @@ use std::hash::{BuildHasher, Hash};
 
 use rustc_hash::FxBuildHasher;
 
-use super::domains::DomainOrder;
-use super::{Planner, node_set};
+use super::Planner;
 use crate::cluster;
 use crate::ids::{AppId, NodeId, PodId, QueueId};
 use crate::model::WaitReason;
 use crate::queue::Limit;
-use crate::workloads::{Declaration, GangRecord, Owner, PodState, Request, Role, Unit};
+use crate::workloads::{GangRecord, Owner, PodState, Request, Role, Unit};
 
 /// Longer lists end in "and N more".
 const NAMES_LISTED: usize = 5;
@@ -38,7 +37,7 @@ pub(crate) struct WaitStatus {
 }
 
 impl WaitStatus {
-    fn new(reason: WaitReason, cause: impl Hash, note: String) -> Self {
+    pub(super) fn new(reason: WaitReason, cause: impl Hash, note: String) -> Self {
         let cause = FxBuildHasher.hash_one((reason, cause));
         Self { reason, cause, diagnosis: String::new(), notes: vec![note], summary: String::new() }
     }
@@ -80,15 +79,10 @@ impl Planner<'_> {
             }
             (PodState::InGang, Owner::App(_)) => {
                 let gang = self.workloads.gang(pod.gang?);
-                match &gang.request {
-                    Some(request) => self.request_status(
-                        request,
-                        self.pod(request.lead).app()?,
-                        limit,
-                        Some(gang),
-                    ),
-                    None => self.gathering_status(gang),
-                }
+                let Some(request) = &gang.request else { return self.gathering_status(gang) };
+                let app = self.pod(request.lead).app()?;
+                let status = self.request_status(request, app, limit, Some(gang))?;
+                Some(status.with_mending(gang))
             }
             _ => None,
         }
@@ -98,34 +92,6 @@ impl Planner<'_> {
     pub(crate) fn status_without_nodes(&mut self, id: PodId) -> WaitStatus {
         let outlook = self.preemption_outlook(&self.request_of(id));
         WaitStatus::new(WaitReason::Unschedulable, (), outlook)
-    }
-
-    fn gathering_status(&self, gang: &GangRecord) -> Option<WaitStatus> {
-        let name = &gang.name;
-        let note = match &gang.declaration {
-            Declaration::Undeclared => {
-                format!("Gang {name} is not declared yet: its PodGroup does not exist.")
-            }
-            Declaration::Placeholders(total) => {
-                format!("Gang {name} waits until its placeholders add up to {total}.")
-            }
-            Declaration::Groups(groups) => {
-                let wanted: usize = (0..groups.len()).map(|group| gang.minimum(group)).sum();
-                let members = gang.members.iter().map(|member| self.pod(*member));
-                let ready = members.filter(|pod| {
-                    !pod.is_departing()
-                        && (matches!(pod.state, PodState::InGang | PodState::Nominated)
-                            || pod.state.is_placed())
-                });
-                let ready = Some(ready.count()).filter(|ready| *ready < wanted)?;
-                format!("Gang {name} needs {wanted} pods and has {ready} ready to schedule.")
-            }
-        };
-        Some(WaitStatus::new(
-            WaitReason::WaitingForGang,
-            (name, gang.declaration == Declaration::Undeclared),
-            note,
-        ))
     }
 
     fn request_status(
@@ -195,8 +161,9 @@ impl Planner<'_> {
     fn misfit(&mut self, request: &Request, gang: Option<&GangRecord>) -> Option<WaitStatus> {
         let hide = self.workloads.options.hide_node_details;
         let total = request.members.len();
+        self.drop_holds(request);
         let anywhere = self.dry_run(|planner| {
-            let partial = planner.place_what_fits(request, None);
+            let partial = planner.place_what_fits(&request.members, &request.spares, None);
             let &member = partial.unplaced.first()?;
             Some((member, partial.placed.len(), planner.cluster.blockage(member, hide)))
         });
@@ -222,28 +189,6 @@ impl Planner<'_> {
             }
         }
         Some(status)
-    }
-
-    /// Describes how its topology keeps out a unit that fits across the cluster.
-    fn misfit_domain(&mut self, request: &Request) -> Option<WaitStatus> {
-        let key = &request.topology.as_ref().filter(|topology| !topology.preferred)?.key;
-        let total = request.members.len();
-        let count = |planner: &mut Self, domain: Option<&[NodeId]>| {
-            let nodes = domain.map(node_set);
-            Some(planner.dry_run(|it| it.place_what_fits(request, nodes.as_ref()).placed.len()))
-        };
-        let counts = self.search_domains(request, DomainOrder::Tightest, usize::MAX, count);
-        let best = counts.into_iter().max();
-        let note = match best {
-            Some(best) if best == total => return None,
-            Some(best) => format!(
-                "The gang must land within one value of {key}; the best has room for {best} of its {total} waiting pods."
-            ),
-            None => {
-                format!("The gang must land within one value of {key}, and no node has that label.")
-            }
-        };
-        Some(WaitStatus::new(WaitReason::Unschedulable, (key, best.is_some()), note))
     }
 
     /// Whether the members of each shape would find enough nodes if every other pod left.

@@ -27,6 +27,7 @@ impl Engine {
             if let Some(pick) = pods.queues.next() {
                 self.serve(pick);
             } else if !(retry_ungrouped(pods)
+                || gangs::retry_oversized(pods)
                 || self.preemption.retry(pods)
                 || pods.reservations.review_next(&mut pods.state))
             {

@@ -2,6 +2,7 @@
 
 mod budgets;
 mod gang;
+mod group_tree;
 mod pod;
 mod sums;
 
@@ -9,14 +10,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use budgets::Budgets;
-pub(crate) use gang::{Declaration, GangId, GangRecord, Phase};
+pub(crate) use gang::{Declaration, Demand, GangId, GangRecord, Mending, Oversize, Phase};
+pub(crate) use group_tree::{GroupTree, Scope};
 pub(crate) use pod::{Departure, Owner, PodRecord, PodState, Refusal, Role};
 pub(crate) use sums::QueueSums;
 
 use crate::cluster::Cluster;
 use crate::cow_vec::CowVec;
 use crate::ids::{NodeId, PodId, QueueId};
-use crate::model::{GangTopology, Name, Options, Time};
+use crate::model::{Options, Time};
 use crate::queue::Limit;
 use crate::resource::Size;
 
@@ -37,9 +39,6 @@ pub(crate) struct Request {
     /// Members above the minimum, which may replace one that fits nowhere.
     pub(crate) spares: Vec<PodId>,
     pub(crate) size: Size,
-    pub(crate) topology: Option<GangTopology>,
-    /// The domain that members already placed have settled.
-    pub(crate) domain: Option<Name>,
 }
 
 /// Cloning costs what changes afterwards.

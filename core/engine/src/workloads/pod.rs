@@ -199,6 +199,11 @@ impl PodRecord {
         self.extras.as_ref()?.nominated_node.as_ref()
     }
 
+    /// Its place in its task group. Members with no rank come last.
+    pub(crate) fn rank(&self) -> u32 {
+        self.extras.as_ref().and_then(|extras| extras.rank).unwrap_or(u32::MAX)
+    }
+
     pub(crate) fn task_group(&self) -> &str {
         self.extras.as_ref().map_or("", |extras| &extras.task_group)
     }

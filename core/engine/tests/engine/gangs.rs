@@ -1,5 +1,12 @@
 //! Gangs start whole or not at all.
 
+mod brute_force;
+mod late_members;
+mod mending;
+mod simulation;
+mod topology;
+mod trees;
+
 use std::time::Duration;
 
 use berth_engine::config::PartitionConfig;

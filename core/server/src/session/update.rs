@@ -18,6 +18,8 @@ use crate::limits::MAX_LIST_ITEMS;
 
 /// A pod has a few declarations to get wrong. More warnings than this are not worth an event each.
 const MAX_WARNINGS: usize = 16;
+/// A group and a leaf for each slice of two, in a job of 20,000 pods.
+const MAX_TASK_GROUPS: usize = 20_000;
 
 /// A batch's profiles, by the numbers that its updates use.
 pub(super) struct Profiles {
@@ -143,22 +145,31 @@ impl Profiles {
             let template = (group.profile != 0).then(|| self.get(group.profile)?.whole());
             Ok(TaskGroup {
                 name: name(&group.name, "task group name")?,
+                parent: name(&group.parent, "task group name")?,
                 min_members: group.min_members,
                 template: template.transpose()?,
                 finished: group.finished,
+                topology: topology(&group.topology_key, group.topology_preferred)?,
+                optional: group.optional,
             })
         };
         let millis = u64::try_from(gang.timeout_millis)
             .map_err(|_| Invalid(format!("the timeout is negative: {} ms", gang.timeout_millis)))?;
         Ok(Gang {
             id: id(&gang.id, "gang id")?,
-            groups: convert::list(&gang.groups, MAX_LIST_ITEMS, "task groups", group)?,
+            groups: convert::list(&gang.groups, MAX_TASK_GROUPS, "task groups", group)?,
             hard: gang.hard,
+            retry: gang.retry,
             timeout: (millis > 0).then(|| Duration::from_millis(millis)),
-            topology: optional(&gang.topology_key, "topology key")?
-                .map(|key| GangTopology { key, preferred: gang.topology_preferred }),
+            topology: topology(&gang.topology_key, gang.topology_preferred)?,
+            levels: convert::list(&gang.levels, MAX_LIST_ITEMS, "levels", |it| id(it, "level"))?,
+            levels_scoped: gang.levels_scoped,
         })
     }
+}
+
+fn topology(key: &str, preferred: bool) -> Result<Option<GangTopology>, Invalid> {
+    Ok(optional(key, "topology key")?.map(|key| GangTopology { key, preferred }))
 }
 
 fn time(unix_nanos: i64) -> Option<Time> {
@@ -179,6 +190,7 @@ fn extras(ask: &pb::Ask, allocation: &si::Allocation) -> Result<Option<Box<AskEx
         required_node: optional(&ask.required_node, "required node")?,
         gang: optional(&ask.gang, "gang id")?,
         task_group: name(&allocation.task_group_name, "task group name")?,
+        rank: ask.rank,
         placeholder: allocation.placeholder,
         in_flight: (ask.decision_in_flight != 0).then(in_flight).transpose()?,
         warnings: ask.warnings.iter().take(MAX_WARNINGS).map(|text| clipped(text).into()).collect(),

@@ -186,7 +186,7 @@ async fn a_gang_whose_groups_overlap_is_rejected() {
             ..Default::default()
         })
     };
-    let gangs = [gang("twice", ["a", "a"]), gang("nameless", ["", "a"]), gang("fine", ["a", "b"])];
+    let gangs = [gang("twice", ["a", "a"]), gang("nameless", ["", ""]), gang("fine", ["", "b"])];
     assert_reasons(
         shim.tell(gangs).await.rejections(),
         &[("twice", "declared twice"), ("nameless", "no name")],

@@ -4,7 +4,7 @@ mod holds;
 mod matching;
 mod node_set;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub(crate) use holds::{Asker, Holds, Rank};
@@ -156,17 +156,6 @@ impl ClusterState {
 
     pub(crate) fn holds_on(&self, node: NodeId) -> &[PodId] {
         &self.node_info(node).holds
-    }
-
-    /// Each value of a node label, sorted, with the present nodes that carry it.
-    pub(crate) fn domains(&self, key: &str) -> Vec<(Name, Vec<NodeId>)> {
-        let mut domains = BTreeMap::<&Name, Vec<NodeId>>::new();
-        for node in self.nodes() {
-            if let Some(value) = self.node(node).labels.get(key) {
-                domains.entry(value).or_default().push(node);
-            }
-        }
-        domains.into_iter().map(|(value, nodes)| (value.clone(), nodes)).collect()
     }
 
     pub(crate) fn shape_of(&self, pod: PodId) -> ShapeId {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::GangController;
+use super::census::Headcount;
 use crate::ids::{PodId, ShapeId};
 use crate::model::Resources;
 use crate::queue::SchedulingKey;
@@ -13,8 +14,8 @@ use crate::workloads::{Declaration, Phase, PodRecord, PodState, Request, Role, U
 
 /// The members that still need a node for the gang to be whole, and those who could replace one.
 #[derive(Default)]
-struct MinMembers {
-    needed: Vec<PodId>,
+pub(super) struct MinMembers {
+    pub(super) needed: Vec<PodId>,
     spares: Vec<PodId>,
 }
 
@@ -29,51 +30,71 @@ impl GangController<'_> {
         let is_resting = self.gang().resting_until.is_some_and(|until| until > self.pods.now());
         match minimum.filter(|_| !is_resting) {
             None => {
-                self.dequeue();
-                self.pods.reservations.forget_gang(self.id);
+                self.stand_aside();
                 self.start_clock_if_any_fits();
             }
             Some(minimum) if minimum.needed.is_empty() => {
                 self.dequeue();
                 self.gang_mut().phase = Phase::Placed;
             }
-            Some(minimum) => self.enqueue(minimum),
+            Some(minimum) => self.enqueue(minimum, self.any_member(PodRecord::has_room)),
         }
     }
 
-    /// Picks each group's minimum. `None` if members are missing for whom there is no template.
+    /// Takes the gang out of line, with no claim to the room that was reserved for it.
+    pub(super) fn stand_aside(&mut self) {
+        self.dequeue();
+        self.pods.reservations.forget_gang(self.id);
+    }
+
+    /// Picks each group's minimum. `None` if members are missing for whom no room can be held.
     fn minimum_of_groups(&mut self) -> Option<MinMembers> {
-        let gang = self.gang();
-        let mut groups: Vec<_> =
-            (0..gang.groups().len()).map(|group| (gang.minimum(group), Vec::new())).collect();
-        for (member, pod) in self.members() {
-            let Some(group) = gang.group_of(pod) else { continue };
-            let (missing, waiting) = &mut groups[group];
-            if pod.has_room() {
-                *missing = missing.saturating_sub(1);
-            } else if pod.state == PodState::InGang {
-                waiting.push(member);
-            }
+        let (mut minimum, mut lacking) = (MinMembers::default(), Vec::new());
+        for (group, mut count) in self.census().into_iter().enumerate() {
+            let missing = self.gang().minimum(group).saturating_sub(count.placed);
+            let short = self.pick(&mut count, missing, &mut minimum);
+            lacking.extend((short > 0).then_some((group, short)));
         }
-        let (mut minimum, mut is_complete) = (MinMembers::default(), true);
-        for (group, (missing, mut waiting)) in groups.into_iter().enumerate() {
-            let choices = if waiting.len() > missing { &waiting[..] } else { &[] };
-            let hopeless = self.shapes_without_nodes(choices);
-            waiting.sort_by_cached_key(|pod| {
-                let is_hopeless = hopeless.contains(&self.pods.cluster.shape_of(*pod));
-                (self.pods.pod(*pod).role, is_hopeless, self.bulk(*pod))
-            });
-            for surplus in waiting.split_off(missing.min(waiting.len())) {
-                match self.pods.pod(surplus).role {
-                    Role::Real => minimum.spares.push(surplus),
-                    _ => self.dismiss(surplus),
-                }
-            }
-            waiting.extend(self.add_absent_members(group, missing - waiting.len()));
-            is_complete &= waiting.len() == missing;
-            minimum.needed.extend(waiting);
-        }
+        let added = self.add_absent_members(&lacking);
+        let is_complete = added.len() == lacking.iter().map(|(_, short)| short).sum();
+        minimum.needed.extend(added);
         is_complete.then_some(minimum)
+    }
+
+    /// Adds up to `missing` of one group's waiting members to the minimum, and the rest as spares.
+    /// Returns how many it is still short of.
+    pub(super) fn pick(
+        &mut self,
+        count: &mut Headcount,
+        missing: usize,
+        to: &mut MinMembers,
+    ) -> usize {
+        let mut waiting = std::mem::take(&mut count.waiting);
+        if missing > 0 {
+            count.alone.iter().for_each(|pod| self.pods.start_over(*pod));
+            waiting.append(&mut count.alone);
+        }
+        if (1..waiting.len()).contains(&missing) {
+            let hopeless = self.shapes_without_nodes(&waiting);
+            waiting.sort_by_cached_key(|id| {
+                let (pod, shape) = (self.pods.pod(*id), self.pods.cluster.shape_of(*id));
+                (
+                    pod.role,
+                    hopeless.contains(&shape),
+                    pod.rank(),
+                    self.bulk(*id),
+                    self.identity(*id),
+                )
+            });
+        }
+        for surplus in waiting.split_off(missing.min(waiting.len())) {
+            match self.pods.pod(surplus).role {
+                Role::Real => to.spares.extend((missing > 0).then_some(surplus)),
+                _ => self.dismiss(surplus),
+            }
+        }
+        to.needed.extend(&waiting);
+        missing - waiting.len()
     }
 
     /// The shapes that no node would take even if it were empty. None, if there is only one.
@@ -103,51 +124,62 @@ impl GangController<'_> {
         total.iter().all(|(name, wanted)| amount(name) >= wanted.into()).then_some(minimum)
     }
 
-    /// Orders members by their largest share of the cluster, and then by what does not depend on arrival.
-    fn bulk(&self, id: PodId) -> impl Ord + use<> {
-        let (cluster, pod) = (&self.pods.cluster, self.pods.pod(id));
+    /// Orders members by their largest share of the cluster.
+    fn bulk(&self, id: PodId) -> (u64, u64) {
+        let cluster = &self.pods.cluster;
         let share =
             |(resource, amount)| amount as f64 / cluster.capacity().get(resource).max(1) as f64;
         let shares = cluster.size_of(id).iter().map(share);
         let (largest, sum) = shares.fold((0.0, 0.0), |(most, sum), it| (it.max(most), sum + it));
-        (f64::to_bits(largest), f64::to_bits(sum), pod.name.clone(), pod.key.clone(), pod.sequence)
+        (f64::to_bits(largest), f64::to_bits(sum))
     }
 
-    fn enqueue(&mut self, MinMembers { needed: mut members, spares }: MinMembers) {
-        members.sort_by_cached_key(|pod| Reverse(self.bulk(*pod)));
-        let old = self.gang().request.as_ref();
-        if old.is_some_and(|old| old.members == members && old.spares == spares) {
-            return;
-        }
-        self.dequeue();
-        let (id, has_started) = (self.id, self.any_member(PodRecord::has_room));
-        let state = &mut self.pods.state;
-        let seniority = |pod: &PodRecord| (pod.role, pod.created, pod.sequence);
-        let Some(&lead) = members.iter().min_by_key(|pod| seniority(state.pod(**pod))) else {
-            return;
-        };
-        let mut size = Totals::default();
-        members.iter().for_each(|pod| size.add(state.cluster.size_of(*pod)));
-        let (size, topology) = (size.to_size(), state.workloads.gang(id).topology.clone());
-        let domain = topology.as_ref().and_then(|_| state.plan(|planner| planner.domain_of(id)));
-        let request = Arc::new(Request { lead, members, spares, size, topology, domain });
+    /// Orders members by what does not depend on arrival.
+    fn identity(&self, id: PodId) -> impl Ord + use<> {
+        let pod = self.pods.pod(id);
+        (pod.name.clone(), pod.key.clone(), pod.sequence)
+    }
 
-        let pod = state.workloads.pod(lead);
-        let key = SchedulingKey::Ungrouped(pod.sequence);
-        let Some(entry) = pod.entry(lead, key, &request.size) else { return };
-        state.queues.enqueue(entry);
-        state.workloads.gang_mut(id).request = Some(request.clone());
-        state.changes += 1;
+    /// Puts these members in line as one. If they are `the_rest` of a gang that is partly placed,
+    /// they go before everyone.
+    pub(super) fn enqueue(
+        &mut self,
+        MinMembers { needed: mut members, spares }: MinMembers,
+        the_rest: bool,
+    ) {
+        members.sort_by_cached_key(|id| {
+            (Reverse(self.bulk(*id)), self.pods.pod(*id).rank(), Reverse(self.identity(*id)))
+        });
+        let old = self.gang().request.clone();
+        let same = old.filter(|old| old.members == members && old.spares == spares);
+        let Some(request) = same.or_else(|| self.join_line(members, spares)) else { return };
+        let (id, state) = (self.id, &mut self.pods.state);
         if !state.is_scheduling() {
             return;
         }
-        // The rest of a gang that is partly placed goes before everyone.
-        if has_started && state.limit_on(&request).is_none() {
+        if the_rest && state.limit_on(&request).is_none() {
             self.pods.reservations.displace_for_rest(state, &request);
             if self.pods.place_unit(Unit::Gang(id), &request) {
                 return;
             }
         }
-        self.pods.reservations.resume(&mut self.pods.state, id, lead);
+        self.pods.reservations.resume(&mut self.pods.state, id, request.lead);
+    }
+
+    fn join_line(&mut self, members: Vec<PodId>, spares: Vec<PodId>) -> Option<Arc<Request>> {
+        self.dequeue();
+        let state = &mut self.pods.state;
+        let seniority = |pod: &PodRecord| (pod.role, pod.created, pod.sequence);
+        let lead = *members.iter().min_by_key(|pod| seniority(state.pod(**pod)))?;
+        let mut size = Totals::default();
+        members.iter().for_each(|pod| size.add(state.cluster.size_of(*pod)));
+        let request = Arc::new(Request { lead, members, spares, size: size.to_size() });
+
+        let pod = state.workloads.pod(lead);
+        let key = SchedulingKey::Ungrouped(pod.sequence);
+        state.queues.enqueue(pod.entry(lead, key, &request.size)?);
+        state.workloads.gang_mut(self.id).request = Some(request.clone());
+        state.changes += 1;
+        Some(request)
     }
 }

@@ -3,20 +3,21 @@
 //! Anything that concerns a gang only marks it. One review per turn then looks at all its members,
 //! so the outcome does not depend on the order in which they came.
 
+mod census;
 mod gather;
+mod mend;
+mod oversize;
 mod placeholders;
 mod review;
 mod timeout;
 
-use std::collections::BTreeSet;
+use std::sync::Arc;
 
+pub(super) use self::oversize::retry_oversized;
 use super::pods::Pods;
 use crate::ids::PodId;
-use crate::model::{Application, Gang, Name, Output, TaskGroup};
-use crate::workloads::{Declaration, GangId, GangRecord, PodRecord, Unit};
-
-/// The largest minimum. The largest training jobs have a tenth as many pods.
-const MAX_GANG_MEMBERS: u64 = 200_000;
+use crate::model::{Application, Gang, Name, Output};
+use crate::workloads::{Declaration, GangId, GangRecord, GroupTree, PodRecord, Unit};
 
 /// Acts on one gang.
 struct GangController<'a> {
@@ -48,45 +49,33 @@ impl GangController<'_> {
     fn dequeue(&mut self) {
         self.pods.dequeue(Unit::Gang(self.id));
     }
+
+    /// Gives up the gang's nomination, or its place in line.
+    fn leave_line(&mut self) {
+        self.pods.nominations.abandon(&mut self.pods.state, Unit::Gang(self.id));
+        self.dequeue();
+    }
 }
 
+/// Creates or replaces a declaration, which is routine while a gang starts and runs.
 pub(super) fn declare(pods: &mut Pods, declared: Gang) {
-    if let Some(reason) = fault_in(&declared.groups) {
-        return pods.outputs.push(Output::GangRejected { id: declared.id, reason });
-    }
-    let id = pods.gang_named(&declared.id);
+    let Gang { hard, retry, timeout, .. } = declared;
+    let name = declared.id.clone();
+    let tree = match GroupTree::new(declared) {
+        Ok(tree) => tree,
+        Err(reason) => return pods.outputs.push(Output::GangRejected { id: name, reason }),
+    };
+    let id = pods.gang_named(&name);
     let mut controller = GangController { pods, id };
-    let template = |group: &TaskGroup| (group.name.clone(), group.template.clone());
-    let old = controller.gang();
-    if !old.groups().iter().map(template).eq(declared.groups.iter().map(template))
-        || old.topology != declared.topology
-    {
-        controller.dequeue();
-        controller.drop_absent_members();
-        controller.gang_mut().reopen();
-        controller.report_absent();
+    if controller.gang().tree().is_none_or(|old| **old != tree) {
+        controller.leave_line();
+        controller.drop_outdated_stand_ins(&tree);
+        controller.gang_mut().declaration = Declaration::Groups(Arc::new(tree));
     }
     let gang = controller.gang_mut();
-    (gang.hard, gang.timeout, gang.topology) = (declared.hard, declared.timeout, declared.topology);
-    gang.declaration = Declaration::Groups(declared.groups);
+    (gang.hard, gang.retry, gang.timeout) = (hard, retry, timeout);
     pods.changes += 1;
     pods.mark_gang(id);
-}
-
-/// Why these groups make no gang, if they do not.
-fn fault_in(groups: &[TaskGroup]) -> Option<String> {
-    let minimum: u64 = groups.iter().map(|group| u64::from(group.min_members)).sum();
-    if minimum > MAX_GANG_MEMBERS {
-        return Some(format!(
-            "a minimum of {minimum} pods is over the limit of {MAX_GANG_MEMBERS}"
-        ));
-    }
-    // A member must belong to one group only, or a group would never count the members made for it.
-    let mut names = BTreeSet::new();
-    groups.iter().find_map(|group| match group.name.as_str() {
-        "" if groups.len() > 1 => Some("a task group with no name must be the only one".to_owned()),
-        name => (!names.insert(name)).then(|| format!("task group {name} is declared twice")),
-    })
 }
 
 /// Makes an application with a placeholder total a gang of the same name, if the policy has those.
@@ -105,7 +94,7 @@ pub(super) fn declare_placeholders(pods: &mut Pods, application: &Application) {
 pub(super) fn retract(pods: &mut Pods, name: &Name) {
     let Some(id) = pods.find_gang(name) else { return };
     let mut controller = GangController { pods, id };
-    controller.dequeue();
+    controller.leave_line();
     controller.drop_absent_members();
     controller.report_absent();
     controller.gang_mut().declaration = Declaration::Undeclared;

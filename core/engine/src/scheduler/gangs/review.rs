@@ -13,7 +13,11 @@ impl GangController<'_> {
         if self.pods.nominations.contains(Unit::Gang(self.id)) {
             return;
         }
+        self.pods.oversized_gangs_mut().remove(&self.id);
         self.follow_application();
+        if self.gang().phase == Phase::Restarting {
+            self.give_back();
+        }
         self.start_afresh_if_over();
         self.rest_if_all_refused();
         if !self.pods.policy().placeholder_gangs
@@ -22,17 +26,32 @@ impl GangController<'_> {
             self.dequeue();
             self.drop_absent_members();
             self.set_deadline(None);
-        } else if self.gang().phase != Phase::Failed {
-            if self.pods.is_scheduling() {
-                self.match_placeholders();
-            }
-            if self.gang().phase == Phase::Gathering {
-                self.gather();
-            }
-            self.enqueue_the_rest();
+        } else if !matches!(self.gang().phase, Phase::Failed | Phase::Restarting) {
+            self.advance();
+        }
+        let until = self.gang().mending.and_then(|mending| mending.until);
+        if let Some(until) = until.filter(|until| *until > self.pods.now()) {
+            self.pods.timers.set(until, Timer::Gang(self.id));
+        }
+        self.note_oversize();
+        self.report_absent();
+    }
+
+    /// Finds each waiting member its stand-in's room, or its place in line.
+    fn advance(&mut self) {
+        if self.pods.is_scheduling() {
+            self.match_placeholders();
+            self.balance_stand_ins();
+        }
+        if self.gang().phase == Phase::Gathering {
+            self.gather();
+        }
+        let tree = self.gang().tree().filter(|_| self.gang().phase == Phase::Placed).cloned();
+        let withheld = tree.map(|tree| self.mend(&tree)).unwrap_or_default();
+        if self.gang().phase != Phase::Restarting {
+            self.enqueue_the_rest(&withheld);
             self.stop_clock_if_whole();
         }
-        self.report_absent();
     }
 
     /// Has the gang gather again once nothing of it runs, so that whatever comes next is whole.
@@ -43,7 +62,7 @@ impl GangController<'_> {
             Phase::Failed => {
                 !self.pods.policy().placeholder_gangs && !self.any_member(PodRecord::is_departing)
             }
-            Phase::Dissolved => false,
+            Phase::Dissolved | Phase::Restarting => false,
         };
         if self.gang().has_run != runs {
             self.gang_mut().has_run = runs;
@@ -53,8 +72,9 @@ impl GangController<'_> {
         }
     }
 
-    fn regroup(&mut self) {
-        self.gang_mut().phase = Phase::Gathering;
+    pub(super) fn regroup(&mut self) {
+        let gang = self.gang_mut();
+        (gang.phase, gang.had, gang.mending) = (Phase::Gathering, None, None);
         self.set_deadline(None);
         self.drop_absent_members();
         let waits_alone = |pod: &PodRecord| {
@@ -76,8 +96,9 @@ impl GangController<'_> {
         }
     }
 
-    /// Puts the members that the minimum does not need in line, as ordinary pods.
-    fn enqueue_the_rest(&mut self) {
+    /// Puts the members that the minimum does not need in line, as ordinary pods, unless their group
+    /// is `withheld`.
+    fn enqueue_the_rest(&mut self, withheld: &[bool]) {
         // A gang that is its placeholders, and has none, has nothing to wait for.
         let is_bare = matches!(self.gang().declaration, Declaration::Placeholders(_))
             && !self.any_member(|pod| pod.role == Role::Placeholder);
@@ -85,7 +106,9 @@ impl GangController<'_> {
             return;
         }
         for pod in self.members_where(|pod| pod.state == PodState::InGang) {
+            let group = self.gang().group_of(self.pods.pod(pod));
             match self.pods.pod(pod).role {
+                Role::Real if group.is_some_and(|it| withheld.get(it) == Some(&true)) => {}
                 Role::Real => self.pods.enqueue(pod),
                 Role::Placeholder if self.pods.policy().placeholder_gangs => self.pods.enqueue(pod),
                 _ => self.dismiss(pod),

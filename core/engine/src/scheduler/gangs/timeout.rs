@@ -4,10 +4,10 @@ use super::GangController;
 use crate::event::Cause;
 use crate::ids::AppId;
 use crate::model::{AppState, ReleaseKind, Time};
-use crate::workloads::{Declaration, GangRecord, Phase, PodRecord, PodState, Role, Unit};
+use crate::workloads::{Declaration, GangRecord, Phase, PodRecord, PodState, Role};
 
 /// Whether the pod is part of the minimum, has its node, and is not yet known to be bound there.
-fn is_unbound(pod: &PodRecord) -> bool {
+pub(super) fn is_unbound(pod: &PodRecord) -> bool {
     pod.role == Role::Real
         && pod.in_minimum
         && matches!(pod.state, PodState::Assumed | PodState::Decided { .. })
@@ -41,11 +41,12 @@ impl GangController<'_> {
     }
 
     /// Starts a declared timeout once some member could be placed, which is when YuniKorn would have
-    /// placed it. Gangs declared by count wait for ever.
+    /// placed it. Gangs that retry, or are declared by count, wait for ever.
     pub(super) fn start_clock_if_any_fits(&mut self) {
         let gang = self.gang();
         if gang.deadline.is_some()
             || gang.timeout.is_none()
+            || gang.retry
             || gang.is_by_count()
             || !self.pods.is_scheduling()
             || gang.declaration == Declaration::Undeclared
@@ -68,30 +69,46 @@ impl GangController<'_> {
         }
     }
 
+    /// Whether the gang is gathering, and a pod that its minimum needs has no node.
+    fn has_gathered_in_vain(&self) -> bool {
+        let (gang, census) = (self.gang(), self.census());
+        let is_needed = |pod: &PodRecord| {
+            gang.group_of(pod).is_some_and(|group| census[group].placed < gang.minimum(group))
+        };
+        let waits = |pod: &PodRecord| matches!(pod.state, PodState::InGang | PodState::BackingOff);
+        gang.phase == Phase::Gathering
+            && self.any_member(|pod| pod.role == Role::Real && waits(pod) && is_needed(pod))
+    }
+
     pub(super) fn time_out(&mut self) {
         self.set_deadline(None);
-        self.pods.nominations.abandon(&mut self.pods.state, Unit::Gang(self.id));
-        self.dequeue();
+        self.leave_line();
         let (gang, now) = (self.gang(), self.pods.now());
         let by_placeholders = self.pods.policy().placeholder_gangs;
         // Giving up a running member is an eviction.
         let is_bound = |pod: &PodRecord| pod.role == Role::Real && pod.state == PodState::Bound;
         let may_evict = !self.pods.workloads.options.disable_eviction;
-        let hard = gang.hard && (may_evict || !self.any_member(is_bound));
+        let may_give_up = may_evict || !self.any_member(is_bound);
+        let (hard, name) = (gang.hard && may_give_up, gang.name.clone());
+        let message = format!("gang {name} was not whole within {}s", gang.timeout().as_secs());
+        // Replacements have a clock of their own.
+        let is_binding = gang.mending.is_none() && self.any_member(is_unbound);
+        if gang.retry && may_give_up && (is_binding || self.has_gathered_in_vain()) {
+            return self.restart(message);
+        }
         // Placeholders for members that never came are no failure, and are only let go.
         let waits = |pod: &PodRecord| {
             matches!(pod.state, PodState::InGang | PodState::BackingOff)
                 && (pod.role == Role::Real || by_placeholders)
         };
-        let has_failed = self.any_member(is_unbound)
-            || (gang.phase == Phase::Gathering && (gang.is_by_count() || self.any_member(waits)));
+        let is_incomplete =
+            gang.phase == Phase::Gathering && (gang.is_by_count() || self.any_member(waits));
+        let has_failed = !gang.retry && (is_binding || is_incomplete);
         let (phase, state) = match (has_failed, hard) {
             (false, _) => (Phase::Placed, None),
             (true, false) => (Phase::Dissolved, Some(AppState::Resuming)),
             (true, true) => (Phase::Failed, Some(AppState::Failing)),
         };
-        let name = gang.name.clone();
-        let message = format!("gang {name} was not whole within {}s", gang.timeout().as_secs());
         self.gang_mut().phase = phase;
         self.pods.changes += 1;
         if let Some((app, state)) = self.application().zip(state) {

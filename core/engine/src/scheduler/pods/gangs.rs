@@ -1,12 +1,14 @@
 //! Which gang a pod is in, and what its moves mean for that gang.
 
+use std::collections::BTreeMap;
+
 use rustc_hash::FxHashMap;
 
 use super::Pods;
 use crate::ids::{IdPool, NodeId, PodId};
 use crate::model::{Name, Resources};
 use crate::plan::Placements;
-use crate::workloads::{Declaration, GangId, GangRecord, Phase, PodRecord, PodState, Role};
+use crate::workloads::{Declaration, Demand, GangId, GangRecord, Phase, PodRecord, PodState, Role};
 
 #[derive(Default)]
 pub(super) struct GangIndex {
@@ -14,7 +16,9 @@ pub(super) struct GangIndex {
     ids: IdPool,
     /// The member that waits for each placeholder to go.
     successors: FxHashMap<PodId, PodId>,
-    absent_members: usize,
+    /// By namespace.
+    absent_members: foldhash::HashMap<Name, usize>,
+    oversized: BTreeMap<GangId, Demand>,
 }
 
 impl Pods {
@@ -22,8 +26,28 @@ impl Pods {
         self.gangs.by_name.len()
     }
 
-    pub fn absent_member_count(&self) -> usize {
-        self.gangs.absent_members
+    pub fn absent_members_in(&self, namespace: &Name) -> usize {
+        self.gangs.absent_members.get(namespace).copied().unwrap_or(0)
+    }
+
+    /// The gangs that have too many absent members to be given any, and what those would need.
+    pub fn oversized_gangs(&self) -> &BTreeMap<GangId, Demand> {
+        &self.gangs.oversized
+    }
+
+    pub fn oversized_gangs_mut(&mut self) -> &mut BTreeMap<GangId, Demand> {
+        &mut self.gangs.oversized
+    }
+
+    fn count_if_absent(&mut self, id: PodId, by: isize) {
+        if self.pod(id).role != Role::Absent {
+            return;
+        }
+        let namespace = &self.state.cluster.profile_of(id).namespace;
+        match self.absent_members_in(namespace).saturating_add_signed(by) {
+            0 => self.gangs.absent_members.remove(namespace),
+            count => self.gangs.absent_members.insert(namespace.clone(), count),
+        };
     }
 
     pub fn find_gang(&self, name: &Name) -> Option<GangId> {
@@ -48,6 +72,7 @@ impl Pods {
         self.set_gang_deadline(id, None);
         *self.workloads.gang_mut(id) = GangRecord::default();
         self.gangs_to_review.remove(&id);
+        self.gangs.oversized.remove(&id);
         self.reservations.forget_gang(id);
         self.gangs.ids.give_back(id.0);
     }
@@ -65,7 +90,7 @@ impl Pods {
         let pod = self.state.workloads.pod_mut(id);
         // A member of such a gang that arrives on a node took a placeholder's place.
         (pod.gang, pod.in_minimum) = (Some(gang), by_placeholders);
-        self.gangs.absent_members += usize::from(pod.role == Role::Absent);
+        self.count_if_absent(id, 1);
         self.workloads.gang_mut(gang).members.insert(id);
         self.cluster.set_in_gang(id, true);
         self.mark_gang(gang);
@@ -88,7 +113,7 @@ impl Pods {
         let Some(gang) = self.pod(id).gang else { return };
         let pod = self.state.workloads.pod_mut(id);
         (pod.gang, pod.in_minimum) = (None, false);
-        self.gangs.absent_members -= usize::from(pod.role == Role::Absent);
+        self.count_if_absent(id, -1);
         self.workloads.gang_mut(gang).members.remove(&id);
         self.cluster.set_in_gang(id, false);
         self.mark_gang(gang);
@@ -140,7 +165,7 @@ impl Pods {
         if pod.app().is_none_or(|app| self.queues.limit_for(app, size).is_some()) {
             return self.enqueue(member);
         }
-        let may_roam = pod.gang.is_none_or(|gang| self.workloads.gang(gang).topology.is_none());
+        let may_roam = pod.gang.is_none_or(|gang| !self.workloads.gang(gang).has_level());
         let own = node.filter(|node| self.fits_despite_holds(member, *node));
         let Some(node) = own.or_else(|| may_roam.then(|| self.cluster.choose(member, None))?)
         else {

@@ -48,8 +48,7 @@ impl State {
     /// Puts the pod in its queue's line on its own, or moves it to the key that now suits it.
     pub fn enqueue(&mut self, id: PodId) {
         let pod = self.workloads.pod(id);
-        let keeps_to_domain =
-            pod.gang.is_some_and(|gang| self.workloads.gang(gang).topology.is_some());
+        let keeps_to_domain = pod.gang.is_some_and(|gang| self.workloads.gang(gang).has_level());
         let key = if keeps_to_domain || self.cluster.hold_of(id).is_some() {
             SchedulingKey::Ungrouped(pod.sequence)
         } else {

@@ -150,7 +150,7 @@ pub fn task_groups(id: &str, groups: &[(&str, u32, i64)]) -> Gang {
         name: name.into(),
         min_members,
         template: Some(profile(cores)),
-        finished: 0,
+        ..TaskGroup::default()
     };
     Gang { id: id.into(), groups: groups.iter().map(group).collect(), ..Gang::default() }
 }

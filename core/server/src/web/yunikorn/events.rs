@@ -114,7 +114,7 @@ fn change(cause: &Cause) -> (Change, u16) {
     match cause {
         Cause::Scheduled { .. } => (Change::Add, 101),
         Cause::Preempted { .. } => (Change::Remove, 501),
-        Cause::GangTimedOut { .. } => (Change::Remove, 102),
+        Cause::GangTimedOut { .. } | Cause::GangRestarting { .. } => (Change::Remove, 102),
         Cause::Reserved { .. } => (Change::Add, 306),
         Cause::ApplicationRejected { .. } => (Change::Remove, 202),
         Cause::ApplicationState { state, .. } => match state {

@@ -1,0 +1,85 @@
+//! Topology domains, read from the index of node labels.
+//!
+//! A `path` is the labels whose values name a domain, widest first. A node is in a domain only if
+//! it has the last.
+
+use rustc_hash::FxHashMap;
+
+use super::Cluster;
+use super::index::Topology;
+use super::state::{NodeSet, keep};
+use crate::ids::{NodeId, PodId};
+use crate::model::Name;
+
+/// Some nodes, by domain. Domains and nodes keep the order in which they were given.
+#[derive(Default)]
+pub(crate) struct Split {
+    pub(crate) domains: Vec<Vec<NodeId>>,
+    pub(crate) unlabelled: Vec<NodeId>,
+}
+
+impl Cluster {
+    fn topology(&self, key: &Name) -> &Topology {
+        self.index.over(&self.state).topology(key)
+    }
+
+    pub(crate) fn domain_count(&self, key: &Name) -> usize {
+        self.topology(key).domain_count()
+    }
+
+    pub(crate) fn labelled(&self, key: &Name) -> &NodeSet {
+        self.topology(key).labelled()
+    }
+
+    pub(crate) fn split(&self, nodes: &[NodeId], path: &[Name]) -> Split {
+        // Each label refines the numbering by those before it.
+        let mut numbers = vec![Some(0); nodes.len()];
+        for (depth, key) in path.iter().enumerate() {
+            let (topology, mut seen) = (self.topology(key), FxHashMap::default());
+            for (number, node) in numbers.iter_mut().zip(nodes) {
+                let (domain, next) = (topology.domain_of(*node), seen.len());
+                *number = (domain.is_some() || depth + 1 < path.len())
+                    .then(|| *seen.entry((*number, domain)).or_insert(next));
+            }
+        }
+        let mut split = Split::default();
+        for (number, node) in numbers.into_iter().zip(nodes) {
+            match number {
+                None => split.unlabelled.push(*node),
+                Some(number) if number == split.domains.len() => split.domains.push(vec![*node]),
+                Some(number) => split.domains[number].push(*node),
+            }
+        }
+        split
+    }
+
+    pub(crate) fn share_domain(&self, a: NodeId, b: NodeId, path: &[Name]) -> bool {
+        let agree = |topology: &Topology| topology.domain_of(a) == topology.domain_of(b);
+        path.last().is_some_and(|key| self.labelled(key).contains(a.index()))
+            && path.iter().all(|key| agree(self.topology(key)))
+    }
+
+    /// Finds the nodes of the domain that this one is in.
+    pub(crate) fn domain_around(&self, node: NodeId, path: &[Name]) -> NodeSet {
+        let mut nodes = self.no_nodes();
+        let Some((key, wider)) = path.split_last() else { return nodes };
+        let own = self.topology(key);
+        own.domain_of(node).into_iter().for_each(|domain| own.domain(domain).add_to(&mut nodes));
+        for topology in wider.iter().map(|key| self.topology(key)) {
+            keep(&mut nodes, |other| topology.domain_of(other) == topology.domain_of(node));
+        }
+        nodes
+    }
+
+    /// Counts the copies of the pod that the free resources of those `nodes` in `usable` would hold.
+    pub(crate) fn copies_in(&mut self, pod: PodId, nodes: &[NodeId], usable: &NodeSet) -> usize {
+        let size = self.state.size_of(pod);
+        self.order.prepare(&self.state, size);
+        let on = |node: &NodeId| {
+            let copies = size.iter().map(|(it, amount)| self.order.free(it)[node.index()] / amount);
+            copies.min().map_or(usize::MAX, |copies| copies.max(0) as usize)
+        };
+        let usable = nodes.iter().filter(|node| usable.contains(node.index()));
+        usable.map(on).fold(0, usize::saturating_add)
+    }
+}
