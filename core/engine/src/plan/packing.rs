@@ -102,16 +102,24 @@ impl Planner<'_> {
         };
         whole(self, members, Style::NodeOrder).or_else(|| {
             let differ = self.runs_of_one_shape(members).len() > 1;
-            let choosy_first = differ.then(|| self.choosiest_first(members))??;
+            let choosy_first = differ.then(|| self.choosiest_first(members, within))??;
             whole(self, &choosy_first, Style::Tight)
         })
     }
 
     /// Sorts the members by how few nodes could take them. `None` if the order cannot matter.
-    pub(super) fn choosiest_first(&mut self, members: &[PodId]) -> Option<Vec<PodId>> {
+    pub(super) fn choosiest_first(
+        &mut self,
+        members: &[PodId],
+        within: Option<&NodeSet>,
+    ) -> Option<Vec<PodId>> {
         let mut ranked = Vec::with_capacity(members.len());
         for run in self.runs_of_one_shape(members) {
-            let choices = self.cluster.candidates(run[0]).count_ones(..);
+            // Finding candidates looks at every node, which is too dear to repeat for each domain.
+            let choices = match within {
+                Some(nodes) => self.cluster.admitted(run[0]).intersection_count(nodes),
+                None => self.cluster.candidates(run[0]).count_ones(..),
+            };
             ranked.extend(run.iter().map(|pod| (choices, *pod)));
         }
         ranked.sort_by_key(|(choices, _)| *choices);

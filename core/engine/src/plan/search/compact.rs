@@ -89,7 +89,7 @@ impl Search<'_, '_, '_> {
         self.planner.work += nodes.len();
         let (cluster, end) = (&mut *self.planner.cluster, row.items.len());
         let (split, usable) =
-            (cluster.split(nodes, std::slice::from_ref(key)), cluster.candidates(row.sample));
+            (cluster.split(nodes, std::slice::from_ref(key)), cluster.admitted(row.sample).clone());
         let mut domains = Domains::new(cluster, row.sample, usable, split.domains);
         while next < end && self.may_try_more() {
             let need = row.needs[next].max(1);

@@ -7,7 +7,7 @@ use crate::ids::{NodeId, PodId};
 
 pub(super) struct Domains {
     sample: PodId,
-    /// The nodes that could take the sample.
+    /// The nodes that admit the sample, whatever runs on them.
     pub(super) usable: NodeSet,
     nodes: Vec<Vec<NodeId>>,
     room: Vec<usize>,

@@ -21,8 +21,9 @@ impl Search<'_, '_, '_> {
         if part.all.windows(2).all(|pair| self.are_twins(pair[0], pair[1])) {
             return false;
         }
-        let Some(members) = self.planner.choosiest_first(&part.all) else { return false };
         let nodes = node_set(&self.nodes_of(within));
+        let domain = within.map(|_| &nodes);
+        let Some(members) = self.planner.choosiest_first(&part.all, domain) else { return false };
         let granted = self.exhaustive_steps.min(STEPS_PER_PART);
         let scopes = members.iter().flat_map(|pod| self.planner.levels_on(self.tree, *pod));
         let anchors = scopes.filter_map(|(it, _)| Some((it, *self.anchors.get(&it)?))).collect();

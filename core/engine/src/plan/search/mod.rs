@@ -204,7 +204,7 @@ impl<'s, 'a, 'c> Search<'s, 'a, 'c> {
         within: Within,
         counted: &mut Counted,
     ) -> bool {
-        let usable = self.planner.cluster.candidates(part.sample);
+        let usable = self.planner.cluster.admitted(part.sample).clone();
         let is_free_to_choose = !self.anchors.contains_key(&part.scope);
         let known = is_free_to_choose.then(|| counted.remove(key)).flatten();
         let known = known.filter(|it| it.counts(self.planner.cluster, part.sample, &usable));
@@ -328,7 +328,7 @@ impl<'s, 'a, 'c> Search<'s, 'a, 'c> {
             return false;
         }
         self.planner.work += nodes.len();
-        let usable = self.planner.cluster.candidates(part.sample);
+        let usable = self.planner.cluster.admitted(part.sample).clone();
         let domains = Domains::new(self.planner.cluster, part.sample, usable, split.domains);
         domains.fitting(part.need).any(|domain| self.fill(part, Some(domains.nodes(domain))))
     }

@@ -97,7 +97,8 @@ pub(super) fn retract(pods: &mut Pods, name: &Name) {
     controller.leave_line();
     controller.drop_absent_members();
     controller.report_absent();
-    controller.gang_mut().declaration = Declaration::Undeclared;
+    let gang = controller.gang_mut();
+    (gang.declaration, gang.mending) = (Declaration::Undeclared, None);
     pods.mark_gang(id);
     pods.forget_gang_if_unused(id);
 }

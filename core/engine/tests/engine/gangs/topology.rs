@@ -54,6 +54,20 @@ fn consecutive_ranks_share_a_node_and_then_a_rack_even_with_no_level_asked_for()
     assert_eq!(Vec::from_iter(nodes), ["n1", "n1", "n3", "n3", "n2", "n2", "n4", "n4"]);
 }
 
+#[test]
+fn a_preference_gives_way_if_it_takes_the_room_that_another_group_needs() {
+    // Too many members to try every arrangement. Group x prefers rack a1, the only one that y can use.
+    let mut world = cluster(&[("a1", 14), ("a2", 7), ("a3", 7)], 1);
+    world.declare(tree(
+        None,
+        [group("x", 14, preferred("rack")), group("y", 14, preferred("block"))],
+    ));
+    world.add_ranks("x", 0..14);
+    (0..14).for_each(|rank| world.add(ranked("y", rank).selecting("rack", "a1")));
+    world.settle();
+    assert_eq!(world.running(""), 28);
+}
+
 fn slices(mut world: World, level: Option<GangTopology>, count: u32) -> World {
     let names: Vec<_> = (0..count).map(|slice| format!("s{slice}")).collect();
     world.declare(tree(level, names.iter().map(|name| group(name, 2, required("rack")))));
