@@ -112,6 +112,8 @@ pub enum Write {
     ReserveVolume { volume: Target, claim: Target },
     /// A whole placeholder Pod.
     CreatePod { namespace: SmolStr, pod: serde_json::Value },
+    /// Merges this into the status of a PodGroup.
+    GroupStatus { kind: Kind, group: Target, status: serde_json::Value },
     /// An `events.k8s.io/v1` Event. With `series` set, it repeats an earlier event of the same name.
     Event(Box<crate::events::KubeEvent>),
     /// Creates or replaces the ConfigMap that holds the last good queue file.

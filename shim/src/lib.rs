@@ -8,6 +8,7 @@ pub mod backend;
 mod driver;
 mod error;
 pub mod events;
+pub mod gangs;
 mod health;
 pub mod hub;
 pub mod install;

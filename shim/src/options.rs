@@ -46,6 +46,8 @@ pub struct Options {
     pub identity_verified: bool,
     /// The image of placeholder pods. With none, no placeholders are made.
     pub placeholder_image: Option<String>,
+    /// The cluster is a set of manifests, so an object that is not there is not on its way either.
+    pub is_snapshot: bool,
     /// Where a virtual clock starts.
     pub start: Time,
     pub limits: Limits,
@@ -92,6 +94,7 @@ impl Default for Options {
             hide_node_details: false,
             identity_verified: false,
             placeholder_image: Some(Self::PLACEHOLDER_IMAGE.to_owned()),
+            is_snapshot: false,
             start: 0,
             limits: Limits::default(),
         }
@@ -118,6 +121,13 @@ impl Default for Limits {
 
 impl Options {
     pub const PLACEHOLDER_IMAGE: &str = "registry.k8s.io/pause:3.10";
+
+    /// Whether pods of this `spec.schedulerName` are ours.
+    pub(crate) fn serves(&self, name: &str) -> bool {
+        self.adopts_pods
+            || self.scheduler_names.is_empty()
+            || self.scheduler_names.iter().any(|own| own == name)
+    }
 
     /// Whether the pod is ours to place, or to charge.
     pub(crate) fn schedules(&self, pod: &Pod) -> bool {
@@ -150,6 +160,7 @@ impl Options {
             scheduler_names: Vec::new(),
             adopts_pods: true,
             placeholder_image: None,
+            is_snapshot: true,
             identity_verified: true,
             limits,
             ..Self::default()

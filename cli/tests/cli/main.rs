@@ -14,3 +14,4 @@ mod samples;
 mod sharing;
 mod simulate;
 mod support;
+mod workloads;

@@ -73,9 +73,13 @@ fn watched_objects() {
                     translate::ask(&pod, &application.application_id, None).allocation.is_some()
                 );
                 translate::profile(&pod);
-                if let Ok(Some(gang)) = translate::gang_of_pod(&pod) {
+                if let Ok(Some(gang)) = berth_shim::gangs::task_groups(&pod) {
                     let groups = gang.message(&mut translate::Profiles::default()).groups;
-                    assert!(groups.iter().all(|group| group.min_members > 0));
+                    assert!(
+                        groups
+                            .iter()
+                            .all(|group| group.min_members <= 150_000 && group.profile > 0)
+                    );
                 }
             }
             Ok(other) => drop(translate::shared_object(&other, false)),

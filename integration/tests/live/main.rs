@@ -14,6 +14,7 @@ mod gangs;
 mod ha;
 mod identity;
 mod load;
+mod operators;
 mod placement;
 mod queues;
 mod random;

@@ -103,10 +103,18 @@ impl Check {
             feature,
         };
         let reads = served.iter().map(|&kind| {
-            let group = kind.api_version().rsplit_once('/').map_or("", |(group, _)| group);
             let namespace = if kind == Kind::ConfigMap { &*self.namespace } else { "" };
             let feature = if kind.is_optional() { "their gangs" } else { "" };
-            need(group, kind.plural(), &["list", "watch"], namespace, feature)
+            need(kind.group(), kind.plural(), &["list", "watch"], namespace, feature)
+        });
+        let statuses = served.iter().filter_map(|&kind| {
+            let resource = match kind {
+                Kind::VolcanoPodGroup => "podgroups",
+                Kind::PodGroup | Kind::PodGroupV1Alpha2 => "podgroups/status",
+                Kind::CompositePodGroup => "compositepodgroups/status",
+                _ => return None,
+            };
+            Some(need(kind.group(), resource, &["patch"], "", "the status of their gangs"))
         });
         let hold = &["get", "create", "update"];
         let names = self.scheduler_names.iter().map(|name| Need {
@@ -133,7 +141,7 @@ impl Check {
                 )
             },
         ];
-        let lacks = reads.chain(writes).chain(names).map(|need| self.lack(need));
+        let lacks = reads.chain(writes).chain(statuses).chain(names).map(|need| self.lack(need));
         Ok(try_join_all(lacks).await?.into_iter().flatten().collect())
     }
 

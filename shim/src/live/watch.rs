@@ -222,7 +222,10 @@ impl Watcher {
             let error = error.to_string();
             tracing::warn!(kind = self.kind.name(), ?namespace, ?name, error, "skipping an object");
         };
-        Object::from_json(self.kind, json.get()).inspect_err(skip).ok()
+        let object = Object::from_json(self.kind, json.get()).inspect_err(skip).ok();
+        object.or_else(|| {
+            self.kind.is_optional().then(|| Object::undecodable(self.kind, json.get()))?
+        })
     }
 
     async fn report(&self, report: Report) {

@@ -89,6 +89,14 @@ pub(super) async fn perform(client: &Client, write: Write) -> Result<Outcome, Fa
         Write::CreatePod { namespace, pod } => {
             (Method::POST, collection(Kind::Pod, &namespace), JSON, pod)
         }
+        Write::GroupStatus { kind, group, status } => {
+            let patch = json!({"metadata": {"uid": group.uid}, "status": status});
+            match kind {
+                // Its CRD has no status subresource.
+                Kind::VolcanoPodGroup => (Method::PATCH, path(kind, &group, ""), MERGE, patch),
+                _ => (Method::PATCH, path(kind, &group, "/status"), STRATEGIC, patch),
+            }
+        }
         Write::KeepQueues { target, map } => {
             let path = path(Kind::ConfigMap, &target, "?fieldManager=berth&force=true");
             (Method::PATCH, path, APPLY, map)

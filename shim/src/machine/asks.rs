@@ -12,8 +12,9 @@ use super::applications::{Applications, Choice};
 use super::binds::Binds;
 use super::cache::{Cache, Record, Uid};
 use super::context::{Context, Mode};
-use super::gangs::{self, Gangs};
+use super::gangs::{Gangs, Reading};
 use super::task::Task;
+use crate::gangs::is_placeholder;
 use crate::objects::{Kind, Namespace, Object, ObjectMeta};
 use crate::rate::{SECOND, Time};
 use crate::translate::{self, NamespaceQuota};
@@ -147,19 +148,23 @@ impl Asks {
         {
             sent.node = node.clone();
         }
+        gangs.note_progress(record, cx);
         if !cx.is_live {
             return;
         }
         let is_ours = cx.options.schedules(pod);
+        let mut reading = if is_ours { gangs.read(record, cache, cx) } else { Reading::default() };
         let is_nominated = !pod.status.nominated_node_name.is_empty();
         if !record.needs_room() || (node.is_empty() && !is_ours && !is_nominated) {
             // The gang learns first that the member has finished, or the core would hold room for it.
-            let finished = is_ours.then(|| gangs::finished_membership(pod)).flatten();
-            gangs.join(record, finished.as_ref(), cache, cx);
+            gangs.set_member(record, reading.member, cache, cx);
             self.release(record, cx);
-            binds.end(uid, cache, cx);
-            return gangs.set_membership(record, finished, cx);
+            return binds.end(uid, cache, cx);
+        } else if reading.is_early && !self.sent.contains_key(uid) {
+            return;
         }
+        let dressed = reading.dress(record, cache, cx);
+        let record @ Record { pod, .. } = dressed.as_ref().unwrap_or(record);
 
         let choice = match self.sent.get(uid) {
             // A running pod cannot leave its queue by changing its labels.
@@ -170,11 +175,16 @@ impl Asks {
         };
         let application = choice.id().clone();
         let mut ask = self.describe(record, &application, cache, cx);
-        let profile = translate::profile(pod);
-        let membership = match application.is_empty() {
-            true => None,
-            false => gangs.membership(pod, cache, &mut ask.warnings),
-        };
+        let mut profile = translate::profile(pod);
+        ask.faults.extend(reading.fault.take());
+        ask.warnings.append(&mut reading.warnings);
+        if let Some(member) = &reading.member {
+            let allocation = ask.allocation.get_or_insert_default();
+            (allocation.task_group_name, allocation.placeholder) =
+                (member.group().into(), is_placeholder(pod));
+            (ask.gang, ask.rank) = (member.gang.clone(), member.rank);
+            gangs.disguise(member, &mut profile);
+        }
         if !node.is_empty() {
             // What cannot be read never touches a pod that runs.
             ask.warnings.append(&mut ask.faults);
@@ -183,9 +193,12 @@ impl Asks {
         let is_own = cx.mode == Mode::Schedule && !application.is_empty();
         let nominated = (!is_own).then_some(&pod.status.nominated_node_name);
         let encoded = (ask.encode_to_vec(), profile.encode_to_vec());
-        let fingerprint = self.hasher.hash_one((encoded, &membership, nominated));
+        let fingerprint = self.hasher.hash_one((encoded, nominated));
         match self.sent.get(uid) {
-            Some(sent) if sent.fingerprint == fingerprint && sent.node == *node => return,
+            Some(sent) if sent.fingerprint == fingerprint && sent.node == *node => {
+                gangs.set_member(record, reading.member, cache, cx);
+                return;
+            }
             // The decision was for the pod as it was. The core hears of the change once that is settled.
             Some(_) if binds.has_attempt(uid) => return binds.withdraw(uid, cache, cx),
             Some(sent) if sent.application != application => self.release(record, cx),
@@ -193,7 +206,7 @@ impl Asks {
         }
 
         let originator = self.applications.join(record, choice, cache, cx);
-        if gangs.join(record, membership.as_ref(), cache, cx) {
+        if gangs.set_member(record, reading.member, cache, cx) {
             // Members that came before their application's task groups now join the gang.
             let pods = self.applications.pods_of(&application);
             pods.for_each(|uid| cx.defer(Task::SyncPod(uid.clone())));
@@ -202,14 +215,11 @@ impl Asks {
         let allocation = si::Allocation {
             originator,
             node_id: decision.map_or(node.as_str(), |it| &it.node).into(),
-            task_group_name: membership.iter().map(|it| it.member.group.as_str()).collect(),
-            placeholder: membership.is_some() && translate::is_placeholder(pod),
             ..ask.allocation.take().unwrap_or_default()
         };
         let ask = pb::Ask {
             allocation: Some(allocation),
             profile: cx.outbox.profiles.intern(profile),
-            gang: membership.iter().map(|it| it.member.id.as_str()).collect(),
             started_unix_nanos: translate::started(pod),
             nominated_node: pod.status.nominated_node_name.to_string(),
             decision_in_flight: decision.map_or(0, |it| it.id),
@@ -219,7 +229,6 @@ impl Asks {
         cx.send(Update::Ask(ask));
         let sent = LastSent { fingerprint, node: node.clone(), application, is_rejected: false };
         self.sent.insert(uid.clone(), sent);
-        gangs.set_membership(record, membership, cx);
     }
 
     /// Makes the part of the pod's ask that does not depend on its gang, or on where it is placed.

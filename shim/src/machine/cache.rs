@@ -26,6 +26,8 @@ pub(super) struct Cache {
     /// How many lists of each kind have begun.
     lists: BTreeMap<Kind, u64>,
     listing: BTreeSet<Kind>,
+    /// Why a kind cannot be listed, with the number of the list that was refused.
+    refusals: BTreeMap<Kind, (String, u64)>,
     pub was_complete: bool,
 }
 
@@ -44,6 +46,19 @@ pub(super) struct Record {
 impl Record {
     pub fn uid(&self) -> &Uid {
         &self.pod.metadata.uid
+    }
+
+    /// The same record, for the pod as it is to be scheduled.
+    pub fn with_pod(&self, pod: Pod) -> Self {
+        let (version, node) = (self.version.clone(), self.node.clone());
+        Self {
+            pod: Arc::new(pod),
+            version,
+            node,
+            patch_in_flight: None,
+            charge: self.charge.clone(),
+            ..*self
+        }
     }
 
     pub fn target(&self) -> Target {
@@ -76,6 +91,7 @@ impl Cache {
         self.listing.remove(&kind);
         self.was_complete |= self.listing.is_empty();
         let list = self.list_number(kind);
+        self.refusals.retain(|refused, (_, number)| *refused != kind || *number == list);
         if kind == Kind::Pod {
             let missing = self.select(|record| record.list != list).into_iter();
             return missing.map(|record| Object::Pod(record.pod.clone())).collect();
@@ -86,6 +102,18 @@ impl Cache {
 
     fn list_number(&self, kind: Kind) -> u64 {
         self.lists.get(&kind).copied().unwrap_or(0)
+    }
+
+    pub fn refuse(&mut self, kind: Kind, refusal: String) {
+        self.refusals.insert(kind, (refusal, self.list_number(kind)));
+    }
+
+    pub fn refusal(&self, kind: Kind) -> Option<&str> {
+        Some(&self.refusals.get(&kind)?.0)
+    }
+
+    pub fn is_watched(&self, kind: Kind) -> bool {
+        self.lists.contains_key(&kind)
     }
 
     pub fn is_listing(&self, kind: Kind) -> bool {
@@ -145,6 +173,20 @@ impl Cache {
     /// Finds an object, as the type `T` of its kind.
     pub fn get<T: 'static>(&self, kind: Kind, namespace: &str, name: &str) -> Option<&T> {
         self.objects.get(&(kind, namespace.into(), name.into()))?.0.downcast()
+    }
+
+    pub fn object(&self, key: &Key) -> Option<&Object> {
+        Some(&self.objects.get(key)?.0)
+    }
+
+    pub fn in_namespace(
+        &self,
+        kind: Kind,
+        namespace: &str,
+    ) -> impl Iterator<Item = &Object> + use<'_> {
+        let first = (kind, SmolStr::from(namespace), SmolStr::default());
+        let from = self.objects.range(first.clone()..);
+        from.take_while(move |(key, _)| (key.0, &key.1) == (kind, &first.1)).map(|(_, it)| &it.0)
     }
 
     pub fn node(&self, name: &str) -> Option<&Node> {

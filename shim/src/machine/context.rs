@@ -97,6 +97,6 @@ impl Context {
 
     pub fn close_session(&mut self) {
         (self.is_live, self.wants_refresh, self.outbox, self.preparations) = Default::default();
-        self.tasks.retain(|_, task| matches!(task, Task::AdvanceBind(_)));
+        self.tasks.retain(|_, task| matches!(task, Task::AdvanceBind(_) | Task::ExpireHistory(_)));
     }
 }

@@ -16,7 +16,6 @@ use super::victims::Victims;
 use crate::backend::{Outcome, Why, Write};
 use crate::objects::{Pod, unix_nanos};
 use crate::rate::{RateLimit, SECOND, Time, backoff, nanos};
-use crate::translate;
 
 /// After this many, an eviction is reported as refused, so that the core can plan another way.
 const MAX_FAILURES: u32 = 4;
@@ -67,7 +66,7 @@ impl Evictions {
     ) {
         let uid = Uid::from(&release.allocation_key);
         let Some(record) = cache.pods.get(&uid) else { return };
-        let is_placeholder = translate::is_placeholder(&record.pod);
+        let is_placeholder = crate::gangs::is_placeholder(&record.pod);
         match release.termination_type() {
             TerminationType::Timeout if !is_placeholder && binds.is_undecided(&uid, cache) => {
                 let why = Why { reason: "ResourceReservationTimeout", message: release.message };

@@ -33,6 +33,8 @@ impl Shim {
                 Task::Remove(removal) => evictions.enqueue(removal, cx),
                 Task::Prepare(preparation) => cx.preparations.push_back(preparation),
                 Task::ReviewVictims => evictions.victims.review(gangs, cache, cx),
+                Task::ReviewGang(gang) => gangs.review(&gang, cache, cx),
+                Task::ExpireHistory(gang) => gangs.expire_history(&gang, cx),
                 Task::TendPlaceholders(gang) => gangs.tend_placeholders(&gang, cx),
                 Task::ShadowCheck(uid) => self.shadow.enqueue(uid, cache, cx),
                 Task::Publish(event) => self.events.publish(*event, asks, &self.config, cache, cx),
@@ -55,11 +57,12 @@ impl Shim {
     pub fn report(&mut self, report: Report) {
         match report {
             Report::Listing(kind) => self.cache.begin_list(kind),
+            Report::Forbidden(kind, refusal) => self.cache.refuse(kind, refusal),
             Report::Listed(kind) => {
                 self.cache.end_list(kind).iter().for_each(|object| self.deleted(object));
                 self.config.vet(&self.cache, &self.cx);
+                self.gangs.access_changed(kind, &self.cache, &mut self.cx);
             }
-            Report::Forbidden(..) => {}
             Report::Applied(Object::Pod(pod)) => self.pod_applied(pod),
             Report::Applied(object) => self.object_applied(&object),
             Report::Deleted(object) => self.deleted(&object),
@@ -98,7 +101,7 @@ impl Shim {
         let Some(record) = self.cache.pods.remove(uid) else { return };
         self.asks.release(&record, &mut self.cx);
         self.binds.end(uid, &self.cache, &mut self.cx);
-        self.gangs.set_membership(&record, None, &mut self.cx);
+        self.gangs.pod_deleted(&record, &self.cache, &mut self.cx);
         self.statuses.forget(uid);
         self.shadow.pod_left(&record.pod, self.cx.now);
     }
@@ -124,12 +127,7 @@ impl Shim {
                 }
                 _ => {}
             }
-            if let Some(group) = object.downcast() {
-                let (kind, old) = (object.kind(), old.as_ref().and_then(Object::downcast));
-                super::gangs::resync_members(kind, group, old, &self.cache, &mut self.cx);
-                self.run_tasks();
-                self.gangs.redeclare(kind, group, &self.cache, &mut self.cx);
-            }
+            self.gangs.object_applied(object, &self.cache, &mut self.cx);
         }
         self.object_changed(object);
     }
@@ -138,6 +136,7 @@ impl Shim {
         if !self.cache.remove(object) {
             return;
         }
+        self.gangs.statuses.object_deleted(object);
         if let Object::Node(node) = object {
             self.cx.send(Update::RemoveNode(node.metadata.name.to_string()));
             self.shadow.node_changed(&node.metadata.name, &self.cx);
@@ -230,6 +229,7 @@ impl Shim {
 
     fn mark_waiting(&mut self, uid: &Uid, reason: pb::waiting::Reason, message: String) {
         if !self.binds.has_attempt(uid) {
+            self.gangs.note_waiting(uid, (reason, &message), &mut self.cx);
             let why = Why { reason: reason.condition_reason(), message };
             self.statuses.mark_waiting(uid, why, &self.cache, &mut self.cx);
         }
@@ -249,6 +249,7 @@ impl Shim {
             }
             self.run_tasks();
         }
+        self.gangs.review_all(&self.cache, &mut self.cx);
         self.binds.advance_all(&self.cache, &mut self.cx);
         self.run_tasks();
         self.cx.send(Update::StateComplete(pb::StateComplete {}));

@@ -136,7 +136,8 @@ impl Shim {
         self.evictions.close_session();
         self.statuses.close_session();
         self.lanes.close_session();
-        (self.asks, self.gangs, self.audit, self.shadow) = Default::default();
+        self.gangs.close_session();
+        (self.asks, self.audit, self.shadow) = Default::default();
     }
 }
 

@@ -111,6 +111,7 @@ impl Shim {
                 Preparation::Removal(removal) => evictions::write(removal, cache, cx),
                 Preparation::MarkVictim { uid, .. } => evictions.victims.write(uid, cache),
                 Preparation::Placeholder(new) => gangs.placeholder_write(new, cache, cx),
+                Preparation::GroupStatus(key) => gangs.statuses.write(key, cache, cx.now),
             };
             if let Some(write) = write {
                 return Some((preparation, write));
@@ -159,6 +160,9 @@ impl Shim {
             }
             Purpose::Prepare(Preparation::Placeholder(new)) => {
                 gangs.placeholder_written(new, outcome, cx)
+            }
+            Purpose::Prepare(Preparation::GroupStatus(key)) => {
+                gangs.statuses.written(key, outcome, cx)
             }
             Purpose::Refresh { began } => self.session.refreshed(began, cache, cx),
         }

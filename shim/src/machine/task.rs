@@ -5,7 +5,7 @@ use std::sync::Arc;
 use berth_proto::berth::v1 as pb;
 use smol_str::SmolStr;
 
-use super::cache::Uid;
+use super::cache::{Key, Uid};
 
 /// None is cancelled: each checks that it still applies.
 pub(super) enum Task {
@@ -24,6 +24,8 @@ pub(super) enum Task {
     Remove(Removal),
     Prepare(Preparation),
     ReviewVictims,
+    ReviewGang(String),
+    ExpireHistory(String),
     TendPlaceholders(String),
     ShadowCheck(Uid),
     Publish(Box<pb::Event>),
@@ -36,6 +38,7 @@ pub(super) enum Preparation {
     Removal(Removal),
     MarkVictim { uid: Uid, failures: u32 },
     Placeholder(NewPlaceholder),
+    GroupStatus(Key),
 }
 
 /// One of the steps before a decision's bind.

@@ -10,6 +10,7 @@ use smol_str::{SmolStr, ToSmolStr};
 
 use super::budgets::Budgets;
 use super::input::{Input, Objects, PodEntry, Policies, uid};
+use super::sequence::Sequence;
 use super::workloads::is_active;
 use super::{CONFIG_MAPS, LoadError, later, volumes};
 use crate::Options;
@@ -37,6 +38,7 @@ pub struct ManifestCluster {
     policies: Policies,
     /// In order of time.
     later: VecDeque<(Time, Vec<Object>)>,
+    sequence: Sequence,
     reports: VecDeque<Report>,
     version: u64,
     start: Time,
@@ -63,6 +65,8 @@ const NOT_FOUND: Refusal = (404, "the object was not found");
 
 impl ManifestCluster {
     pub(super) fn new(mut input: Input) -> Self {
+        let mut sequence = Sequence::default();
+        sequence.take_from(&mut input);
         let budgets = Budgets::new(&mut input);
         let notes = input.notes();
         let Input { mut objects, mut pods, policies, .. } = input;
@@ -86,25 +90,31 @@ impl ManifestCluster {
             reports.push_back(Report::Applied(Object::Pod(pod.clone())));
         }
         reports.extend(Kind::ALL.iter().map(|&kind| Report::Listed(kind)));
+        let bound = pods.iter().filter(|it| it.pod.node().is_some());
+        let bound: Vec<_> = bound.map(|it| it.pod.metadata.uid.clone()).collect();
         let pods = pods.into_iter().map(|it| (it.pod.metadata.uid.clone(), it.pod)).collect();
-        Self {
+        let mut cluster = Self {
             objects,
             pods,
             budgets,
             policies,
             later: VecDeque::new(),
+            sequence,
             reports,
             version: 1,
             start: latest + SECOND,
             notes,
             record: None,
-        }
+        };
+        bound.iter().for_each(|uid| cluster.follow_bind(uid, cluster.start));
+        cluster
     }
 
     /// On a virtual clock, applies the path's nodes and pods ten seconds after the last such change.
     /// Returns the notes on reading it.
     pub fn then(&mut self, path: &Path) -> Result<Vec<String>, LoadError> {
-        let (changes, notes) = later::changes(path, &self.objects, &self.policies)?;
+        let (changes, notes) =
+            later::changes(path, &self.objects, &self.policies, &mut self.sequence)?;
         let time = self.later.back().map_or(self.start, |(time, _)| *time) + STEP;
         self.later.push_back((time, changes));
         Ok(notes)
@@ -163,7 +173,25 @@ impl ManifestCluster {
                 record.pending.insert(pod.metadata.uid.clone(), pod.clone());
             }
         }
+        let bound = object.downcast::<Pod>().filter(|pod| pod.node().is_some());
+        let bound = bound.map(|pod| pod.metadata.uid.clone());
         self.store(object);
+        bound.iter().for_each(|uid| self.follow_bind(uid, now));
+    }
+
+    /// Creates the pods that waited only for this one. A bound pod is ready at once, and one that
+    /// others wait to see complete succeeds at once.
+    fn follow_bind(&mut self, uid: &SmolStr, now: Time) {
+        for step in self.sequence.bound(uid) {
+            for uid in &step.completing {
+                let Some(pod) = self.pods.get(uid).filter(|pod| is_active(pod)) else { continue };
+                let mut pod = Pod::clone(pod);
+                pod.status.phase = "Succeeded".into();
+                self.count_in_budgets(&pod, -1);
+                self.store(Object::Pod(Arc::new(pod)));
+            }
+            step.pods.into_iter().for_each(|pod| self.arrive(Object::Pod(pod), now));
+        }
     }
 
     /// Returns the new version of the object that was written.
@@ -204,9 +232,10 @@ impl ManifestCluster {
                 Ok(SmolStr::default())
             }
             // No later shim will look for a mark.
-            Write::MarkVictim { .. } | Write::KeepQueues { .. } | Write::Refresh => {
-                Ok(SmolStr::default())
-            }
+            Write::MarkVictim { .. }
+            | Write::KeepQueues { .. }
+            | Write::GroupStatus { .. }
+            | Write::Refresh => Ok(SmolStr::default()),
         }
     }
 
@@ -226,7 +255,10 @@ impl ManifestCluster {
         let mut pod = Arc::new(pod);
         self.budgets.assume_ready(&mut pod);
         self.count_in_budgets(&pod, 1);
-        Ok(self.store(Object::Pod(pod)))
+        let uid = pod.metadata.uid.clone();
+        let version = self.store(Object::Pod(pod));
+        self.follow_bind(&uid, now);
+        Ok(version)
     }
 
     fn remove(&mut self, target: &Target, is_eviction: bool) -> Result<SmolStr, Refusal> {

@@ -7,11 +7,14 @@ use foldhash::{HashMap, HashSet};
 use smol_str::{SmolStr, format_smolstr};
 
 use super::admission::{LimitRange, RuntimeClass};
-use super::workloads::{Workload, WorkloadKind};
+use super::workloads::{Replicated, ReplicatedKind};
+use crate::objects::workloads::{CronJob, TrainJob, TrainingRuntime};
 use crate::objects::{Kind, Node, Object, ObjectMeta, Pod};
 
 /// How many examples a note gives.
 const EXAMPLES: usize = 3;
+/// How many objects get a note of their own.
+const REMARKS: usize = 100;
 
 /// A kind, a namespace and a name.
 pub(super) type Key = (Kind, SmolStr, SmolStr);
@@ -52,16 +55,28 @@ impl Objects {
 
 pub(super) enum Item {
     Object(Object),
-    Workload(WorkloadKind, Box<Workload>),
+    Replicated(ReplicatedKind, Box<Replicated>),
+    Parent(Parent),
+    /// With whether it has a namespace.
+    TrainingRuntime(Box<TrainingRuntime>, bool),
     LimitRange(LimitRange),
     RuntimeClass(RuntimeClass),
+}
+
+/// A workload that makes another.
+pub(super) enum Parent {
+    CronJob(Box<CronJob>),
+    TrainJob(Box<TrainJob>),
 }
 
 impl Item {
     pub fn metadata_mut(&mut self) -> &mut ObjectMeta {
         match self {
             Self::Object(object) => object.metadata_mut(),
-            Self::Workload(_, workload) => &mut workload.metadata,
+            Self::Replicated(_, workload) => &mut workload.metadata,
+            Self::Parent(Parent::CronJob(job)) => &mut job.metadata,
+            Self::Parent(Parent::TrainJob(job)) => &mut job.metadata,
+            Self::TrainingRuntime(runtime, _) => &mut runtime.metadata,
             Self::LimitRange(range) => &mut range.metadata,
             Self::RuntimeClass(class) => &mut class.metadata,
         }
@@ -70,7 +85,8 @@ impl Item {
     fn is_namespaced(&self) -> bool {
         match self {
             Self::Object(object) => object.kind().is_namespaced(),
-            Self::Workload(..) | Self::LimitRange(_) => true,
+            Self::Replicated(..) | Self::Parent(_) | Self::LimitRange(_) => true,
+            Self::TrainingRuntime(_, is_namespaced) => *is_namespaced,
             Self::RuntimeClass(_) => false,
         }
     }
@@ -85,14 +101,24 @@ pub(super) struct PodEntry {
     pub is_stored: bool,
 }
 
+/// New pods that are created only once others are bound. All are named by UID.
+#[derive(Default)]
+pub(super) struct Wait {
+    pub pods: Vec<SmolStr>,
+    pub awaited: Vec<SmolStr>,
+    /// Those of the awaited that must then succeed.
+    pub completing: Vec<SmolStr>,
+}
+
 /// A namespace and a name.
 pub(super) type Name = (SmolStr, SmolStr);
 
-/// What only admission reads.
+/// What only the making and admission of pods read.
 #[derive(Clone, Default)]
 pub(super) struct Policies {
     pub limit_ranges: BTreeMap<Name, LimitRange>,
     pub runtime_classes: BTreeMap<SmolStr, RuntimeClass>,
+    pub training_runtimes: BTreeMap<Name, TrainingRuntime>,
 }
 
 #[derive(Default)]
@@ -101,7 +127,11 @@ pub(super) struct Input {
     pub objects: Objects,
     pub pods: Vec<PodEntry>,
     /// Each with its place in the input.
-    pub workloads: BTreeMap<(WorkloadKind, Name), (usize, Box<Workload>)>,
+    pub replicated: BTreeMap<(ReplicatedKind, Name), (usize, Box<Replicated>)>,
+    pub parents: BTreeMap<(&'static str, Name), (usize, Parent)>,
+    /// The places of the workloads among `objects`.
+    pub orders: HashMap<Key, usize>,
+    pub waits: Vec<Wait>,
     pub policies: Policies,
     /// The claims that workloads' and pods' templates gave rise to.
     pub made_claims: HashSet<Name>,
@@ -112,6 +142,7 @@ pub(super) struct Input {
     skipped: BTreeMap<String, usize>,
     /// By topic: how often, and the first examples.
     notes: BTreeMap<&'static str, (usize, Vec<String>)>,
+    remarks: Vec<String>,
 }
 
 impl Input {
@@ -134,10 +165,24 @@ impl Input {
         let name = (metadata.namespace.clone(), metadata.name.clone());
         let (kind, is_repeated) = match item {
             Item::Object(Object::Pod(pod)) => ("Pod", self.add_pod(name.clone(), pod)),
-            Item::Object(object) => (object.kind().name(), self.objects.insert(object).is_some()),
-            Item::Workload(kind, workload) => {
-                let old = self.workloads.insert((kind, name.clone()), (self.count, workload));
+            Item::Object(object) => {
+                if object.adapter().is_some() {
+                    self.orders.insert((object.kind(), name.0.clone(), name.1.clone()), self.count);
+                }
+                (object.kind().name(), self.objects.insert(object).is_some())
+            }
+            Item::Replicated(kind, workload) => {
+                let old = self.replicated.insert((kind, name.clone()), (self.count, workload));
                 (kind.name(), old.is_some())
+            }
+            Item::Parent(parent) => {
+                let kind =
+                    if matches!(parent, Parent::CronJob(_)) { "CronJob" } else { "TrainJob" };
+                (kind, self.parents.insert((kind, name.clone()), (self.count, parent)).is_some())
+            }
+            Item::TrainingRuntime(runtime, _) => {
+                let old = self.policies.training_runtimes.insert(name.clone(), *runtime);
+                ("TrainingRuntime", old.is_some())
             }
             Item::LimitRange(range) => {
                 ("LimitRange", self.policies.limit_ranges.insert(name.clone(), range).is_some())
@@ -187,6 +232,14 @@ impl Input {
         }
     }
 
+    /// Notes why one workload gives no pods.
+    pub fn remark(&mut self, line: String) {
+        match self.remarks.len() < REMARKS {
+            true => self.remarks.push(line),
+            false => self.note("more workloads give no pods", line),
+        }
+    }
+
     /// What the user should know about how the input was taken, a line each.
     pub fn notes(&self) -> Vec<String> {
         let mut lines = Vec::new();
@@ -200,6 +253,7 @@ impl Input {
         if self.objects.nodes().next().is_none() {
             lines.push("the cluster has no nodes".to_owned());
         }
+        lines.extend(self.remarks.iter().cloned());
         lines.extend(self.notes.iter().map(|(topic, (count, examples))| {
             match count - examples.len() {
                 0 => format!("{topic}: {}", examples.join(", ")),

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::input::{Input, Objects, PodEntry, Policies};
+use super::sequence::Sequence;
 use super::{LoadError, Purpose, admission, read, volumes, workloads};
 use crate::objects::{Kind, Object};
 
@@ -11,25 +12,28 @@ pub(super) fn changes(
     path: &Path,
     cluster: &Objects,
     policies: &Policies,
+    sequence: &mut Sequence,
 ) -> Result<(Vec<Object>, Vec<String>), LoadError> {
     let mut input = read::read(&[path.to_owned()])?;
-    if let Some(kind) = input.objects.0.values().map(Object::kind).find(|kind| *kind != Kind::Node)
-    {
+    let is_fixed = |kind: &Kind| *kind != Kind::Node && !kind.is_optional();
+    if let Some(kind) = input.objects.0.values().map(Object::kind).find(is_fixed) {
         let (path, kind) = (path.display(), kind.name());
         return Err(LoadError(format!(
             "{path}: only nodes, pods and workloads can come later, not a {kind}"
         )));
     }
     admission::complete_nodes(&mut input);
-    let mut changes: Vec<Object> = input.objects.0.values().cloned().collect();
+    let mut changes: Vec<Object> = input.objects.all(Kind::Node).cloned().collect();
     lend_context(&mut input, cluster);
-    input.policies = policies.clone();
+    let runtimes = std::mem::replace(&mut input.policies, policies.clone()).training_runtimes;
+    input.policies.training_runtimes.extend(runtimes);
     input.assign_pod_uids();
-    workloads::expand(&mut input)?;
+    workloads::expand(&mut input, Purpose::Schedule)?;
     admission::admit_pods(&mut input);
     volumes::prepare(&mut input, Purpose::Schedule);
     admission::complete_namespaces(&mut input);
 
+    sequence.take_from(&mut input);
     let made = input
         .objects
         .0

@@ -6,10 +6,10 @@
 mod admission;
 mod budgets;
 mod cluster;
-mod daemons;
 mod input;
 mod later;
 mod read;
+mod sequence;
 mod volumes;
 mod what_if;
 mod workloads;
@@ -64,7 +64,7 @@ impl ManifestCluster {
         admission::complete_nodes(&mut input);
         what_if.apply(&mut input)?;
         input.assign_pod_uids();
-        workloads::expand(&mut input)?;
+        workloads::expand(&mut input, purpose)?;
         admission::admit_pods(&mut input);
         volumes::prepare(&mut input, purpose);
         admission::complete_namespaces(&mut input);

@@ -8,8 +8,8 @@ use foldhash::HashSet;
 use smol_str::{SmolStr, format_smolstr};
 
 use super::input::{Input, PodEntry};
-use super::workloads::{WorkloadKind, is_active, owner};
-use super::{LoadError, MAX_PODS, daemons};
+use super::workloads::{ReplicatedKind, daemons, is_active, owner};
+use super::{LoadError, MAX_PODS};
 use crate::objects::{Kind, Node, Object, ObjectMeta, Pod, Taint};
 
 /// Twenty times what Kubernetes supports.
@@ -216,7 +216,7 @@ fn residents(node: &str, input: &Input) -> Vec<PodEntry> {
     let is_made_again = |pod: &Pod| {
         owner(&pod.metadata).is_some_and(|owner| {
             let name = (pod.metadata.namespace.clone(), owner.name.clone());
-            input.workloads.contains_key(&(WorkloadKind::DaemonSet, name))
+            input.replicated.contains_key(&(ReplicatedKind::DaemonSet, name))
         })
     };
     let own = input.pods.iter().filter(|PodEntry { pod, .. }| {

@@ -70,16 +70,9 @@ objects! {
         "disruptedPods" => disrupted_pods: Map<Present>,
     }
 
-    /// The coscheduling plugin's, or Volcano's.
-    pub struct PodGroup {
+    /// Of which it only matters that a namespace has one.
+    pub struct ResourceQuota {
         "metadata" => metadata: ObjectMeta,
-        "spec" => spec: PodGroupSpec,
-    }
-
-    pub struct PodGroupSpec {
-        "minMember" => min_member: i64,
-        /// Coscheduling only.
-        "scheduleTimeoutSeconds" => schedule_timeout_seconds: i64,
     }
 }
 

@@ -63,7 +63,15 @@ objects! {
     }
 }
 
+/// An annotation that only the shim's own copy of an object has.
+pub(super) const DECODING_FAULT: &str = "internal.berth.dev/decoding-fault";
+
 impl ObjectMeta {
+    /// Why the rest of the object could not be decoded.
+    pub fn decoding_fault(&self) -> Option<&str> {
+        self.annotations.text(DECODING_FAULT)
+    }
+
     pub fn controller(&self) -> Option<&OwnerReference> {
         self.owner_references.iter().find(|owner| owner.controller)
     }

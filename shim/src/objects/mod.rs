@@ -5,11 +5,13 @@
 
 mod cluster;
 pub(crate) mod decode;
+mod groups;
 mod map;
 mod meta;
 mod pod;
 mod quantity;
 mod storage;
+pub mod workloads;
 
 use std::any::Any;
 use std::sync::Arc;
@@ -19,6 +21,7 @@ use serde::{Deserialize, Deserializer};
 pub use cluster::*;
 pub use decode::Present;
 pub(crate) use decode::objects;
+pub use groups::*;
 pub use map::Map;
 pub use meta::*;
 pub use pod::*;
@@ -102,8 +105,32 @@ kinds! {
     PersistentVolumeClaim(PersistentVolumeClaim): "v1", "PersistentVolumeClaim", "persistentvolumeclaims", true;
     VolumeAttachment(VolumeAttachment): "storage.k8s.io/v1", "VolumeAttachment", "volumeattachments", false;
     PodDisruptionBudget(PodDisruptionBudget): "policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", true;
+    // From here up to Pod, they bear only on gangs, and are optional.
     CoschedulingPodGroup(PodGroup): "scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups", true;
     VolcanoPodGroup(PodGroup): "scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups", true;
+    Workload(Workload): "scheduling.k8s.io/v1alpha1", "Workload", "workloads", true;
+    CompositePodGroup(PodGroup): "scheduling.k8s.io/v1alpha3", "CompositePodGroup", "compositepodgroups", true;
+    PodGroup(PodGroup): "scheduling.k8s.io/v1beta1", "PodGroup", "podgroups", true;
+    PodGroupV1Alpha3(PodGroup): "scheduling.k8s.io/v1alpha3", "PodGroup", "podgroups", true;
+    PodGroupV1Alpha2(PodGroup): "scheduling.k8s.io/v1alpha2", "PodGroup", "podgroups", true;
+    Topology(Topology): "kueue.x-k8s.io/v1beta2", "Topology", "topologies", false;
+    TopologyV1Beta1(Topology): "kueue.x-k8s.io/v1beta1", "Topology", "topologies", false;
+    ResourceQuota(ResourceQuota): "v1", "ResourceQuota", "resourcequotas", true;
+    JobSet(workloads::JobSet): "jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets", true;
+    LeaderWorkerSet(workloads::LeaderWorkerSet): "leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets", true;
+    RayJob(workloads::RayJob): "ray.io/v1", "RayJob", "rayjobs", true;
+    RayCluster(workloads::RayCluster): "ray.io/v1", "RayCluster", "rayclusters", true;
+    PyTorchJob(workloads::KubeflowJob): "kubeflow.org/v1", "PyTorchJob", "pytorchjobs", true;
+    TfJob(workloads::KubeflowJob): "kubeflow.org/v1", "TFJob", "tfjobs", true;
+    XgBoostJob(workloads::KubeflowJob): "kubeflow.org/v1", "XGBoostJob", "xgboostjobs", true;
+    PaddleJob(workloads::KubeflowJob): "kubeflow.org/v1", "PaddleJob", "paddlejobs", true;
+    JaxJob(workloads::KubeflowJob): "kubeflow.org/v1", "JAXJob", "jaxjobs", true;
+    MpiJob(workloads::KubeflowJob): "kubeflow.org/v2beta1", "MPIJob", "mpijobs", true;
+    MpiJobV1(workloads::KubeflowJob): "kubeflow.org/v1", "MPIJob", "mpijobs", true;
+    SparkApplication(workloads::SparkApplication): "sparkoperator.k8s.io/v1beta2", "SparkApplication", "sparkapplications", true;
+    StatefulSet(workloads::StatefulSet): "apps/v1", "StatefulSet", "statefulsets", true;
+    Job(workloads::Job): "batch/v1", "Job", "jobs", true;
+    VolcanoJob(workloads::VolcanoJob): "batch.volcano.sh/v1alpha1", "Job", "jobs", true;
     Pod(Pod): "v1", "Pod", "pods", true;
 }
 
@@ -111,13 +138,32 @@ impl Kind {
     /// Whether a cluster may lack it, or gain it later: its CRD is not installed, or its API is
     /// turned off. It is then taken to have no objects, and is looked for again now and then.
     pub fn is_optional(self) -> bool {
-        matches!(self, Self::CoschedulingPodGroup | Self::VolcanoPodGroup)
+        (Self::CoschedulingPodGroup..Self::Pod).contains(&self)
     }
 }
 
 impl Object {
     pub fn from_json(kind: Kind, json: &str) -> serde_json::Result<Self> {
         Self::decode(kind, &mut serde_json::Deserializer::from_str(json))
+    }
+
+    /// Keeps the metadata of an object that cannot be decoded, with the field and the cause, so that
+    /// the pods that depend on it can wait and say why.
+    pub fn undecodable(kind: Kind, json: &str) -> Option<Self> {
+        let mut input = serde_json::Deserializer::from_str(json);
+        let mut path = serde_path_to_error::Track::new();
+        let error =
+            Self::decode(kind, serde_path_to_error::Deserializer::new(&mut input, &mut path))
+                .err()?;
+        let error = error.to_string();
+        let cause = error.rsplit_once(" at line ").map_or(&*error, |(cause, _)| cause);
+        let mut object = Self::from_json(kind, "{}").ok()?;
+        *object.metadata_mut() = serde_json::from_str::<Namespace>(json).ok()?.metadata;
+        object
+            .metadata_mut()
+            .annotations
+            .insert(meta::DECODING_FAULT, format!("{}: {cause:.200}", path.path()));
+        Some(object)
     }
 }
 

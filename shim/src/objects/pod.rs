@@ -38,6 +38,8 @@ objects! {
         "volumes" => volumes: Vec<Volume>,
         "schedulingGates" => scheduling_gates: Vec<Named>,
         "resourceClaims" => resource_claims: Vec<Named>,
+        "workloadRef" => workload_ref: Option<Box<super::WorkloadRef>>,
+        "schedulingGroup" => scheduling_group: Option<Box<super::SchedulingGroup>>,
         "imagePullSecrets" => image_pull_secrets: Vec<Named>,
     }
 

@@ -27,6 +27,10 @@ impl Quantity {
         Self(i128::from(units) * 1000)
     }
 
+    pub fn from_millis(millis: i64) -> Self {
+        Self(millis.into())
+    }
+
     /// Whole units, rounded up.
     pub fn units(self) -> Result<i64, QuantityError> {
         self.divided_by(1000)
@@ -48,6 +52,15 @@ impl Quantity {
     fn divided_by(self, divisor: u128) -> Result<i64, QuantityError> {
         let millis = u128::try_from(self.0).map_err(|_| QuantityError::Negative)?;
         i64::try_from(millis.div_ceil(divisor)).map_err(|_| QuantityError::Overflow)
+    }
+}
+
+impl serde::Serialize for Quantity {
+    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        match self.0 % 1000 {
+            0 => out.collect_str(&(self.0 / 1000)),
+            _ => out.collect_str(&format_args!("{}m", self.0)),
+        }
     }
 }
 

@@ -84,7 +84,8 @@ impl Workload {
             .map_err(|(field, cause)| Invalid::new(format!("{FIELD}.{field}"), cause))?;
         manifest::default_pod(&mut pod);
 
-        let member = translate::gang_member(&pod).map_err(|cause| Invalid::new(FIELD, cause))?;
+        let is_member =
+            crate::gangs::names_gang(&pod).map_err(|cause| Invalid::new(FIELD, cause))?;
         let application = translate::application(&pod, None);
         let user = application.ugi.unwrap_or_default();
         let division = match self.division {
@@ -96,7 +97,7 @@ impl Workload {
             replicas: self.replicas.unwrap_or(1),
             division: division.into(),
             weights: self.weights.unwrap_or_default(),
-            gang: self.gang.unwrap_or(member.is_some()),
+            gang: self.gang.unwrap_or(is_member),
             template: Some(translate::profile(&pod)),
             queue: self.queue.unwrap_or(application.queue_name),
             user: user.user,

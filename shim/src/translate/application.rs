@@ -7,8 +7,8 @@ use super::selector::strings;
 use super::{Charge, Identity, NamespaceQuota, key_fault};
 use crate::objects::{Map, Namespace, Pod, PriorityClass, unix_nanos};
 
-pub(super) const APP_ID: &str = "yunikorn.apache.org/app-id";
-pub(super) const QUEUE: &str = "yunikorn.apache.org/queue";
+pub(crate) const APP_ID: &str = "yunikorn.apache.org/app-id";
+pub(crate) const QUEUE: &str = "yunikorn.apache.org/queue";
 const ALLOW_PREEMPTION: &str = "yunikorn.apache.org/allow-preemption";
 /// The owners whose pods run until someone stops them. A Node owns its static pods.
 const ENDLESS_OWNERS: [&str; 6] =
@@ -34,7 +34,7 @@ pub(super) fn generated_id(namespace: &str) -> String {
     id
 }
 
-pub(super) fn queue(pod: &Pod) -> &str {
+pub(crate) fn queue(pod: &Pod) -> &str {
     setting(pod, QUEUE, &["queue"]).unwrap_or_default()
 }
 

@@ -5,8 +5,15 @@ use crate::objects::{Map, ObjectMeta};
 const DOMAIN: &str = "berth.dev/";
 
 /// Every key in Berth's own domain that a pod or its workload may carry.
-const ANNOTATIONS: &[&str] =
-    &[super::CHARGE, "berth.dev/gang-topology-preferred", "berth.dev/gang-topology-required"];
+const ANNOTATIONS: &[&str] = &[
+    super::CHARGE,
+    "berth.dev/gang",
+    "berth.dev/gang-timeout",
+    "berth.dev/gang-topology-preferred",
+    "berth.dev/gang-topology-required",
+    "berth.dev/placeholder-for",
+    "berth.dev/placeholder-group",
+];
 const LABELS: &[&str] = &["berth.dev/load", "berth.dev/placeholder"];
 
 /// The keys of YuniKorn's that say whom to charge. Its domain has others, which Berth leaves alone.

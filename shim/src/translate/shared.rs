@@ -70,12 +70,8 @@ pub fn shared_object(object: &Object, deleted: bool) -> Option<pb::SharedObject>
             volume: attachment.spec.source.persistent_volume_name.as_str().into(),
         }),
         Object::PodDisruptionBudget(budget) => Body::DisruptionBudget(disruption_budget(budget)),
-        Object::Pod(_)
-        | Object::Node(_)
-        | Object::ConfigMap(_)
-        | Object::PriorityClass(_)
-        | Object::CoschedulingPodGroup(_)
-        | Object::VolcanoPodGroup(_) => return None,
+        // Pods and nodes have updates of their own, and only the shim reads the rest.
+        _ => return None,
     };
     Some(pb::SharedObject {
         namespace: metadata.namespace.as_str().into(),

@@ -20,7 +20,7 @@ pub(crate) fn is_container_resource(name: &str) -> bool {
     is_pod_level(name) || name == "ephemeral-storage" || name.contains('/')
 }
 
-pub(super) fn pod_requests(pod: &Pod) -> ResourceList {
+pub(crate) fn pod_requests(pod: &Pod) -> ResourceList {
     let mut total = container_totals(&pod.spec, |container| current_requests(pod, container));
     for (name, &quantity) in pod.spec.resources.requests.iter() {
         if is_pod_level(name) {

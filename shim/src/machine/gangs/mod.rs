@@ -1,66 +1,53 @@
 //! Which gangs there are, who belongs to them, and declaring them to the core.
 
+mod gang;
+mod history;
 mod placeholders;
-
-use std::collections::BTreeMap;
+mod reading;
+mod stage;
+mod status;
 
 use berth_proto::berth::v1::{self as pb, update::Update};
 use foldhash::HashMap;
-use smol_str::SmolStr;
 
 use super::cache::{Cache, Record, Uid};
 use super::context::Context;
 use super::task::{NewPlaceholder, Task};
-use crate::backend::{Outcome, VictimMark, Write};
-use crate::objects::{Kind, Pod, PodGroup};
-use crate::translate::{self, GangDeclaration, GangMember, GangSource};
-use placeholders::Placeholders;
+use crate::backend::{Outcome, Write};
+use crate::gangs::{self, Member, Source};
+use crate::objects::{Kind, Object};
+use gang::Gang;
+use history::Histories;
+pub(super) use reading::Reading;
+use reading::{Readers, View};
+use stage::Stage;
+use status::GroupStatuses;
 
 #[derive(Default)]
 pub(super) struct Gangs {
     /// A gang is kept while any pod of it exists, finished or not.
     by_id: HashMap<String, Gang>,
     memberships: HashMap<Uid, Membership>,
+    readers: Readers,
+    pub statuses: GroupStatuses,
+    /// They outlast sessions.
+    histories: Histories,
 }
 
-#[derive(Clone, PartialEq, Hash)]
-pub(super) struct Membership {
-    pub member: GangMember,
-    role: Role,
-}
-
-#[derive(Clone, Copy, PartialEq, Hash)]
-enum Role {
-    Active,
-    Finished,
-    Placeholder,
-}
-
-#[derive(Default)]
-struct Gang {
-    declaration: Option<GangDeclaration>,
-    /// Whether the core has the declaration.
-    is_declared: bool,
-    /// Pods in any role.
-    pods: usize,
-    /// By order of arrival.
-    active: BTreeMap<u64, Uid>,
-    groups: BTreeMap<SmolStr, Group>,
-    placeholders: Placeholders,
-}
-
-#[derive(Default)]
-struct Group {
-    active: u32,
-    /// It does not fall when finished pods are cleaned away while the gang runs on.
-    finished: u32,
-    finished_pods: u32,
+#[derive(Clone, PartialEq)]
+struct Membership {
+    member: Member,
+    stage: Stage,
 }
 
 impl Gangs {
+    pub fn close_session(&mut self) {
+        *self = Self { histories: std::mem::take(&mut self.histories), ..Self::default() };
+    }
+
     /// The id of the pod's gang.
     pub fn id_of(&self, uid: &Uid) -> Option<&str> {
-        Some(&self.memberships.get(uid)?.member.id)
+        Some(&self.memberships.get(uid)?.member.gang)
     }
 
     /// Every pod that is in a gang, and neither finished nor a placeholder.
@@ -75,138 +62,179 @@ impl Gangs {
 
     /// Counts the members that run or have finished, and so are no loss to the gang.
     pub fn strength(&self, id: &str, cache: &Cache) -> u32 {
-        let groups = self.by_id.get(id).into_iter().flat_map(|gang| gang.groups.values());
-        let running = self.running_members(id, cache).len() as u32;
-        groups.map(|group| group.finished).fold(running, u32::saturating_add)
+        (self.running_members(id, cache).len() as u32).saturating_add(self.histories.ended(id))
     }
 
-    /// Finds the gang of a pod that is not finished, and adds what is amiss to `warnings`.
-    pub fn membership(
-        &self,
-        pod: &Pod,
-        cache: &Cache,
-        warnings: &mut Vec<String>,
-    ) -> Option<Membership> {
-        let member = self.member(pod, cache).map_err(|cause| warnings.push(cause)).ok()??;
-        let known = self.declaration(&member.id);
-        warnings.extend(known.and_then(|known| known.disagreement_with(pod, &member.source)));
-        let role = if translate::is_placeholder(pod) { Role::Placeholder } else { Role::Active };
-        Some(Membership { member, role })
-    }
-
-    fn member(&self, pod: &Pod, cache: &Cache) -> Result<Option<GangMember>, String> {
-        let Some(member) = translate::gang_member(pod)? else { return Ok(None) };
-        let declared = || read_declaration(pod, &member, cache);
-        let group = &member.group;
-        let joins = match (&member.source, self.declaration(&member.id)) {
-            (GangSource::PodGroup(..), _) => declared().map(|_| true)?,
-            (GangSource::Count, _) => true,
-            // As in YuniKorn, an application that declares no task groups runs without a gang.
-            (GangSource::TaskGroups, None) => declared()?.is_some(),
-            (_, Some(gang))
-                if group.is_empty() || gang.groups.iter().any(|it| it.name == *group) =>
-            {
-                true
+    /// Finds the gang of one of our pods, and has the pod synced again if the answer changes.
+    pub fn read(&mut self, record: &Record, cache: &Cache, cx: &mut Context) -> Reading {
+        if Stage::of(record).is_none() {
+            return Reading::default();
+        }
+        let mut reading = self.readers.read(record, cache, cx);
+        let Some(member) = &mut reading.member else { return reading };
+        let gang = self.by_id.get(&member.gang);
+        if member.lacks_rank() {
+            member.rank = Some(gang.map_or(0, |gang| gang.rank_for(record.uid(), member)));
+        }
+        let (task_groups, group) = (gang.and_then(|it| it.task_groups.as_ref()), member.group());
+        match task_groups {
+            _ if member.source != Source::TaskGroups => {}
+            Some(declared) if declared.admits(&group) => {}
+            Some(_) => {
+                reading = Reading::of_fault(format!("The application has no task group {group:?}"))
             }
-            (_, Some(_)) => return Err(format!("The application has no task group {group:?}")),
-        };
-        Ok(joins.then_some(member))
+            // As in YuniKorn, an application that declares no task groups runs without a gang.
+            None if record.pod.is_finished() || gangs::task_groups(&record.pod) != Ok(None) => {}
+            None => reading.member = None,
+        }
+        if let Some((member, gang)) = reading.member.as_ref().zip(gang) {
+            reading.warnings.extend(member.disagreement_with(&gang.census));
+        }
+        reading
     }
 
-    fn declaration(&self, id: &str) -> Option<&GangDeclaration> {
-        self.by_id.get(id)?.declaration.as_ref()
-    }
-
-    /// Counts the pod in, and tells the core what it must know before the pod's ask or release.
-    /// [`Self::set_membership`] follows that. Returns whether the pod brought task groups.
-    pub fn join(
+    /// Records the pod's gang, and tells the core what it must know before the pod's ask or release.
+    /// Returns whether the pod brought task groups.
+    pub fn set_member(
         &mut self,
         record: &Record,
-        membership: Option<&Membership>,
+        member: Option<Member>,
         cache: &Cache,
         cx: &mut Context,
     ) -> bool {
-        let new = membership.filter(|new| self.memberships.get(record.uid()) != Some(new));
-        let Some(Membership { member, role }) = new else { return false };
-        let gang = self.by_id.entry(member.id.clone()).or_default();
-        let was_known = gang.declaration.is_some();
-        if !was_known {
-            gang.declaration = read_declaration(&record.pod, member, cache).ok().flatten();
+        let new = member.zip(Stage::of(record)).map(|(member, stage)| Membership { member, stage });
+        if self.memberships.get(record.uid()) == new.as_ref() {
+            return false;
         }
-        let is_amended =
-            gang.declaration.as_mut().is_some_and(|it| it.amend_by(&record.pod, &member.source));
-        gang.pods += 1;
-        let group = gang.groups.entry(member.group.clone()).or_default();
-        match role {
-            Role::Active => {
-                group.active += 1;
-                gang.active.insert(record.arrival, record.uid().clone());
+        let old = self.memberships.remove(record.uid());
+        self.statuses.count(record, old.as_ref(), new.as_ref(), cx);
+        if let Some(old) = &old
+            && let Some(gang) = self.by_id.get_mut(&old.member.gang)
+        {
+            gang.leave(record, old, new.as_ref());
+            if new
+                .as_ref()
+                .is_none_or(|new| new.member.gang != old.member.gang || !new.stage.is_active())
+            {
+                gang.review_soon(&old.member.gang, cx);
             }
-            Role::Finished => {
-                group.finished = group.finished.saturating_add(1);
-                group.finished_pods += 1;
-            }
-            Role::Placeholder => {
-                gang.placeholders.add(&member.group, record);
-                placeholders::tend_soon(&member.id, cx);
+            if old.stage == Stage::Placeholder
+                || gang.active.is_empty() && !gang.placeholders.is_empty()
+            {
+                placeholders::tend_soon(&old.member.gang, cx);
             }
         }
-        if *role == Role::Finished || is_amended || !gang.is_declared {
-            gang.declare(cx);
+        let Some(new) = new else { return false };
+        let id = new.member.gang.clone();
+        self.histories.note(record, Some(&new.member), cx);
+        let gang = self.by_id.entry(id.clone()).or_default();
+        let had_task_groups = gang.task_groups.is_some();
+        let is_urgent = gang.join(record, &new, old.as_ref());
+        let brings_task_groups = !had_task_groups && gang.task_groups.is_some();
+        if new.stage == Stage::Placeholder {
+            placeholders::tend_soon(&id, cx);
         }
-        !was_known && gang.declaration.is_some() && member.source == GangSource::TaskGroups
+        self.memberships.insert(record.uid().clone(), new);
+        if is_urgent {
+            self.declare(&id, cache, cx)
+        } else {
+            gang.review_soon(&id, cx)
+        }
+        brings_task_groups
     }
 
-    /// Records the membership that [`Self::join`] counted, and ends the one before it.
-    pub fn set_membership(&mut self, record: &Record, new: Option<Membership>, cx: &mut Context) {
-        let old = match &new {
-            Some(new) => self.memberships.insert(record.uid().clone(), new.clone()),
-            None => self.memberships.remove(record.uid()),
-        };
-        let Some(Membership { member, role }) = old.filter(|old| new.as_ref() != Some(old)) else {
-            return;
-        };
-        let Some(gang) = self.by_id.get_mut(&member.id) else { return };
-        let only_changes_group = new.is_some_and(|it| it.member.id == member.id && it.role == role);
-        let group = gang.groups.entry(member.group.clone()).or_default();
-        match role {
-            Role::Active => group.active -= 1,
-            Role::Finished => group.finished_pods -= 1,
-            Role::Placeholder => gang.placeholders.remove(&member.group, record),
-        }
-        if role == Role::Active && !only_changes_group {
-            gang.active.remove(&record.arrival);
-        }
-        gang.pods -= 1;
-        if !gang.active.is_empty() && role != Role::Placeholder {
-            return;
-        }
+    /// Notes how a member has ended, even while there is no core to tell.
+    pub fn note_progress(&mut self, record: &Record, cx: &mut Context) {
+        self.histories.note(record, None, cx);
+    }
+
+    pub fn pod_deleted(&mut self, record: &Record, cache: &Cache, cx: &mut Context) {
+        self.histories.forget(record.uid(), cx);
+        self.readers.forget(record.uid());
+        self.set_member(record, None, cache, cx);
+    }
+
+    /// Declares the gang afresh, or takes it from the core if none of its pods is left there.
+    pub fn review(&mut self, id: &str, cache: &Cache, cx: &mut Context) {
+        let Some(gang) = self.by_id.get_mut(id) else { return };
+        gang.review_at.take_if(|due| *due <= cx.now);
         if gang.has_pods_in_core() {
-            return placeholders::tend_soon(&member.id, cx);
+            return self.declare(id, cache, cx);
         }
-        gang.groups.values_mut().for_each(|group| group.finished = group.finished_pods);
-        let was_declared = std::mem::take(&mut gang.is_declared);
+        if gang.declared.take().is_some() {
+            cx.send(Update::RemoveGang(id.to_owned()));
+        }
         if gang.pods == 0 {
-            self.by_id.remove(&member.id);
-        }
-        if was_declared {
-            cx.send(Update::RemoveGang(member.id));
+            self.by_id.remove(id);
         }
     }
 
-    /// Tells the core of a changed PodGroup. A gang whose PodGroup is deleted keeps its last declaration.
-    pub fn redeclare(&mut self, kind: Kind, group: &PodGroup, cache: &Cache, cx: &mut Context) {
-        let declared = translate::gang_of_pod_group(kind, group);
-        let Some(gang) = declared.ok().and_then(|it| self.by_id.get_mut(&it.id)) else { return };
-        let members = gang.active.values().filter_map(|uid| cache.pods.get(uid));
-        let first = members.min_by_key(|it| translate::gang_topology(&it.pod.metadata).is_none());
-        let Some(record) = first else { return };
-        let Some(Membership { member, .. }) = self.memberships.get(record.uid()) else { return };
-        let declaration = read_declaration(&record.pod, member, cache).ok().flatten();
-        if gang.declaration != declaration {
-            gang.declaration = declaration;
-            gang.declare(cx);
+    /// Makes the reviews that are owed, as before the core may start to schedule.
+    pub fn review_all(&mut self, cache: &Cache, cx: &mut Context) {
+        let owed = self.by_id.iter().filter(|(_, gang)| gang.review_at.is_some());
+        let mut ids: Vec<_> = owed.map(|(id, _)| id.clone()).collect();
+        ids.sort_unstable();
+        ids.iter().for_each(|id| self.review(id, cache, cx));
+        let groups = cache.all(Kind::VolcanoPodGroup);
+        groups.for_each(|group| self.statuses.object_applied(group, cache, cx));
+    }
+
+    /// Tells the core what the gang needs, if that has changed. One whose PodGroup or owner is
+    /// deleted keeps its last declaration.
+    fn declare(&mut self, id: &str, cache: &Cache, cx: &mut Context) {
+        let Some(gang) = self.by_id.get_mut(id).filter(|it| it.has_pods_in_core()) else { return };
+        let view = View::new(cache, &cx.options);
+        let Some(mut declaration) = gang.derive(&self.memberships, cache, &view) else { return };
+        if gang.establish(&declaration, cache, cx.now) {
+            declaration = gang.derive(&self.memberships, cache, &view).unwrap_or(declaration);
         }
+        if let Some(delay) = self.histories.count_finished(&mut declaration, &gang.census, cx) {
+            gang.review_after(delay, id, cx);
+        }
+        if gang.declared.as_ref() != Some(&declaration) {
+            let message = declaration.message(&mut cx.outbox.profiles);
+            cx.send(Update::Gang(message));
+            if gang.declared.replace(declaration).is_some() && !gang.placeholders.is_empty() {
+                placeholders::tend_soon(id, cx);
+            }
+        }
+    }
+
+    /// Follows a new or changed object to the pods and gangs that depend on it.
+    pub fn object_applied(&mut self, object: &Object, cache: &Cache, cx: &mut Context) {
+        self.statuses.object_applied(object, cache, cx);
+        let mut ids: Vec<_> = match object.kind() {
+            Kind::Topology | Kind::TopologyV1Beta1 => self.by_id.keys().cloned().collect(),
+            _ => {
+                let readers = self.readers.reread(&super::cache::key(object), cache, cx);
+                readers.iter().filter_map(|uid| self.id_of(uid)).map(str::to_owned).collect()
+            }
+        };
+        ids.sort_unstable();
+        ids.dedup();
+        // After the pods, which may change their groups.
+        ids.into_iter().for_each(|id| cx.defer(Task::ReviewGang(id)));
+    }
+
+    /// Has the pods that wait on a kind read again, after a list that may have been refused, or be refused no more.
+    pub fn access_changed(&mut self, kind: Kind, cache: &Cache, cx: &mut Context) {
+        self.readers.reread_kind(kind, cache, cx);
+    }
+
+    /// Passes on to the pod's PodGroup why it waits.
+    pub fn note_waiting(
+        &mut self,
+        uid: &Uid,
+        waiting: (pb::waiting::Reason, &str),
+        cx: &mut Context,
+    ) {
+        if let Some(Membership { member, .. }) = self.memberships.get(uid) {
+            self.statuses.note_waiting(member, waiting, cx);
+        }
+    }
+
+    pub fn expire_history(&mut self, id: &str, cx: &mut Context) {
+        self.histories.expire(id, cx);
     }
 
     pub fn members_absent(&mut self, absent: pb::AbsentMembers, cx: &mut Context) {
@@ -215,17 +243,25 @@ impl Gangs {
         }
     }
 
-    /// Creates the placeholders that are due, or deletes them all if no real member is left.
+    /// Creates the placeholders that are due, and deletes those that have no place any more.
     pub fn tend_placeholders(&mut self, id: &str, cx: &mut Context) {
         let Some(gang) = self.by_id.get_mut(id) else { return };
         if gang.active.is_empty() {
-            return gang.placeholders.delete_all(cx);
+            return gang.placeholders.delete(None, cx);
         }
-        for declared in gang.declaration.iter().flat_map(|declaration| &declaration.groups) {
-            let group = gang.groups.get(&declared.name);
-            let members = group.map_or(0, |group| group.active.saturating_add(group.finished));
-            let wanted = declared.min_members.saturating_sub(members);
-            gang.placeholders.top_up(id, &declared.name, wanted, cx);
+        for group in gang.declared.iter().flat_map(|declaration| &declaration.groups) {
+            let Some(template) = &group.template else { continue };
+            if template.placeholder.is_none() {
+                gang.placeholders.delete(Some(&group.name), cx);
+                continue;
+            }
+            let members = gang.census.present_in(&group.name).saturating_add(group.finished);
+            gang.placeholders.top_up(
+                id,
+                &group.name,
+                group.min_members.saturating_sub(members),
+                cx,
+            );
         }
     }
 
@@ -237,9 +273,17 @@ impl Gangs {
     ) -> Option<Write> {
         let gang = self.by_id.get_mut(&new.gang)?;
         let owner = gang.active.values().next().and_then(|uid| cache.pods.get(uid));
-        let mut groups = gang.declaration.iter().flat_map(|declaration| &declaration.groups);
-        let template = groups.find(|it| it.name == new.group).and_then(|it| it.template.as_ref());
-        gang.placeholders.write(new, template.zip(owner), cx)
+        let manifest = gang.template(&new.group).and_then(|it| it.manifest(&new.group));
+        gang.placeholders.write(new, manifest.zip(owner), cx)
+    }
+
+    /// Gives a placeholder of a derived gang its member's rules, most of which its own pod must not carry.
+    pub fn disguise(&self, member: &Member, profile: &mut pb::Profile) {
+        let gang = self.by_id.get(&member.gang).filter(|_| member.source == Source::Placeholder);
+        if let Some(template) = gang.and_then(|gang| gang.template(&member.group())) {
+            *profile =
+                pb::Profile { resources: profile.resources.take(), ..template.profile.clone() };
+        }
     }
 
     pub fn placeholder_written(&mut self, new: NewPlaceholder, outcome: Outcome, cx: &mut Context) {
@@ -250,72 +294,6 @@ impl Gangs {
 
     #[cfg(test)]
     pub fn is_empty(&self) -> bool {
-        self.by_id.is_empty() && self.memberships.is_empty()
+        self.by_id.is_empty() && self.memberships.is_empty() && self.readers.is_empty()
     }
-}
-
-impl Gang {
-    fn has_pods_in_core(&self) -> bool {
-        !self.active.is_empty() || !self.placeholders.is_empty()
-    }
-
-    fn declare(&mut self, cx: &mut Context) {
-        let Some(declaration) = self.declaration.as_ref().filter(|_| self.has_pods_in_core())
-        else {
-            return;
-        };
-        let mut message = declaration.message(&mut cx.outbox.profiles);
-        for group in &mut message.groups {
-            group.finished = self.groups.get(group.name.as_str()).map_or(0, |group| group.finished);
-        }
-        self.is_declared = true;
-        cx.send(Update::Gang(message));
-    }
-}
-
-/// Has the pods of a PodGroup synced again, if it has become malformed or been put right.
-pub(super) fn resync_members(
-    kind: Kind,
-    group: &PodGroup,
-    old: Option<&PodGroup>,
-    cache: &Cache,
-    cx: &mut Context,
-) {
-    let fault = |group| translate::gang_of_pod_group(kind, group).err();
-    if fault(group) == old.and_then(fault) {
-        return;
-    }
-    let source = GangSource::PodGroup(kind, group.metadata.name.clone());
-    let is_member = |Record { pod, .. }: &Record| {
-        pod.metadata.namespace == group.metadata.namespace
-            && matches!(translate::gang_member(pod), Ok(Some(it)) if it.source == source)
-    };
-    for record in cache.select(is_member) {
-        cx.defer(Task::SyncPod(record.uid().clone()));
-    }
-}
-
-fn read_declaration(
-    pod: &Pod,
-    member: &GangMember,
-    cache: &Cache,
-) -> Result<Option<GangDeclaration>, String> {
-    let GangSource::PodGroup(kind, name) = &member.source else {
-        return translate::gang_of_pod(pod);
-    };
-    let Some(group) = cache.get(*kind, &pod.metadata.namespace, name) else { return Ok(None) };
-    let gang = translate::gang_of_pod_group(*kind, group)?;
-    let topology = gang.topology.clone().or_else(|| translate::gang_topology(&pod.metadata));
-    Ok(Some(GangDeclaration { topology, ..gang }))
-}
-
-/// Finds the gang of a pod that has run its course. A final phase does not show that: a kubelet
-/// also gives one to a pod that is deleted, or that it evicts itself.
-pub(super) fn finished_membership(pod: &Pod) -> Option<Membership> {
-    let is_disrupted = pod.condition(VictimMark::CONDITION).is_some_and(|it| it.status == "True");
-    let was_stopped = pod.metadata.is_deleting() || (is_disrupted && pod.status.phase == "Failed");
-    let has_run = pod.is_finished() && pod.node().is_some() && !was_stopped;
-    let member =
-        (has_run && !translate::is_placeholder(pod)).then(|| translate::gang_member(pod))?;
-    Some(Membership { member: member.ok()??, role: Role::Finished })
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use berth_proto::berth::v1 as pb;
-use serde_json::json;
+use serde_json::{Value, json};
 use smol_str::SmolStr;
 
 use crate::backend::{Outcome, Write};
@@ -13,7 +13,6 @@ use crate::machine::cache::{Record, Uid};
 use crate::machine::context::Context;
 use crate::machine::task::{NewPlaceholder, Preparation, Removal, Task};
 use crate::rate::{SECOND, Time};
-use crate::translate::Template;
 
 /// Members that are created together appear within this, and need no placeholder.
 const GRACE: Time = 2 * SECOND;
@@ -78,8 +77,13 @@ impl Placeholders {
         }
     }
 
-    pub fn delete_all(&mut self, cx: &mut Context) {
-        for state in self.0.values_mut().flat_map(|group| group.pods.values_mut()) {
+    /// Deletes those of one group, or of all.
+    pub fn delete(&mut self, group: Option<&SmolStr>, cx: &mut Context) {
+        let groups = match group {
+            Some(name) => self.0.range_mut::<SmolStr, _>(name..=name),
+            None => self.0.range_mut::<SmolStr, _>(..),
+        };
+        for state in groups.flat_map(|(_, group)| group.pods.values_mut()) {
             if let State::Seen(uid) = state {
                 cx.defer(Task::Remove(Removal::deletion(uid.clone())));
                 *state = State::Deleting;
@@ -106,20 +110,20 @@ impl Placeholders {
         }
     }
 
-    /// Makes the placeholder's manifest from a template and an owner, if it is still wanted.
+    /// Gives the placeholder's manifest a name and an owner, if it is still wanted.
     pub fn write(
         &mut self,
         new: &NewPlaceholder,
-        source: Option<(&Template, &Record)>,
+        source: Option<(Value, &Record)>,
         cx: &Context,
     ) -> Option<Write> {
         let group = self.0.get_mut(&new.group)?;
         let is_wanted = group.absent > 0 && group.paused_until <= cx.now;
-        let Some((template, owner)) = source.filter(|_| is_wanted) else {
+        let Some((mut pod, owner)) = source.filter(|_| is_wanted) else {
             group.expect_no_more(&new.name);
             return None;
         };
-        let (mut pod, owner) = (template.pod.clone(), &owner.pod.metadata);
+        let owner = &owner.pod.metadata;
         let metadata = &mut pod["metadata"];
         metadata["name"] = json!(new.name);
         metadata["ownerReferences"] =

@@ -273,6 +273,7 @@ fn update_in_words(update: &Update) -> String {
                 (" foreign", flag(allocation.application_id.is_empty())),
                 (" in-flight", flag(ask.decision_in_flight != 0)),
                 (" terminating", flag(ask.terminating)),
+                (" fault: ", &ask.faults.concat()),
                 (" warning: ", &ask.warnings.concat()),
             ])
             .trim_end()
@@ -328,6 +329,7 @@ fn write_in_words(write: &Write) -> String {
         Write::ReserveVolume { volume, claim } => {
             format!("reserve {} for {}", volume.name, claim.name)
         }
+        Write::GroupStatus { group, status, .. } => format!("group {} {status}", group.name),
         Write::CreatePod { .. } => "create".into(),
         Write::Event(event) => {
             let crate::events::KubeEvent { reason, regarding, series, .. } = &**event;

@@ -99,13 +99,13 @@ fn a_pod_group_may_come_after_its_pods_and_change() {
 }
 
 #[test]
-fn a_malformed_pod_group_is_a_warning_until_it_is_put_right() {
+fn a_malformed_pod_group_is_a_fault_until_it_is_put_right() {
     for (kind, id, member) in pod_groups() {
         let mut bench = Bench::new();
         bench.given([object(kind, "g", json!({"spec": {"minMember": -1}}))]);
         bench.apply(member);
         let ask = bench.told().remove(1);
-        assert!(ask.starts_with("ask a warning: spec.minMember of PodGroup g"), "{ask}");
+        assert!(ask.starts_with("ask a fault: spec.minMember of PodGroup g"), "{ask}");
         bench.patch("g", json!({"spec": {"minMember": 2}}));
         assert_eq!(bench.told(), [format!("gang {id} =2"), "ask a in g".into()]);
     }
@@ -127,7 +127,7 @@ fn a_pod_groups_topology_outranks_its_pods() {
 }
 
 #[test]
-fn members_that_came_before_the_task_groups_join_them_and_strangers_are_warned() {
+fn members_that_came_before_the_task_groups_join_them_and_strangers_are_rejected() {
     let mut bench = Bench::new();
     bench.apply(in_group("early", "executor"));
     assert_eq!(bench.told(), ["add app", "ask early"]);
@@ -135,7 +135,7 @@ fn members_that_came_before_the_task_groups_join_them_and_strangers_are_warned()
     let gang = format!("gang {SPARK} driver=1 executor=2");
     assert_eq!(bench.told(), [&gang, "ask driver in app", "ask early in app"]);
     bench.apply(in_group("stray", "reducer"));
-    assert_eq!(bench.told(), [r#"ask stray warning: The application has no task group "reducer""#]);
+    assert_eq!(bench.told(), [r#"ask stray fault: The application has no task group "reducer""#]);
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod config;
 mod events;
 mod evictions;
 mod gangs;
+mod owners;
 mod races;
 mod recovery;
 mod shadow;

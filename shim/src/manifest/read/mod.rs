@@ -1,6 +1,7 @@
 //! Reading manifests and dumps as people save them.
 
 mod document;
+mod kinds;
 mod source;
 mod typed;
 mod validate;
@@ -10,17 +11,18 @@ use std::path::{Path, PathBuf};
 
 use smol_str::SmolStr;
 
-use super::admission::{LimitRange, RuntimeClass};
-use super::input::{Input, Item};
-use super::workloads::{Workload, WorkloadKind};
+use super::input::Input;
 use super::{CONFIG_MAPS, LoadError};
 use crate::objects::{Kind, Named, Present, objects};
 use document::Document;
+use kinds::Known;
 pub(crate) use validate::check_pod_spec;
 
 /// More would bury the first, and one mistake is often repeated.
 const MAX_PROBLEMS: usize = 20;
 const MAX_LIST_DEPTH: usize = 8;
+/// How `kubectl cluster-info dump` opens each container's log.
+const LOG_MARKER: &str = "==== START logs for container ";
 
 /// What is wrong in a file.
 #[derive(Debug, thiserror::Error)]
@@ -58,46 +60,6 @@ objects! {
         "kind" => kind: SmolStr,
         "metadata" => metadata: Option<Named>,
         "items" => items: Option<Present>,
-    }
-}
-
-/// The kinds that bear on scheduling.
-#[derive(Clone, Copy)]
-enum Known {
-    Object(Kind),
-    Workload(WorkloadKind),
-    LimitRange,
-    RuntimeClass,
-}
-
-impl Known {
-    /// Finds the kind in any version of its group. `None` for a kind that is skipped.
-    fn find(head: &Head) -> Result<Option<Self>, Fault> {
-        let objects = Kind::ALL.iter().map(|&it| (it.api_version(), it.name(), Self::Object(it)));
-        let workloads =
-            WorkloadKind::ALL.map(|it| (it.api_version(), it.name(), Self::Workload(it)));
-        let policies = [
-            ("v1", "LimitRange", Self::LimitRange),
-            ("node.k8s.io/v1", "RuntimeClass", Self::RuntimeClass),
-        ];
-        fn group(api_version: &str) -> &str {
-            api_version.rsplit_once('/').map_or("", |(group, _)| group)
-        }
-        let mut meant = None;
-        for (api_version, name, known) in objects.chain(workloads).chain(policies) {
-            if name == head.kind && group(api_version) == group(&head.api_version) {
-                return Ok(Some(known));
-            } else if name.eq_ignore_ascii_case(&head.kind) {
-                meant.get_or_insert((api_version, name));
-            }
-        }
-        // A custom resource may share a name with one of these, but its group has a dot.
-        match meant.filter(|_| !group(&head.api_version).contains('.')) {
-            Some((api_version, name)) => Err(Fault::unplaced(format!(
-                "write `apiVersion: {api_version}` and `kind: {name}`"
-            ))),
-            None => Ok(None),
-        }
     }
 }
 
@@ -176,7 +138,12 @@ impl Reader {
         if text.trim().is_empty() {
             self.input.note("empty files", &self.file);
         }
-        document::parse(&text, |it| self.visit(it, None, 0))
+        document::parse(&text, |it| self.visit(it, None, 0)).map_err(|fault| {
+            let cause = "`kubectl cluster-info dump` has put logs among the objects; give it \
+                         --output-directory, and name that folder";
+            let marker = text.lines().position(|line| line.starts_with(LOG_MARKER));
+            marker.map_or(fault, |index| Fault::at(index + 1, cause))
+        })
     }
 
     fn report(&mut self, object: &str, fault: Fault) {
@@ -220,9 +187,17 @@ impl Reader {
             items.into_iter().for_each(|item| self.visit(item, list, depth + 1));
             return Ok(());
         }
-        *head = document.decode()?;
+        // A support bundle's other files use some of the same keys.
+        let is_stranger = || self.in_folder && document.member("apiVersion").is_none();
+        *head = match document.decode() {
+            Err(_) if is_stranger() => return self.skip_stranger(),
+            decoded => decoded?,
+        };
         if head.items.is_some() {
             let items = document.member("items").and_then(Document::elements);
+            if items.is_none() && is_stranger() {
+                return self.skip_stranger();
+            }
             let items = items.ok_or_else(|| Fault::in_field("items", "it must be a list"))?;
             items.into_iter().for_each(|item| self.visit(item, Some(head), depth + 1));
             return Ok(());
@@ -234,6 +209,9 @@ impl Reader {
         }
         match (head.kind.as_str(), head.api_version.as_str()) {
             ("", _) if head.metadata.is_none() => self.skip_stranger(),
+            (kind, "") if self.in_folder && (kind.is_empty() || head.metadata.is_none()) => {
+                self.skip_stranger()
+            }
             ("", _) => Err(Fault::unplaced("the object has no `kind`")),
             (kind, _) if !kind.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') => {
                 Err(Fault::in_field("kind", "it must be a word of ASCII letters and digits"))
@@ -263,18 +241,15 @@ impl Reader {
         let known = Known::find(head)?.filter(|known| {
             !matches!(known, Known::Object(Kind::ConfigMap)) || CONFIG_MAPS.contains(&name)
         });
-        let mut item = match known {
-            Some(Known::Object(kind)) => Item::Object(document.object(kind)?),
-            Some(Known::Workload(kind)) => {
-                Item::Workload(kind, document.decode::<Box<Workload>>()?)
+        let Some(known) = known else {
+            if kinds::holds_pod_template(document, head) {
+                let object = format!("{:.64} {name:.253}", head.kind.as_str());
+                self.input.remark(format!("{object} holds a pod template, but is of no kind that Berth knows, and gives no pods"));
             }
-            Some(Known::LimitRange) => Item::LimitRange(document.decode::<LimitRange>()?),
-            Some(Known::RuntimeClass) => Item::RuntimeClass(document.decode::<RuntimeClass>()?),
-            None => {
-                self.input.skip(&head.kind);
-                return Ok(());
-            }
+            self.input.skip(&head.kind);
+            return Ok(());
         };
+        let mut item = known.decode(document)?;
         validate::names(item.metadata_mut())?;
         validate::item(&item)?;
         self.input.add(item);

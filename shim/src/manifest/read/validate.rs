@@ -3,7 +3,8 @@
 use std::fmt::Display;
 
 use super::Fault;
-use crate::manifest::input::Item;
+use crate::manifest::input::{Item, Parent, is_stored};
+use crate::objects::workloads::{Adapter, checked_roles};
 use crate::objects::{
     Affinity, LabelSelector, Node, NodeSelectorTerm, Object, ObjectMeta, PodAffinityTerm, PodSpec,
     Quantity, Requirement, ResourceList, Resources,
@@ -56,14 +57,32 @@ pub(super) fn item(item: &Item) -> Checked {
         Item::Object(Object::PodDisruptionBudget(budget)) => {
             under("spec.selector", selector(&budget.spec.selector))
         }
-        Item::Workload(_, workload) => {
+        Item::Replicated(_, workload) => {
             let Some(template) = &workload.spec.template else {
                 return Err(Fault::in_field("spec.template", "it is missing"));
             };
             under("spec.template.spec", pod_spec(&template.spec))
         }
+        Item::Parent(Parent::CronJob(cron)) => {
+            under("spec.jobTemplate", roles(&cron.spec.job_template))
+        }
+        // A cluster may hold a workload that its operator refuses, and it must not stop the others.
+        Item::Object(object) if !is_stored(object.metadata()) => {
+            object.adapter().map_or(Ok(()), roles)
+        }
         _ => Ok(()),
     }
+}
+
+fn roles(adapter: &dyn Adapter) -> Checked {
+    let roles = checked_roles(adapter).map_err(|error| match error.split_once(": ") {
+        Some((field, cause)) if field.starts_with("spec.") => Fault::in_field(field, cause),
+        _ => Fault::in_field("spec", error),
+    })?;
+    let mut written = roles.iter().filter(|role| !role.field.is_empty());
+    written.try_for_each(|role| {
+        under(format_args!("{}.spec", role.field), pod_spec(&role.template.spec))
+    })
 }
 
 fn node(node: &Node) -> Checked {

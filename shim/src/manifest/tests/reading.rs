@@ -61,11 +61,12 @@ fn every_way_of_saving_a_pod_gives_the_same_pod() {
 
 #[test]
 fn other_kinds_are_skipped_and_counted() {
-    let volcano = "---\n{apiVersion: batch.volcano.sh/v1alpha1, kind: Job, spec: {template: 7}}\n";
+    let namesake =
+        "---\n{apiVersion: batch.example.com/v1alpha1, kind: Job, spec: {template: 7}}\n";
     let cluster = load(&[
         doc("Service", "a", ""),
         doc("Service", "b", ""),
-        volcano.into(),
+        namesake.into(),
         doc("ConfigMap", "c", ""),
     ]);
     assert_eq!(

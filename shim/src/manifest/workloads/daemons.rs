@@ -3,9 +3,9 @@
 use foldhash::HashSet;
 use smol_str::SmolStr;
 
-use super::admission::{NOT_READY, UNREACHABLE, toleration_of};
-use super::input::Objects;
-use super::workloads::is_active;
+use super::is_active;
+use crate::manifest::admission::{NOT_READY, UNREACHABLE, toleration_of};
+use crate::manifest::input::Objects;
 use crate::objects::{
     Node, NodeSelector, NodeSelectorTerm, Pod, PodSpec, Requirement, Taint, Toleration,
 };
@@ -35,7 +35,7 @@ pub(super) fn uncovered_nodes<'a>(
 }
 
 /// Where a DaemonSet's pod runs, or is meant to.
-pub(super) fn node_of(pod: &Pod) -> Option<&str> {
+pub(in crate::manifest) fn node_of(pod: &Pod) -> Option<&str> {
     pod.node().or_else(|| {
         let required = pod.spec.affinity.as_ref()?.node_affinity.required.as_ref()?;
         let mut fields = required.terms.iter().flat_map(|term| &term.match_fields);

@@ -1,0 +1,114 @@
+//! Volcano's Job. Each task is a role.
+
+use smol_str::{SmolStr, ToSmolStr, format_smolstr};
+
+use super::role::share_minimum;
+use super::{Adapter, Position, Role, Traits, Until, name_and_own, number};
+use crate::objects::{NetworkTopology, ObjectMeta, Pod, VOLCANO_TASK, objects};
+
+const INDEX: &str = "volcano.sh/task-index";
+const VERSION: &str = "volcano.sh/job-version";
+
+objects! {
+    pub struct VolcanoJob {
+        "metadata" => metadata: ObjectMeta,
+        "spec" => spec: VolcanoJobSpec,
+        "status" => status: VolcanoJobStatus,
+    }
+
+    pub struct VolcanoJobSpec {
+        "tasks" => tasks: Vec<Task>,
+        "minAvailable" => min_available: u32,
+        "schedulerName" => scheduler_name: SmolStr,
+        "priorityClassName" => priority_class_name: SmolStr,
+        "queue" => queue: SmolStr,
+        "networkTopology" => network_topology: Option<NetworkTopology>,
+    }
+
+    pub struct Task {
+        "name" => name: SmolStr,
+        "replicas" => replicas: u32,
+        "minAvailable" => min_available: Option<u32>,
+        "template" => template: Pod,
+        "dependsOn" => depends_on: TaskNames,
+    }
+
+    pub struct TaskNames {
+        "name" => names: Vec<SmolStr>,
+    }
+
+    pub struct VolcanoJobStatus {
+        "state" => state: VolcanoJobState,
+        "version" => version: u32,
+    }
+
+    pub struct VolcanoJobState {
+        "phase" => phase: SmolStr,
+    }
+}
+
+impl Adapter for VolcanoJob {
+    fn roles(&self) -> Result<Vec<Role<'_>>, String> {
+        let spec = &self.spec;
+        let role = |(index, task): (usize, &'_ Task)| {
+            let mut template = task.template.clone();
+            for (own, jobs) in [
+                (&mut template.spec.scheduler_name, &spec.scheduler_name),
+                (&mut template.spec.priority_class_name, &spec.priority_class_name),
+            ] {
+                if own.is_empty() {
+                    own.clone_from(jobs);
+                }
+            }
+            let name = match task.name.is_empty() {
+                true => format_smolstr!("default{index}"),
+                false => task.name.clone(),
+            };
+            Role {
+                template: std::borrow::Cow::Owned(template),
+                field: format!("spec.tasks[{index}].template"),
+                min: task.replicas.min(task.min_available.unwrap_or(u32::MAX)),
+                after: task.depends_on.names.iter().map(|it| (it.clone(), Until::Ready)).collect(),
+                ..Role::without_template(&name, task.replicas)
+            }
+        };
+        let mut roles: Vec<_> = spec.tasks.iter().enumerate().map(role).collect();
+        // A minimum below the tasks' own goes first to those that the others wait for.
+        roles.sort_by_key(|role| !role.after.is_empty());
+        if spec.min_available > 0 {
+            share_minimum(&mut roles, spec.min_available);
+        }
+        Ok(roles)
+    }
+
+    fn position(&self, pod: &Pod) -> Option<Position> {
+        let ObjectMeta { labels, annotations, .. } = &pod.metadata;
+        Some(Position {
+            role: annotations.text(VOLCANO_TASK).or(labels.text(VOLCANO_TASK))?.into(),
+            rank: number(pod, INDEX),
+            attempt: annotations.text(VERSION).filter(|it| *it != "0").unwrap_or_default().into(),
+            ..Default::default()
+        })
+    }
+
+    fn stamp(&self, _: u32, role: &Role, rank: u32, pod: &mut Pod) {
+        let ObjectMeta { labels, annotations, .. } = &mut pod.metadata;
+        labels.insert("volcano.sh/job-name", self.metadata.name.clone());
+        labels.insert(VOLCANO_TASK, role.name.clone());
+        labels.insert(INDEX, rank.to_smolstr());
+        annotations.insert(VERSION, self.status.version.to_smolstr());
+        name_and_own(pod, format_smolstr!("{}-{}-{rank}", self.metadata.name, role.name), None);
+    }
+
+    fn traits(&self) -> Traits<'_> {
+        let phase = self.status.state.phase.as_str();
+        Traits {
+            is_suspended: matches!(phase, "Aborting" | "Aborted"),
+            has_ended: matches!(phase, "Completed" | "Failed" | "Terminated"),
+            is_resizable: true,
+            queue: &self.spec.queue,
+            ignored: self.spec.network_topology.as_ref().map(|_| "spec.networkTopology"),
+            ..Default::default()
+        }
+    }
+}
