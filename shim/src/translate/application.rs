@@ -10,6 +10,7 @@ use crate::objects::{Map, Namespace, Pod, PriorityClass, unix_nanos};
 pub(crate) const APP_ID: &str = "yunikorn.apache.org/app-id";
 pub(crate) const QUEUE: &str = "yunikorn.apache.org/queue";
 const ALLOW_PREEMPTION: &str = "yunikorn.apache.org/allow-preemption";
+pub(super) const MOVABLE: &str = "berth.dev/movable";
 /// The owners whose pods run until someone stops them. A Node owns its static pods.
 const ENDLESS_OWNERS: [&str; 6] =
     ["ReplicaSet", "Deployment", "ReplicationController", "StatefulSet", "DaemonSet", "Node"];
@@ -97,7 +98,8 @@ pub fn ask(pod: &Pod, application_id: &str, class: Option<&PriorityClass>) -> pb
         }),
         ..Default::default()
     };
-    let faults = (!application_id.is_empty()).then(|| [key_fault(metadata), Identity::fault(pod)]);
+    let faults = (!application_id.is_empty())
+        .then(|| [key_fault(metadata), Identity::fault(pod), is_movable(pod).err()]);
     pb::Ask {
         allocation: Some(allocation),
         name: metadata.name.as_str().into(),
@@ -109,6 +111,7 @@ pub fn ask(pod: &Pod, application_id: &str, class: Option<&PriorityClass>) -> pb
         gated: pod.is_gated(),
         faults: faults.into_iter().flatten().flatten().collect(),
         endless: metadata.owner_references.iter().any(|it| ENDLESS_OWNERS.contains(&&*it.kind)),
+        movable: is_movable(pod) == Ok(true),
         deletion_unix_nanos: metadata.deletion_timestamp.map_or(0, unix_nanos),
         ..Default::default()
     }
@@ -121,6 +124,12 @@ pub fn health(pod: &Pod) -> pb::ask::Health {
         (_, false) => pb::ask::Health::Unready,
         (_, true) => pb::ask::Health::Ready,
     }
+}
+
+fn is_movable(pod: &Pod) -> Result<bool, String> {
+    let value = pod.metadata.annotations.text(MOVABLE).unwrap_or("false");
+    let fault = |_| format!("Annotation {MOVABLE} is {value:?}, and must be \"true\" or \"false\"");
+    value.trim().to_ascii_lowercase().parse().map_err(fault)
 }
 
 /// When the pod began to run, in Unix nanoseconds. 0 if it is not bound, or that is not known.
@@ -178,6 +187,16 @@ mod tests {
         assert_eq!(application(&bad, None).ugi.unwrap().user, "nobody");
         assert!(ask(&bad, "app", None).faults[0].contains("user.info"));
         assert_eq!(ask(&bad, "", None).faults, [""; 0]);
+    }
+
+    #[test]
+    fn a_pod_is_movable_only_if_it_says_so_and_any_other_word_is_a_fault() {
+        for (value, movable, faults) in
+            [("true", true, 0), ("True", true, 0), ("false", false, 0), ("yes", false, 1)]
+        {
+            let ask = ask(&pod("", &format!("berth.dev/movable: '{value}'")), "app", None);
+            assert_eq!((ask.movable, ask.faults.len()), (movable, faults), "{value}");
+        }
     }
 
     #[test]

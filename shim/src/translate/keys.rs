@@ -13,6 +13,7 @@ const ANNOTATIONS: &[&str] = &[
     "berth.dev/gang-topology-required",
     "berth.dev/placeholder-for",
     "berth.dev/placeholder-group",
+    super::application::MOVABLE,
 ];
 const LABELS: &[&str] = &["berth.dev/load", "berth.dev/placeholder"];
 

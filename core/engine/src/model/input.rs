@@ -69,6 +69,8 @@ pub struct Ask {
     pub expendable: bool,
     /// Not expected to end, as a Deployment's pod is not.
     pub endless: bool,
+    /// May be evicted to undo fragmentation, if its replacement has room.
+    pub movable: bool,
     pub health: Health,
     pub extras: Option<Box<AskExtras>>,
 }

@@ -19,6 +19,8 @@ pub(crate) enum PreemptionCause {
     RequiredNode,
     /// A queue is over a maximum that was lowered.
     QuotaCut,
+    /// Enough is free in total, and the victims have room on other nodes.
+    Moving { marked_only: bool },
     /// Nobody is evicted: the plan picks the nodes that will be clear soonest.
     Draining,
 }

@@ -9,7 +9,7 @@ use super::guarantees::{Side, Stake};
 use super::victims::{Basis, Victim};
 use super::{Planner, PreemptionCause};
 use crate::config::properties::PreemptionPolicy;
-use crate::ids::{PodId, QueueId, ResourceId};
+use crate::ids::{NodeId, PodId, QueueId, ResourceId, ShapeId};
 use crate::model::Name;
 use crate::resource::Size;
 use crate::workloads::{GangId, Phase, PodRecord, PodState, Request, Role};
@@ -61,6 +61,8 @@ pub(super) struct PreemptorContext {
     leaves: FxHashMap<QueueId, VictimBound>,
     /// How many members are above the minimum, and the lowest of their ranks, per gang and group.
     surplus: FxHashMap<(GangId, Option<usize>), (usize, u32)>,
+    /// Two nodes with room for each shape that might be moved.
+    pub(super) other_nodes: FxHashMap<ShapeId, [Option<NodeId>; 2]>,
 }
 
 /// How far the asker reaches into one leaf.
@@ -91,6 +93,7 @@ impl PreemptorContext {
             fence: None,
             leaves: FxHashMap::default(),
             surplus: FxHashMap::default(),
+            other_nodes: FxHashMap::default(),
         }
     }
 
@@ -159,6 +162,10 @@ impl Planner<'_> {
             return (!pod.is_endless()).then_some(Basis::Draining);
         }
         let basis = match self.leaf_of(pod) {
+            _ if let PreemptionCause::Moving { marked_only } = context.cause => {
+                ((pod.movable || !marked_only) && self.can_move(context, id))
+                    .then_some(Basis::Moved)
+            }
             Some(leaf) => self.basis_in_queue(context, id, leaf, victims),
             None => self.basis_outside_queues(context, pod),
         };
@@ -190,7 +197,9 @@ impl Planner<'_> {
             _ if !self.workloads.options.policy.preempts_foreign => None,
             PreemptionCause::Critical => Some(Basis::Critical),
             _ if pod.required_node().is_some() => None,
-            PreemptionCause::QuotaCut | PreemptionCause::Draining => None,
+            PreemptionCause::QuotaCut
+            | PreemptionCause::Moving { .. }
+            | PreemptionCause::Draining => None,
             _ if pod.expendable && !context.expendable => Some(Basis::Expendable),
             PreemptionCause::RequiredNode => is_lower.then_some(Basis::RequiredNode),
             PreemptionCause::Queues { priority, .. } => {
@@ -454,7 +463,7 @@ impl Planner<'_> {
         pods: &[PodId],
         victims: &[Victim],
     ) -> Option<bool> {
-        if matches!(basis, Basis::Critical | Basis::Expendable | Basis::Draining) {
+        if matches!(basis, Basis::Critical | Basis::Expendable | Basis::Moved | Basis::Draining) {
             return Some(false);
         }
         let mut guarded = Side::new();

@@ -6,6 +6,7 @@ mod cause;
 mod eligibility;
 mod gang_status;
 mod guarantees;
+mod moving;
 mod outlook;
 mod packing;
 mod passing;

@@ -18,6 +18,15 @@ impl Planner<'_> {
             };
             return format!("Preemption cannot help: {why}.");
         }
+        self.eviction_outlook(request).unwrap_or_else(|why_not| {
+            let moves =
+                (self.detail == Detail::Full).then(|| self.moving_outlook(request)).flatten();
+            moves.into_iter().fold(why_not, |why_not, moves| format!("{why_not} {moves}"))
+        })
+    }
+
+    /// Says whom preemption would evict. The error says why it would not help.
+    fn eviction_outlook(&mut self, request: &Request) -> Result<String, String> {
         let lead = self.pod(request.lead);
         let Some((cause, leaf)) = self.cause(request, Time(i64::MAX)).zip(self.leaf_of(lead))
         else {
@@ -29,17 +38,20 @@ impl Planner<'_> {
             } else {
                 "the queue has no guarantee and does not preempt by priority"
             };
-            return format!("Preemption is not tried: {why}.");
+            return Err(format!("Preemption is not tried: {why}."));
         };
         if self.nobody_is_lower(request, cause) {
-            return "Preemption cannot help: no node can be cleared, as no pod has a lower priority.".to_owned();
+            let why = "no node can be cleared, as no pod has a lower priority";
+            return Err(format!("Preemption cannot help: {why}."));
         }
         if self.detail == Detail::Brief {
-            return "Preemption is allowed; berth explain says whether it would help.".to_owned();
+            return Ok(
+                "Preemption is allowed; berth explain says whether it would help.".to_owned()
+            );
         }
         match self.plan_preemption(request, cause, &mut VictimCostCache::default()) {
-            Some(plan) => self.describe_plan(leaf, &plan.victims),
-            None => self.describe_failure(request, leaf, cause),
+            Some(plan) => Ok(self.describe_plan(leaf, &plan.victims)),
+            None => Err(self.describe_failure(request, leaf, cause)),
         }
     }
 

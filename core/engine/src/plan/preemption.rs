@@ -33,7 +33,7 @@ pub(crate) struct VictimCostCache {
 type CheapestFirst = BinaryHeap<Reverse<(Cost, NodeId)>>;
 
 #[derive(Default)]
-struct NodeCosts {
+pub(super) struct NodeCosts {
     by_cost: FxHashMap<(Resort, ShapeId), CheapestFirst>,
     /// Worked out once for all the domains of one plan.
     candidates: FxHashMap<ShapeId, NodeSet>,
@@ -134,7 +134,7 @@ impl Planner<'_> {
     }
 
     /// Compares the plans of all the domains that the request may use, on the nodes of `open`.
-    fn cheapest_plan(
+    pub(super) fn cheapest_plan(
         &mut self,
         request: &Request,
         cause: PreemptionCause,
@@ -362,7 +362,8 @@ impl Planner<'_> {
         if victims.len() - before > 1 {
             self.reprieve(victims, before, |planner, _, _| planner.cluster.fits(pod, node));
         }
-        Some(())
+        let is_moving = matches!(context.cause, PreemptionCause::Moving { .. });
+        (!is_moving || self.leaves_destinations(pod, node, victims)).then_some(())
     }
 
     fn quota_shortfall(

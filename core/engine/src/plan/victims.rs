@@ -25,6 +25,7 @@ pub(crate) enum Basis {
     Critical,
     RequiredNode,
     QuotaCut,
+    Moved,
     Draining,
 }
 
@@ -71,8 +72,10 @@ pub(super) struct Candidate {
 /// What a set of victims costs. Fields are in order of weight.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Cost {
-    /// Those that a budget protects, or for a reservation those on nodes where nothing ends.
+    /// Those that a budget protects. For a move those not marked, and for a reservation those on
+    /// nodes where nothing ends.
     unwilling: u32,
+    /// For a move all, so that the fewest go.
     opted_out: u32,
     top_priority: Option<i32>,
     foreign: bool,
@@ -109,6 +112,9 @@ impl Planner<'_> {
             let pod = self.pod(id);
             let tier = match context.cause {
                 PreemptionCause::Draining => Tier::default(),
+                PreemptionCause::Moving { .. } => {
+                    Tier { opted_out: !pod.movable, ..Tier::default() }
+                }
                 _ => Tier {
                     past_budget: self.resort == Resort::PastBudgets
                         && self.objection(id, victims).is_some(),
@@ -139,8 +145,9 @@ impl Planner<'_> {
                 continue;
             }
             let pod = self.pod(victim.pod);
-            cost.unwilling += u32::from(victim.past_budget.is_some());
-            cost.opted_out += u32::from(has_opted_out(pod));
+            let is_moved = victim.basis == Basis::Moved;
+            cost.unwilling += u32::from(victim.past_budget.is_some() || (is_moved && !pod.movable));
+            cost.opted_out += u32::from(is_moved || has_opted_out(pod));
             cost.top_priority = cost.top_priority.max(Some(pod.priority));
             cost.foreign |= pod.app().is_none();
             cost.whole_gang |= victim.whole_gang.is_some() && self.weighs_lost_work(cause);
@@ -153,7 +160,8 @@ impl Planner<'_> {
     }
 
     fn weighs_lost_work(&self, cause: PreemptionCause) -> bool {
-        self.workloads.options.policy.weighs_lost_work && cause != PreemptionCause::Draining
+        self.workloads.options.policy.weighs_lost_work
+            && !matches!(cause, PreemptionCause::Draining | PreemptionCause::Moving { .. })
     }
 
     /// The pod's largest share of the cluster, times the seconds that it has run, rounded up.
@@ -161,12 +169,16 @@ impl Planner<'_> {
         if !self.weighs_lost_work(cause) {
             return 0;
         }
+        let seconds = self.costs_at.since(self.pod(pod).started).as_secs() + 1;
+        u128::from(self.largest_share(pod)) * u128::from(seconds)
+    }
+
+    pub(super) fn largest_share(&self, pod: PodId) -> u64 {
         let shares = self.cluster.size_of(pod).iter().map(|(resource, amount)| {
             let all = u64::try_from(self.cluster.capacity().get(resource)).unwrap_or(u64::MAX);
             (WHOLE_CLUSTER / all.max(1)).saturating_mul(amount.unsigned_abs())
         });
-        let seconds = self.costs_at.since(self.pod(pod).started).as_secs() + 1;
-        u128::from(shares.max().unwrap_or(0)) * u128::from(seconds)
+        shares.max().unwrap_or(0)
     }
 
     /// Adds victims from `candidates` until they free `shortfall`, or adds none and fails.

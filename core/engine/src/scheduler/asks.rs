@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::applications::Applications;
 use super::binding::{self, InFlight};
 use super::pods::Pods;
+use super::preemption::Preemption;
 use super::state::State;
 use crate::event::Cause;
 use crate::ids::PodId;
@@ -17,18 +18,28 @@ use crate::workloads::{Owner, PodRecord, Role};
 const STOPPED: &str = "stopped by the resource manager";
 
 /// Creates a pod, or replaces what is known of it.
-pub(super) fn ask(pods: &mut Pods, applications: &Applications, mut ask: Ask) {
+pub(super) fn ask(
+    pods: &mut Pods,
+    applications: &Applications,
+    preemption: &mut Preemption,
+    mut ask: Ask,
+) {
     if let Some(node) = ask.extras.as_ref().and_then(|extras| extras.required_node.as_ref()) {
         confine_to(&mut ask.profile, node);
     }
     let owner = applications.owner_named(pods, &ask.application);
-    if let Err(reason) = owner.and_then(|owner| accept(pods, owner, &mut ask)) {
+    if let Err(reason) = owner.and_then(|owner| accept(pods, preemption, owner, &mut ask)) {
         let Ask { application, key, .. } = ask;
         pods.outputs.push(Output::AskRejected { application, key, reason });
     }
 }
 
-fn accept(pods: &mut Pods, owner: Owner, ask: &mut Ask) -> Result<(), String> {
+fn accept(
+    pods: &mut Pods,
+    preemption: &mut Preemption,
+    owner: Owner,
+    ask: &mut Ask,
+) -> Result<(), String> {
     let is_strict = pods.policy().strict_asks;
     if is_strict {
         vet(pods, &owner, ask)?;
@@ -55,6 +66,7 @@ fn accept(pods: &mut Pods, owner: Owner, ask: &mut Ask) -> Result<(), String> {
         None if known.is_some() => {}
         None => {
             pods.nominations.note_arrival(&pods.state, id);
+            preemption.note_arrival(pods, id);
             pods.make_pending(id);
         }
     }
@@ -92,6 +104,7 @@ fn add(pods: &mut Pods, owner: Owner, ask: &mut Ask) -> PodId {
         critical: ask.critical,
         expendable: ask.expendable,
         endless: ask.endless,
+        movable: ask.movable,
         health: health_of(ask),
         extras,
         ..PodRecord::default()
@@ -137,8 +150,9 @@ fn revise(pods: &mut Pods, id: PodId, owner: Owner, ask: &mut Ask) {
     let changes_gang = changes_owner || old[0] != new[0];
     let changes_wait = (pod.gated, pod.may_preempt) != (ask.gated, ask.may_preempt) || old != new;
 
-    let kind = (ask.critical, ask.expendable, ask.endless);
-    let changes_wait = changes_wait || (pod.critical, pod.expendable, pod.endless) != kind;
+    let kind = (ask.critical, ask.expendable, ask.endless, ask.movable);
+    let changes_wait =
+        changes_wait || (pod.critical, pod.expendable, pod.endless, pod.movable) != kind;
     if pod.health != health_of(ask) && pods.workloads.budgets.has_any(&ask.profile.namespace) {
         pods.changes += 1;
     }
@@ -156,7 +170,7 @@ fn revise(pods: &mut Pods, id: PodId, owner: Owner, ask: &mut Ask) {
         }
         let pod = pods.workloads.pod_mut(id);
         (pod.priority, pod.gated, pod.may_preempt) = (ask.priority, ask.gated, ask.may_preempt);
-        (pod.critical, pod.expendable, pod.endless) = kind;
+        (pod.critical, pod.expendable, pod.endless, pod.movable) = kind;
         pod.extras = extras;
         if changes_owner {
             pods.set_owner(id, owner);

@@ -76,7 +76,7 @@ impl Engine {
         self.preemption.note_input();
         self.name_sweeper.sweep_before(pods, &input);
         match input {
-            Input::Ask(ask) => asks::ask(pods, &self.applications, ask),
+            Input::Ask(ask) => asks::ask(pods, &self.applications, &mut self.preemption, ask),
             Input::Release { application, key, kind } => {
                 asks::release(pods, &application, &key, kind)
             }

@@ -14,6 +14,7 @@ impl Engine {
         self.pods.work = 0;
         self.run_timers();
         self.conflicts.withdraw(&mut self.pods);
+        self.preemption.review_moves(&mut self.pods);
         gangs::review_marked(&mut self.pods);
         self.pods.nominations.restore(&mut self.pods.state, &mut self.pods.reservations);
         // Gangs wake before the line moves, so that smaller pods behind them do not get the room first.

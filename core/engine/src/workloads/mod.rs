@@ -61,8 +61,9 @@ pub(crate) struct Workloads {
     pub(crate) limited: Arc<rustc_hash::FxHashMap<PodId, (u64, Limit)>>,
     /// The lowest priority among placed pods.
     pub(crate) lowest_priority: Option<i32>,
-    /// How many placed pods are expendable.
+    /// How many placed pods are expendable, and how many movable.
     pub(crate) expendable: u32,
+    pub(crate) movable: u32,
 }
 
 /// Nodes set aside, as they drain, for the unit at the head of a queue.

@@ -25,11 +25,14 @@ pub(crate) struct PodRecord {
     pub(crate) may_preempt: bool,
     pub(crate) originator: bool,
     pub(crate) gated: bool,
-    /// These four are as on its ask.
+    /// These five are as on its ask.
     pub(crate) critical: bool,
     pub(crate) expendable: bool,
     pub(crate) endless: bool,
+    pub(crate) movable: bool,
     pub(crate) health: Health,
+    /// It replaces a pod that was moved, and so is not moved again.
+    pub(crate) was_moved: bool,
     /// It was last told that only a reservation keeps it out.
     pub(crate) behind_reservation: bool,
     pub(crate) departure: Departure,

@@ -9,6 +9,7 @@ mod gang_volumes;
 mod gangs;
 mod guarantees;
 mod migration;
+mod moving;
 mod naive;
 mod oracle;
 mod placeholders;

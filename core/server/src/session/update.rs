@@ -100,6 +100,7 @@ impl Profiles {
             critical: ask.critical,
             expendable: ask.expendable,
             endless: ask.endless,
+            movable: ask.movable,
             health: match ask.health() {
                 pb::ask::Health::Ready => Health::Ready,
                 pb::ask::Health::Unready => Health::Unready,

@@ -230,7 +230,7 @@ impl ClusterState {
         NodeSet::with_capacity(self.present.len())
     }
 
-    pub(in crate::cluster) fn all_nodes(&self) -> NodeSet {
+    pub(crate) fn all_nodes(&self) -> NodeSet {
         NodeSet::clone(&self.present)
     }
 

@@ -2,6 +2,7 @@
 
 mod eviction;
 mod grace;
+mod moves;
 mod quota_cuts;
 
 use std::collections::BTreeMap;
@@ -12,6 +13,7 @@ use rustc_hash::FxHashMap;
 use self::eviction::evict;
 pub(super) use self::eviction::{eviction_refused, set_budget};
 use self::grace::BudgetWarnings;
+use self::moves::Moves;
 pub(super) use self::quota_cuts::QuotaCuts;
 use super::holds::is_room_coming;
 use super::pods::Pods;
@@ -43,6 +45,7 @@ pub(super) struct Preemption {
     upcoming: BTreeMap<QueueId, (PodId, Time)>,
     upcoming_pace: Pace,
     warnings: BudgetWarnings,
+    moves: Moves,
     caches: FxHashMap<(SchedulingKey, QueueId, PreemptionCause), KeptCosts>,
     inputs: u64,
 }
@@ -63,7 +66,16 @@ impl Preemption {
     }
 
     pub fn next_due(&self, state: &State) -> Option<Time> {
-        self.retries.next_due(state.changes)
+        self.retries.next_due(state.changes).into_iter().chain(self.moves.next_due()).min()
+    }
+
+    /// Notes a new pending pod, which may replace one that was moved.
+    pub fn note_arrival(&mut self, state: &mut State, id: PodId) {
+        self.moves.note_arrival(state, id);
+    }
+
+    pub fn review_moves(&mut self, pods: &mut Pods) {
+        self.moves.review(pods);
     }
 
     /// Wakes the keys whose plans failed, as far as the pace allows. Returns whether there were any.
@@ -83,12 +95,21 @@ impl Preemption {
     pub fn preempt_for(&mut self, pods: &mut Pods, lead: PodId, key: SchedulingKey) -> bool {
         let (unit, leaf, now) = (pods.workloads.unit_of(lead), pods.leaf_of(lead), pods.now());
         let Some(request) = pods.request_for(unit) else { return false };
-        let Some(cause) = self.cause_for(pods, &request, key) else { return false };
-        if !self.retries.admit(key, leaf, pods.changes, now) {
+        let cause = self.cause_for(pods, &request, key);
+        let may_move = self.moves.is_due(pods, &request, key, cause.is_some());
+        if !(may_move || cause.is_some()) || !self.retries.admit(key, leaf, pods.changes, now) {
             return false;
         }
         let work = pods.work;
-        if let Some(plan) = self.plan(pods, &request, key, cause) {
+        if may_move {
+            let (moves, eligible_at) = pods.plan(|it| (it.plan_moves(&request), it.eligible_at));
+            if let Some(moves) = moves {
+                self.moves.start(pods, &moves.destinations);
+                return carry_out(pods, unit, &request, moves.plan);
+            }
+            eligible_at.into_iter().for_each(|at| pods.timers.set(at, Timer::Preempt(key)));
+        }
+        if let Some(plan) = cause.and_then(|cause| self.plan(pods, &request, key, cause)) {
             let asker = pods.workloads.event_pod(unit, &request);
             let due = self.warnings.warn(pods, asker, &plan.victims);
             if due > now {
@@ -259,6 +280,9 @@ fn carry_out(pods: &mut Pods, unit: Unit, request: &Request, plan: PreemptionPla
         let why = match victim.basis {
             Basis::Guarantee => &owed,
             Basis::Expendable => "pods of a priority this low are expendable",
+            Basis::Moved => {
+                "this pod is movable, and room is held for its replacement on another node"
+            }
             Basis::Critical => "it is system-critical",
             Basis::RequiredNode => "it can run on no other node",
             Basis::Priority | Basis::QuotaCut | Basis::Draining => "it has a higher priority",

@@ -32,7 +32,7 @@ pub(super) struct State {
     pub outputs: Vec<Output>,
     /// Units that wait for more than one node's room, so that the cluster cannot wake them itself.
     pub ungrouped: Retries,
-    /// Keys that no placed pod is below, by their priority. They wake once one is.
+    /// Keys that no placed pod is below, by their priority. They wake once one is, or is movable.
     pub outranked: BTreeMap<i32, BTreeSet<SchedulingKey>>,
     pub gangs_to_review: BTreeSet<GangId>,
     pub waiting: WaitingPods,

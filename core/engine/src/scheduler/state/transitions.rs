@@ -116,7 +116,15 @@ impl State {
         let is_held = |node| !self.cluster.holds_on(node).is_empty();
         self.endless_changes +=
             u64::from(pod.is_endless() && self.cluster.node_of(id).is_some_and(is_held));
+        let is_movable = pod.movable;
         self.workloads.expendable += u32::from(pod.expendable);
+        self.workloads.movable += u32::from(is_movable);
+        if is_movable && self.workloads.movable == 1 {
+            std::mem::take(&mut self.outranked)
+                .into_values()
+                .flatten()
+                .for_each(|key| self.queues.wake(key));
+        }
         *self.priorities.entry(priority).or_default() += 1;
         if self.workloads.lowest_priority.is_none_or(|lowest| priority < lowest) {
             self.workloads.lowest_priority = Some(priority);
@@ -136,7 +144,9 @@ impl State {
             self.queues.refund(app, self.cluster.size_of(id));
         }
         self.endless_changes += u64::from(pod.is_endless());
+        let is_movable = pod.movable;
         self.workloads.expendable -= u32::from(pod.expendable);
+        self.workloads.movable -= u32::from(is_movable);
         let count = self.priorities.get_mut(&priority).expect("a placed pod was charged");
         *count -= 1;
         if *count == 0 {

@@ -12,7 +12,7 @@ use fastrand::Rng;
 
 use crate::support::*;
 
-/// The last has no guarantee.
+/// The first puts a budget on every pod, and the last has no guarantee.
 const TENANTS: [&str; 4] = ["a", "b", "c", "d"];
 const NODE_CORES: i64 = 8;
 
@@ -28,6 +28,7 @@ struct Spec {
     pinned_to: Option<Name>,
     critical: bool,
     has_budget: bool,
+    movable: bool,
 }
 
 impl Spec {
@@ -97,7 +98,7 @@ impl Tenancy {
         new.label("app", if spec.has_budget { "db" } else { "web" }).with(|ask| {
             Arc::make_mut(&mut ask.profile).namespace = spec.tenant.into();
             (ask.critical, ask.expendable) = (spec.critical, spec.is_expendable());
-            ask.endless = spec.seconds.is_none();
+            (ask.endless, ask.movable) = (spec.seconds.is_none(), spec.movable);
         })
     }
 
@@ -111,12 +112,14 @@ impl Tenancy {
 
     fn submit(&mut self) {
         let rng = &mut self.rng;
+        let tenant = rng.choice(TENANTS).unwrap();
         let spec = Spec {
-            tenant: rng.choice(TENANTS).unwrap(),
+            tenant,
             cores: rng.choice([1, 1, 2, 2, 4, 8]).unwrap(),
             priority: rng.choice([0, 0, 0, 10, 1_000]).unwrap(),
             seconds: (rng.u8(..4) > 0).then(|| rng.u64(60..3_000)),
-            has_budget: rng.u8(..5) == 0,
+            has_budget: tenant == TENANTS[0] || rng.u8(..8) == 0,
+            movable: rng.u8(..5) == 0,
             ..Spec::default()
         };
         let (node, size) = (rng.choice(&self.nodes).cloned(), rng.u32(2..5));

@@ -114,7 +114,12 @@ impl Tenancy {
         let follows_its_gang = self.pods.iter().any(|(other, pod)| {
             matches!(pod.1, Fate::Leaving(_)) && self.is_same_unit(name, other)
         });
-        let is_guarded = !(asker.critical || victim.is_expendable());
+        let is_moved = event.note().contains("movable");
+        assert!(
+            !is_moved || (victim.movable && victim.gang.is_none() && !is_protected),
+            "{name} is moved"
+        );
+        let is_guarded = !(asker.critical || victim.is_expendable() || is_moved);
         if is_guarded && asker.pinned_to.is_some() {
             let least = victim.priority + i32::from(victim.gang.is_some());
             assert!(asker.priority >= least, "promise 4: {by} does not outrank {name}");
@@ -141,6 +146,7 @@ impl Tenancy {
         let spec = self.spec(name);
         let usage = self.usage(spec.tenant, |pod| self.record.started.contains_key(pod));
         if !is_plain(spec)
+            || spec.movable
             || usage + spec.cores <= self.guarantee(spec)
             || before.contains_key(name)
         {
