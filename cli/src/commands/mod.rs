@@ -7,6 +7,7 @@ mod core;
 mod crds;
 mod explain;
 mod forget;
+mod front;
 mod get;
 mod hub;
 mod load;
@@ -37,6 +38,8 @@ pub enum Command {
     Queues(Box<queues::Args>),
     /// Look at a running core
     Get(Box<get::Args>),
+    /// Move one waiting job to the front of the line
+    Front(Box<front::Args>),
     /// Have a core forget clusters that are gone for good
     Forget(Box<forget::Args>),
     /// Decide which clusters run the Placements in a file
@@ -70,6 +73,7 @@ impl Command {
             Self::Admit(args) => admit::run(*args).await,
             Self::Queues(args) => queues::run(*args).await,
             Self::Get(args) => get::run(*args).await,
+            Self::Front(args) => front::run(*args).await,
             Self::Forget(args) => forget::run(*args).await,
             Self::Place(args) => place::run(*args).await,
             Self::Hub(args) => hub::run(*args).await,

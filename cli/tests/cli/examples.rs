@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::results::{assert_mentions, events, explain, nodes, pod, simulate, text};
+use crate::results::{assert_mentions, events, explain, nodes, pod, pods, simulate, text};
 use crate::support::berth;
 
 const ZOOKEEPER: &str = "examples/c4-zookeeper.yaml";
@@ -130,4 +130,24 @@ fn the_readme_shows_c4s_real_output() {
     let output = berth(&["explain", "-f", "examples/c4-zookeeper.yaml"]).text();
     let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
     assert!(words(&readme).contains(&words(&output)), "{output}");
+}
+
+#[test]
+fn each_queue_gets_only_the_gpu_models_that_it_may_use() {
+    let result = simulate(&["examples/gpu-flavors.yaml"]);
+    let outcome = |pod: &Value| {
+        format!("{} {}", text(&pod["queue"]), pod["node"].as_str().unwrap_or(text(&pod["reason"])))
+    };
+    let mut outcomes = Vec::from_iter(pods(&result).iter().map(outcome));
+    outcomes.sort();
+    let expected = [
+        "root.research QuotaExceeded",
+        "root.research h100-1",
+        "root.retired QuotaExceeded",
+        "root.students QuotaExceeded",
+        "root.students a100-1",
+        "root.students a100-1",
+    ];
+    assert_eq!(outcomes, expected);
+    assert_eq!(result["queues"][0]["allocated"]["h100"], 4);
 }

@@ -98,4 +98,12 @@ fn a_running_core_explains_a_shim_of_manifests() {
     assert_mentions(text(&pod(&waiting, "train-2")["summary"]), &["Insufficient nvidia.com/gpu"]);
     assert_eq!(pod(&waiting, "cache")["remedies"][0]["nodes"], json!(["cpu-1", "cpu-2"]));
     assert_mentions(&berth(&["explain", "shop/web-0", "--core", url]).error(), &["shop/web-0"]);
+
+    let train = format!("{}/train-2", text(&pod(&waiting, "train-2")["namespace"]));
+    assert_eq!(berth(&["front", &train, "--core", url]).text(), "Moved 1 pod to the front.\n");
+    assert_eq!(berth(&["front", "--clear", "--core", url, "-o", "json"]).json()["pods"], 0);
+    assert_mentions(
+        &berth(&["front", "shop/web-0", "--core", url]).error(),
+        &["no pod shop/web-0"],
+    );
 }

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use berth_engine::model::Name;
+use berth_engine::model::{Input, Name};
+use berth_engine::{PodPhase, PodView, Snapshot};
 use berth_proto::berth::v1 as pb;
 use berth_proto::berth::v1::admin_server::Admin;
 use tonic::{Request, Response, Status};
@@ -10,6 +11,9 @@ use tonic::{Request, Response, Status};
 use crate::partition::Command;
 use crate::security::Access;
 use crate::{Shared, convert};
+
+/// Kubernetes puts this on each pod of a Job.
+const JOB_LABEL: &str = "batch.kubernetes.io/controller-uid";
 
 pub(crate) struct AdminService(pub(crate) Arc<Shared>);
 
@@ -57,4 +61,53 @@ impl Admin for AdminService {
         self.0.registry.forget(&id)?;
         Ok(Response::new(pb::ForgetClusterResponse {}))
     }
+
+    async fn move_to_front(
+        &self,
+        request: Request<pb::MoveToFrontRequest>,
+    ) -> Result<Response<pb::MoveToFrontResponse>, Status> {
+        let access = Access::of(&request);
+        let request = request.into_inner();
+        let scope = request.scope.unwrap_or_default();
+        let cluster = self.0.registry.find(&access, &scope.cluster_id)?;
+        access.may_write(&cluster.owner)?;
+        if !cluster.is_connected() {
+            return Err(Status::failed_precondition(format!(
+                "cluster {} is not connected",
+                cluster.id
+            )));
+        }
+        let namespace = convert::name(&request.namespace, "namespace")?;
+        let name = convert::optional(&request.name, "pod name")?;
+        let (snapshot, pod) = (cluster.fresh_snapshot(&scope.partition).await?, name.clone());
+        let find = move || pod.map_or(Ok(Vec::new()), |name| job_of(&snapshot, &namespace, &name));
+        let keys = self.0.readers.run(find).await??;
+        let pods = keys.len() as u32;
+        cluster
+            .partition(&scope.partition)?
+            .send(Command::apply(vec![Input::MoveToFront(keys)]))
+            .await;
+        tracing::info!(cluster = ?cluster.id, namespace = ?request.namespace, ?name, pods, "an operator moved a job to the front");
+        Ok(Response::new(pb::MoveToFrontResponse { pods }))
+    }
+}
+
+/// Lists the keys of a waiting pod and of those that wait with it, in its gang or else in its Job.
+fn job_of(snapshot: &Snapshot, namespace: &str, name: &str) -> Result<Vec<Name>, Status> {
+    let waiting = || {
+        let pods = snapshot.pods().filter(|pod| pod.phase() == PodPhase::Waiting);
+        pods.filter(|pod| pod.profile().namespace == namespace)
+    };
+    let pod = waiting().find(|pod| pod.name() == name);
+    let pod =
+        pod.ok_or_else(|| Status::not_found(format!("no pod {namespace}/{name} is waiting")))?;
+    let job = pod.profile().labels.get(JOB_LABEL);
+    let goes_along = |other: &PodView| match pod.gang() {
+        Some(gang) => other.gang() == Some(gang),
+        None => {
+            other.key() == pod.key()
+                || (job.is_some() && other.profile().labels.get(JOB_LABEL) == job)
+        }
+    };
+    Ok(waiting().filter(goes_along).map(|pod| pod.key().clone()).collect())
 }

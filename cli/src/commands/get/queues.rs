@@ -34,6 +34,7 @@ pub fn row(queue: &pb::QueueInfo) -> Vec<String> {
         Some(if queue.leaf { "Leaf" } else { "Parent" }),
         queue.dynamic.then_some("Dynamic"),
         queue.draining.then_some("Draining"),
+        queue.paused.then_some("Paused"),
     ];
     vec![
         queue.path.clone(),
@@ -53,6 +54,7 @@ pub fn to_json(queue: &pb::QueueInfo) -> Value {
         "leaf": queue.leaf,
         "dynamic": queue.dynamic,
         "draining": queue.draining,
+        "paused": queue.paused,
         "applications": queue.applications,
         "share": queue.share,
         "allocated": amounts(queue.allocated.as_ref()),

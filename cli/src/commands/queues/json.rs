@@ -1,7 +1,8 @@
 //! A checked queue file as JSON. Amounts are in si.v1's units.
 
 use berth_engine::config::{
-    Acl, LimitConfig, PartitionConfig, PlacementRule, QueueConfig, QueueSettings, ROOT,
+    Acl, FlavorConfig, LimitConfig, PartitionConfig, PlacementRule, QueueConfig, QueueSettings,
+    ROOT,
 };
 use berth_engine::model::Resources;
 use berth_server::queue_file::{Problem, QueueFile};
@@ -28,8 +29,14 @@ fn partition(config: &PartitionConfig) -> Value {
         "preemption": config.preemption,
         "quotaPreemption": config.quota_preemption,
         "placementRules": config.placement_rules.iter().map(rule).collect::<Value>(),
+        "flavors": config.flavors.iter().map(flavor).collect::<Value>(),
         "queues": queues,
     })
+}
+
+fn flavor(config: &FlavorConfig) -> Value {
+    let labels = config.node_selector.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+    json!({"name": config.name, "resource": config.resource, "nodeSelector": labels.collect::<Value>()})
 }
 
 fn rule(config: &PlacementRule) -> Value {

@@ -23,6 +23,19 @@ pub fn draw(out: &mut impl Write, file: &QueueFile) -> io::Result<()> {
         let mut table = Table::new(&["QUEUE", "GUARANTEED", "MAX", "APPS", "SETTINGS"]);
         add_queue(&mut table, &partition.root, "", "");
         table.write(out)?;
+        if !partition.flavors.is_empty() {
+            writeln!(out, "\nFlavors:")?;
+        }
+        for flavor in &partition.flavors {
+            let labels = flavor.node_selector.iter().map(|(key, value)| format!("{key}={value}"));
+            let (name, resource, labels) =
+                (&flavor.name, &flavor.resource, Vec::from_iter(labels).join(","));
+            writeln!(
+                out,
+                "  {}",
+                printable(&format!("{name}: {resource} on nodes with {labels}"))
+            )?;
+        }
         writeln!(out, "\nPlacement rules:")?;
         for (number, rule) in (1..).zip(&partition.placement_rules) {
             writeln!(out, "  {number}. {}", printable(&describe_rule(rule)))?;

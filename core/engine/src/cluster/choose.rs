@@ -20,12 +20,14 @@ impl Cluster {
 
     /// Finds the best node that passes every filter, holds included; among `within` if given.
     pub(crate) fn choose(&mut self, pod: PodId, within: Option<&NodeSet>) -> Option<NodeId> {
-        self.best_node(self.state.shape_of(pod), Holds::Except(pod), within)
+        let allowed = self.within_flavors(pod, within);
+        self.best_node(self.state.shape_of(pod), Holds::Except(pod), allowed.as_ref().or(within))
     }
 
     /// Whether the node passes every filter, holds included.
     pub(crate) fn fits(&mut self, pod: PodId, node: NodeId) -> bool {
-        self.checks(self.state.shape_of(pod), Holds::Except(pod)).fits(node)
+        self.flavors_allow(pod, node)
+            && self.checks(self.state.shape_of(pod), Holds::Except(pod)).fits(node)
     }
 
     /// Finds the nodes that the rules about the node alone admit.
@@ -37,7 +39,7 @@ impl Cluster {
     pub(crate) fn candidates(&mut self, pod: PodId) -> NodeSet {
         let mut nodes = self.admitted(pod).clone();
         self.checks(self.state.shape_of(pod), Holds::Ignored).keep_candidates(&mut nodes);
-        nodes
+        self.within_flavors(pod, Some(&nodes)).unwrap_or(nodes)
     }
 
     /// Names the rules besides free resources that decide the fit among the admitted nodes.

@@ -20,6 +20,7 @@ mod domains;
 mod explain;
 mod feasible_sets;
 mod filter;
+mod flavor_quota;
 mod framework;
 mod index;
 mod nodes;
@@ -39,9 +40,10 @@ mod wake;
 
 pub(crate) use capacity::{FreeRoom, ReplicaIndex};
 use filter::Filters;
+pub(crate) use flavor_quota::FlavorQuota;
 pub(crate) use framework::words;
 use framework::{ClusterEvent, Coupling};
-pub(crate) use state::{ClusterState, NodeSet, Rank, members};
+pub(crate) use state::{ClusterState, FlavorSet, NodeSet, Rank, members};
 
 use crate::ids::{NodeId, PodId};
 use crate::model::{ObjectBody, SharedObject};
@@ -58,6 +60,7 @@ pub(crate) struct Cluster {
     shapes: shapes::ShapeIndex,
     sleepers: sleepers::Sleepers,
     journal: trial::Journal,
+    flavor_quota: Option<FlavorQuota>,
     audit: taint_audit::TaintAudit,
     /// Absent nodes that may have nothing left on them.
     vacated: Vec<NodeId>,

@@ -113,6 +113,7 @@ impl Cluster {
         if came_or_went {
             Arc::make_mut(&mut self.state.present).set(id.index(), present);
         }
+        self.state.match_flavors(id);
         // Any other field may be one that a cached answer rests on.
         let resized = || Node { allocatable: node.allocatable.clone(), ..Node::clone(&old) };
         if came_or_went || resized() != *node {

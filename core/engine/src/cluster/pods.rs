@@ -92,7 +92,7 @@ impl Cluster {
 
     pub(super) fn occupy(&mut self, pod: PodId, placement: Placement, assignment: Assignment) {
         let (Placement::Held(node, _) | Placement::On(node)) = placement else { return };
-        let Self { state, filters, index, order, sleepers, .. } = self;
+        let Self { state, filters, index, order, sleepers, flavor_quota, .. } = self;
         let entry = &mut state.pods[pod.index()];
         entry.placement = placement;
         let Some(shape) = &state.shapes[entry.shape.index()].shape else { return };
@@ -105,6 +105,7 @@ impl Cluster {
         info.used.add(&shape.size);
         insert_sorted(&mut info.pods, pod);
         order.load_changed(state, node, &shape.size);
+        flavor_quota.iter_mut().for_each(|quota| quota.note(state, pod, node, true));
         let placed = PlacedPod { pod, shape, node, assignment: &assignment };
         filters.observe(index.over(state), ClusterEvent::Placed(placed), sleepers);
         if !assignment.is_empty() {
@@ -118,7 +119,7 @@ impl Cluster {
         if !self.is_present(node) {
             self.vacated.push(node);
         }
-        let Self { state, filters, index, order, sleepers, .. } = self;
+        let Self { state, filters, index, order, sleepers, flavor_quota, .. } = self;
         let assignment = state.assignment_of(pod);
         if !assignment.is_empty() {
             state.assignments.remove(&pod);
@@ -135,6 +136,7 @@ impl Cluster {
         info.used.subtract(&shape.size);
         remove_sorted(&mut info.pods, pod);
         order.load_changed(state, node, &shape.size);
+        flavor_quota.iter_mut().for_each(|quota| quota.note(state, pod, node, false));
         let removed = PlacedPod { pod, shape, node, assignment: &assignment };
         filters.observe(index.over(state), ClusterEvent::Removed(removed), sleepers);
     }

@@ -9,6 +9,7 @@ impl Cluster {
     pub(crate) fn sweep_resources(&mut self, used: &mut ResourceSet) {
         let state = &mut self.state;
         used.include(state.capacity.iter());
+        used.include(state.flavors().iter().flat_map(|it| [(it.id, 0), (it.resource, 0)]));
         state.live_shapes().for_each(|(_, shape)| used.include(shape.size.iter()));
         state.resources.sweep(used, |resource| state.capacity.get(resource) != 0);
     }

@@ -34,6 +34,8 @@ pub enum Input {
         key: Name,
         message: String,
     },
+    /// Puts the pods with these keys first in line, in place of any that were. They gain no right to preempt.
+    MoveToFront(Vec<Name>),
     StateComplete,
     Configure(Arc<PartitionConfig>),
     /// Answered by [`Output::Verdict`](super::Output::Verdict).

@@ -26,6 +26,8 @@ pub struct Policy {
     pub(crate) trusts_required_node: bool,
     /// Neither priority nor size shields what a queue holds beyond its guarantee.
     pub(crate) reclaims_borrowed_room: bool,
+    /// A queue's max with no positive amount is no max at all.
+    pub(crate) ignores_zero_max: bool,
     /// An ask that cannot run still raises the priority of its application and its queues.
     pub(crate) blocked_asks_lend_priority: bool,
     /// Pods that are charged to no queue can be victims.
@@ -48,6 +50,7 @@ impl Policy {
         placeholder_gangs: false,
         trusts_required_node: false,
         reclaims_borrowed_room: true,
+        ignores_zero_max: false,
         blocked_asks_lend_priority: false,
         preempts_foreign: true,
         weighs_lost_work: true,
@@ -66,6 +69,7 @@ impl Policy {
         placeholder_gangs: true,
         trusts_required_node: true,
         reclaims_borrowed_room: false,
+        ignores_zero_max: true,
         blocked_asks_lend_priority: true,
         preempts_foreign: false,
         weighs_lost_work: false,

@@ -490,7 +490,7 @@ impl Planner<'_> {
                 let own_side = self.side(context.path[0], queue);
                 let own = self.guarantee_of(&own_side, it.resource).unwrap_or(0);
                 i128::from(own) + i128::from(it.guarantee)
-                    <= self.cluster.capacity().get(it.resource)
+                    <= self.queues.capacity().get(it.resource)
             };
             let may_go = basis == Basis::Guarantee
                 && self.workloads.options.policy.reclaims_borrowed_room

@@ -36,7 +36,7 @@ impl Planner<'_> {
         resource: ResourceId,
     ) -> i128 {
         let inside = pods.filter(|pod| self.is_under(*pod, queue));
-        inside.map(|pod| i128::from(self.cluster.size_of(pod).get(resource))).sum()
+        inside.map(|pod| i128::from(self.charge_of(pod).get(resource))).sum()
     }
 
     /// By how much `size` would still pass the queue's maximum.

@@ -4,6 +4,7 @@
 
 mod cause;
 mod eligibility;
+mod flavors;
 mod gang_status;
 mod guarantees;
 mod moving;
@@ -76,7 +77,7 @@ impl<'a> Planner<'a> {
 
     /// A single pod as a unit.
     pub(crate) fn request_of(&self, pod: PodId) -> Request {
-        let size = self.cluster.size_of(pod).clone();
+        let size = self.cluster.least_charge(pod).into_owned();
         Request { lead: pod, members: vec![pod], spares: Vec::new(), size }
     }
 
@@ -89,9 +90,10 @@ impl<'a> Planner<'a> {
         {
             return None;
         }
-        let members = placements
-            .iter()
-            .filter_map(|(pod, _)| Some((app_of(*pod)?, self.cluster.size_of(*pod))));
+        let charges = placements.iter().map(|(pod, node)| self.cluster.charge_on(*pod, *node));
+        let charges = Vec::from_iter(charges);
+        let members = placements.iter().zip(&charges);
+        let members = members.filter_map(|((pod, _), charge)| Some((app_of(*pod)?, &**charge)));
         self.queues.limit_on_all(&members.collect::<Vec<_>>())
     }
 

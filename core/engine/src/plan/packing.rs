@@ -28,7 +28,7 @@ impl Planner<'_> {
         request: &Request,
         only_on_holds: bool,
     ) -> Option<Placements> {
-        self.attempt(|planner| {
+        let place = |planner: &mut Self| {
             // A nominee's plan has allowed for the reservations already.
             let passed = match planner.pod(request.lead).state {
                 PodState::Nominated if only_on_holds => planner.workloads.reserving_leaves(),
@@ -43,11 +43,20 @@ impl Planner<'_> {
                 }
             }
             placements.filter(|it| planner.limit_on_placements(request, it).is_none())
-        })
+        };
+        self.within_flavors(request.lead, |planner| planner.attempt(place))
     }
 
     /// Where the unit would go if it passed the reservations of these leaves.
     pub(crate) fn would_place(
+        &mut self,
+        request: &Request,
+        passed: Vec<QueueId>,
+    ) -> Option<Placements> {
+        self.within_flavors(request.lead, |it| it.would_place_in_any_flavor(request, passed))
+    }
+
+    pub(super) fn would_place_in_any_flavor(
         &mut self,
         request: &Request,
         passed: Vec<QueueId>,

@@ -34,7 +34,7 @@ impl Planner<'_> {
 
     /// Whether the pod, on its own, may use the reservation's room.
     pub(crate) fn pod_passes(&self, pod: PodId, held: &Reservation) -> bool {
-        self.passes(pod, self.cluster.size_of(pod), held)
+        self.passes(pod, &self.cluster.least_charge(pod), held)
     }
 
     /// Whether the unit of this lead and size may use the reservation's room.
@@ -72,6 +72,9 @@ impl Planner<'_> {
     /// Compares a pod's priority with the holder's where their ways up the tree meet, as the line does.
     fn compare_priorities(&self, lead: PodId, held: &Reservation) -> Ordering {
         let (pod, holder) = (self.pod(lead), self.pod(held.request.lead));
+        if pod.is_front != holder.is_front {
+            return pod.is_front.cmp(&holder.is_front);
+        }
         let leaf = self.leaf_of(pod).unwrap_or(held.leaf);
         let (own_side, far_side) = (self.side(leaf, held.leaf), self.side(held.leaf, leaf));
         let shared = self.queues.ancestors(leaf).nth(own_side.len()).unwrap_or(leaf);

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::eligibility::{PreemptorContext, Protections, Resort};
 use super::victims::{Cost, DrainingNodes, Shortfall, Victim};
 use super::{Placements, Planner, PreemptionCause};
-use crate::cluster::{self, NodeSet};
+use crate::cluster::{self, FlavorSet, NodeSet};
 use crate::ids::{NodeId, PodId, QueueId, ShapeId};
 use crate::model::Time;
 use crate::workloads::{PodRecord, PodState, Request};
@@ -28,6 +28,7 @@ pub(crate) struct VictimCostCache {
     nodes: NodeCosts,
     protections: Protections,
     made: Option<Time>,
+    pub(super) by_flavors: FxHashMap<FlavorSet, Self>,
 }
 
 type CheapestFirst = BinaryHeap<Reverse<(Cost, NodeId)>>;
@@ -50,9 +51,8 @@ pub(super) struct Clearing<'c> {
 }
 
 impl Planner<'_> {
-    /// Finds nodes and victims for the whole unit, changing nothing. `cache` may be kept for other
-    /// requests of the same shape, leaf and cause.
-    pub(crate) fn plan_preemption(
+    /// Finds nodes and victims for a unit whose request is its whole charge.
+    pub(super) fn plan_victims(
         &mut self,
         request: &Request,
         cause: PreemptionCause,
@@ -115,7 +115,7 @@ impl Planner<'_> {
         seen: Option<DrainingNodes>,
     ) -> Option<Placements> {
         self.draining = seen;
-        let plan = self.dry_run(|planner| {
+        let plan = |planner: &mut Self| {
             let ended =
                 planner.workloads.reservations.values().filter(|it| ended.contains(&it.leaf));
             ended.flat_map(|held| &held.members).for_each(|pod| planner.cluster.unhold(*pod));
@@ -129,8 +129,8 @@ impl Planner<'_> {
                 Some(&open),
                 &mut NodeCosts::default(),
             )
-        });
-        plan.map(|plan| plan.placements)
+        };
+        self.within_flavors(request.lead, |it| it.dry_run(plan)).map(|plan| plan.placements)
     }
 
     /// Compares the plans of all the domains that the request may use, on the nodes of `open`.

@@ -88,7 +88,7 @@ impl Planner<'_> {
             let freed = |resource| {
                 victims[before..]
                     .iter()
-                    .map(|victim| self.cluster.size_of(victim.pod).get(resource))
+                    .map(|victim| self.charge_of(victim.pod).get(resource))
                     .fold(0, i64::saturating_add)
             };
             if left.iter().any(|&(resource, needed)| (1..=needed).contains(&freed(resource))) {

@@ -90,8 +90,10 @@ impl Planner<'_> {
 
     /// Says whether preemption would help a pod that the caller knows to fit nowhere.
     pub(crate) fn status_without_nodes(&mut self, id: PodId) -> WaitStatus {
-        let outlook = self.preemption_outlook(&self.request_of(id));
-        WaitStatus::new(WaitReason::Unschedulable, (), outlook)
+        let request = self.request_of(id);
+        self.pod(id).app().and_then(|app| self.flavor_status(&request, app)).unwrap_or_else(|| {
+            WaitStatus::new(WaitReason::Unschedulable, (), self.preemption_outlook(&request))
+        })
     }
 
     fn request_status(
@@ -115,6 +117,9 @@ impl Planner<'_> {
                 );
             }
             return Some(WaitStatus::new(WaitReason::QuotaExceeded, limit, note));
+        }
+        if let Some(status) = self.flavor_status(request, app) {
+            return Some(status);
         }
         let passed = self.passed_by(request);
         let misfit = self.passing(passed.clone(), |it| it.dry_run(|it| it.misfit(request, gang)));
@@ -147,6 +152,7 @@ impl Planner<'_> {
         let (what, queue) = match limit {
             Limit::QueueMax(queue) => ("the max of", queue),
             Limit::QueueApplications(queue) => ("the maxapplications of", queue),
+            Limit::Paused(queue) => ("the pause of", queue),
             Limit::User(queue) => ("a user's limit in", queue),
             Limit::Group(queue) => ("a group's limit in", queue),
         };

@@ -226,7 +226,7 @@ impl Planner<'_> {
         let mut pool: Vec<(PodId, f64)> = candidates.iter().map(with_loss).collect();
         while !left.is_empty() {
             let merit = |&(pod, loss): &(PodId, f64)| {
-                let size = self.cluster.size_of(pod);
+                let size = self.charge_of(pod);
                 let (covered, thrift) =
                     left.iter().fold((0.0, 0.0), |(covered, thrift), &(id, needed)| {
                         let share = size.get(id) as f64 / needed as f64;
@@ -258,7 +258,7 @@ impl Planner<'_> {
     }
 
     pub(super) fn deduct(&self, shortfall: &mut Shortfall, pod: PodId) {
-        let size = self.cluster.size_of(pod);
+        let size = self.charge_of(pod);
         shortfall.retain(|(resource, needed)| {
             *needed = needed.saturating_sub(size.get(*resource));
             *needed > 0

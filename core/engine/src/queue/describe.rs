@@ -32,6 +32,12 @@ impl QueueState {
             return "A limit that has just been lifted held it back.".to_owned();
         };
         let (subject, max, used, max_running, running) = match exact {
+            ExactLimit::Paused(id) => {
+                return format!(
+                    "Queue {} is paused (its property paused), and starts no work.",
+                    self.path(id)
+                );
+            }
             ExactLimit::QueueMax(id) | ExactLimit::QueueApplications(id) => {
                 let queue = self.queue(id);
                 let spec = &queue.spec;
@@ -110,6 +116,7 @@ impl QueueState {
             (Reverse(amount(&child.allocated, child.running)), &child.spec.path)
         };
         let mut holders: Vec<(Reverse<i64>, &Name)> = match exact {
+            ExactLimit::Paused(_) => Vec::new(),
             ExactLimit::QueueMax(id) | ExactLimit::QueueApplications(id) => match self.queue(id) {
                 queue if queue.spec.leaf => in_apps(&|app| app.leaf == id),
                 queue => queue.children.iter().map(of_child).collect(),

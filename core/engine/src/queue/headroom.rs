@@ -52,6 +52,9 @@ impl QueueState {
         expected: &[ExpectedUsage],
         resources: &mut ResourceTable,
     ) -> Headroom {
+        if let Some(paused) = self.paused_at(at.nearest) {
+            return Some((0, self.path(paused).clone()));
+        }
         let mut tightest: Headroom = None;
         let mut apply = |bound: Usage<'_>| {
             if let Some(copies) = self.copies_within(&bound, at, size, expected)
@@ -65,7 +68,7 @@ impl QueueState {
         if let Some(template) = nearest.template.as_ref().filter(|_| nearest.path != at.leaf) {
             apply(Usage {
                 path: &at.leaf,
-                max: &Quota::new(&template.max, resources),
+                max: &Quota::new(&template.max, resources).into_max(&self.policy),
                 used: &nothing,
                 max_running: template.max_applications,
                 running: 0,

@@ -164,7 +164,9 @@ impl Queues {
         self.completions.first().map(|(due, _)| *due).into_iter().chain(self.sweep_at).min()
     }
 
-    pub(super) fn note_allocation(&mut self, app: AppId, now: Time) {
+    /// Makes the application Running, if an allocation does that in its state.
+    #[inline]
+    pub(crate) fn note_allocation(&mut self, app: AppId, now: Time) {
         self.activate(app, now);
         if self.state.application_state(app) == AppState::Accepted {
             self.set_state(app, AppState::Running, now);

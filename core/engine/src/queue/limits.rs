@@ -1,15 +1,18 @@
 //! The limits on queues, users and groups, and whether an application has room under them.
 
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 use std::sync::Arc;
+
+use rustc_hash::FxBuildHasher;
 
 use super::Limit;
 use super::quota::Quota;
 use super::state::{App, AppIdentity, QueueState};
 use crate::config::{LimitConfig, WILDCARD};
-use crate::ids::{AppId, IdPool, QueueId};
+use crate::ids::{AppId, IdPool, QueueId, ResourceId};
 use crate::model::Name;
-use crate::resource::{ResourceTable, Size, Totals};
+use crate::resource::{ResourceTable, Size, Totals, saturate};
 
 /// Whom a limit is on. The group `*` is one account that many share.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -161,6 +164,7 @@ impl MeterIndex {
 pub(super) enum ExactLimit {
     QueueMax(QueueId),
     QueueApplications(QueueId),
+    Paused(QueueId),
     AccountMax(MeterId),
     AccountApplications(MeterId),
 }
@@ -195,9 +199,43 @@ impl QueueState {
         if !self.queue(app.leaf).spec.limited {
             return None;
         }
+        if let Some(queue) = self.paused_at(app.leaf) {
+            return Some(ExactLimit::Paused(queue));
+        }
         let shut = |exact: &ExactLimit| !self.has_room(*exact, size);
         let counted = if !app.counted { self.count_limits(app).find(shut) } else { None };
         counted.or_else(|| self.size_limits(app).find(shut))
+    }
+
+    /// Finds the highest queue that is paused, among this one and its ancestors.
+    pub(super) fn paused_at(&self, queue: QueueId) -> Option<QueueId> {
+        self.lineage(queue).take_while(|(_, it)| it.spec.paused).last().map(|(id, _)| id)
+    }
+
+    /// How much more of a resource every max and limit allows the application. `None` if none bounds it.
+    pub(crate) fn left_for(&self, app: AppId, resource: ResourceId) -> Option<i64> {
+        let app = self.app(app);
+        let queues = self.lineage(app.leaf).map(|(_, it)| (&it.spec.max, &it.committed));
+        let meters = app.meters.iter().map(|id| self.meter(*id));
+        let bounds = queues.chain(meters.map(|it| (&it.allowance.max, &it.committed)));
+        let left = |(max, used): (&Quota, &Totals)| {
+            Some(i128::from(max.get(resource)?) - used.get(resource))
+        };
+        bounds.filter_map(left).min().map(saturate)
+    }
+
+    /// Gives a number that a leaf's applications share if the same user and group limits bound these
+    /// resources for them. `None` if no such limit does. It holds until the next queue file.
+    pub(crate) fn accounts_bounding(
+        &self,
+        app: AppId,
+        resources: impl Iterator<Item = ResourceId> + Clone,
+    ) -> Option<u32> {
+        let bounds = |id: &&MeterId| {
+            resources.clone().any(|it| self.meter(**id).allowance.max.get(it).is_some())
+        };
+        let meters = Vec::from_iter(self.app(app).meters.iter().filter(bounds));
+        (!meters.is_empty()).then(|| FxBuildHasher.hash_one(meters) as u32)
     }
 
     /// The limits on how many applications run.
@@ -224,6 +262,7 @@ impl QueueState {
                 let queue = self.queue(queue);
                 under(queue.running, queue.spec.max_applications)
             }
+            ExactLimit::Paused(queue) => !self.queue(queue).spec.paused,
             ExactLimit::AccountMax(meter) => {
                 let meter = self.meter(meter);
                 meter.allowance.max.admits(&meter.committed, size)
@@ -239,6 +278,7 @@ impl QueueState {
         match exact {
             ExactLimit::QueueMax(queue) => Limit::QueueMax(queue),
             ExactLimit::QueueApplications(queue) => Limit::QueueApplications(queue),
+            ExactLimit::Paused(queue) => Limit::Paused(queue),
             ExactLimit::AccountMax(meter) | ExactLimit::AccountApplications(meter) => {
                 match self.meter(meter) {
                     Meter { account: Account::User(_), queue, .. } => Limit::User(*queue),
@@ -259,6 +299,7 @@ impl QueueState {
         let meter = match limit {
             Limit::QueueMax(queue) => return Some(ExactLimit::QueueMax(queue)),
             Limit::QueueApplications(queue) => return Some(ExactLimit::QueueApplications(queue)),
+            Limit::Paused(queue) => return Some(ExactLimit::Paused(queue)),
             Limit::User(_) | Limit::Group(_) => *app
                 .meters
                 .iter()

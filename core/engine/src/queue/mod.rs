@@ -41,11 +41,21 @@ pub(crate) enum SchedulingKey {
     },
     /// A unit that is like no other, by its lead's arrival number.
     Ungrouped(u64),
+    /// The same, for one that an administrator has put first in line.
+    Front(u64),
+    /// Alike, and of one user or group, whose limits on flavors keep it off some nodes.
+    OfAccounts {
+        accounts: u32,
+        requires_node: bool,
+        may_preempt: bool,
+        shape: ShapeId,
+    },
 }
 
 impl SchedulingKey {
+    /// Whether the cluster's sleeping shapes know nothing of it, so that it must be retried.
     pub(crate) fn is_ungrouped(self) -> bool {
-        matches!(self, Self::Ungrouped(_))
+        !matches!(self, Self::Alike { .. })
     }
 
     pub(crate) fn all_of(shape: ShapeId) -> [Self; 4] {
@@ -72,6 +82,7 @@ pub(crate) enum Limit {
     /// The configured `max` of this queue. The cluster's size is never a limit.
     QueueMax(QueueId),
     QueueApplications(QueueId),
+    Paused(QueueId),
     User(QueueId),
     Group(QueueId),
 }

@@ -22,6 +22,7 @@ pub(super) struct Published {
 #[derive(Clone, Copy)]
 pub(super) struct Waiter {
     pub(super) app: AppId,
+    pub(super) is_front: bool,
     pub(super) priority: i32,
     pub(super) age: Age,
 }

@@ -1,7 +1,7 @@
 //! Amounts that bound some resources and leave the rest free.
 
 use crate::ids::ResourceId;
-use crate::model::{Name, Resources};
+use crate::model::{Name, Policy, Resources};
 use crate::resource::{ResourceTable, Size, Totals};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -16,15 +16,22 @@ impl Quota {
         Self::with_ids(amounts, |name| resources.bounded_by_annotation(name))
     }
 
-    /// Amounts of which none is positive bound nothing. Nor does one whose name gets no id.
+    /// Makes a bound of the amounts whose names get an id.
     fn with_ids(amounts: &Resources, mut id_of: impl FnMut(&Name) -> Option<ResourceId>) -> Self {
-        if amounts.iter().all(|(_, amount)| amount <= 0) {
-            return Self::default();
-        }
         let known = |(name, amount)| Some((id_of(name)?, amount));
         let mut amounts: Vec<_> = amounts.iter().filter_map(known).collect();
         amounts.sort_unstable();
         Self(amounts)
+    }
+
+    /// Drops a guarantee that promises nothing.
+    pub(super) fn if_positive(self) -> Self {
+        if self.0.iter().any(|(_, amount)| *amount > 0) { self } else { Self::default() }
+    }
+
+    /// Takes this as a queue's max under the protocol's rule for zeros.
+    pub(super) fn into_max(self, policy: &Policy) -> Self {
+        if policy.ignores_zero_max { self.if_positive() } else { self }
     }
 
     pub(super) fn amounts(&self) -> &[(ResourceId, i64)] {

@@ -13,7 +13,7 @@ pub(super) struct SortKey(u64, u64, u64, u64, u64);
 
 /// Orders the entries of one leaf. The least goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct PlaceInLeaf(SortKey, Reverse<i32>, (Time, u64));
+pub(crate) struct PlaceInLeaf(Reverse<bool>, SortKey, Reverse<i32>, (Time, u64));
 
 fn ascending(value: i64) -> u64 {
     value.cast_unsigned() ^ (1 << 63)
@@ -62,8 +62,14 @@ impl QueueState {
     }
 
     /// The place of an application's entry with this priority, creation time and arrival number.
-    pub(crate) fn place_in_leaf(&self, app: AppId, priority: i32, age: (Time, u64)) -> PlaceInLeaf {
-        PlaceInLeaf(self.application_rank(app, priority), Reverse(priority), age)
+    pub(crate) fn place_in_leaf(
+        &self,
+        app: AppId,
+        is_front: bool,
+        priority: i32,
+        age: (Time, u64),
+    ) -> PlaceInLeaf {
+        PlaceInLeaf(Reverse(is_front), self.application_rank(app, priority), Reverse(priority), age)
     }
 
     /// The priority that a queue shows its parent for this one inside it.

@@ -75,6 +75,8 @@ pub(super) struct QueueSpec {
     pub(super) properties: Properties,
     pub(super) nearest_max: Quota,
     pub(super) share_basis: Quota,
+    /// Whether it or an ancestor is paused.
+    pub(super) paused: bool,
     /// Whether it or an ancestor has a limit of any kind.
     pub(super) limited: bool,
 }
@@ -182,6 +184,11 @@ impl QueueState {
 
     pub(crate) fn config(&self) -> &Arc<PartitionConfig> {
         &self.config
+    }
+
+    /// The cluster's size, with each flavor.
+    pub(crate) fn capacity(&self) -> &Totals {
+        &self.capacity
     }
 
     pub(crate) fn releases(&self) -> u64 {

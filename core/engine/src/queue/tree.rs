@@ -14,7 +14,7 @@ use crate::config::properties::{Properties, inherit};
 use crate::config::{PartitionConfig, QueueConfig, QueueSettings, ROOT};
 use crate::event::{Cause, ObjectKind};
 use crate::ids::QueueId;
-use crate::model::{Application, Name, Time};
+use crate::model::{Application, Name, Policy, Time};
 use crate::resource::ResourceTable;
 
 /// Placement rules create no more than this. Kubernetes is tested to 10,000 namespaces.
@@ -24,24 +24,34 @@ const MAX_QUEUES: usize = 100_000;
 const SWEEP_DELAY: Duration = Duration::from_secs(10);
 
 impl QueueSpec {
-    fn new(path: Name, settings: &QueueSettings, resources: &mut ResourceTable) -> Self {
+    fn new(
+        path: Name,
+        settings: &QueueSettings,
+        policy: &Policy,
+        resources: &mut ResourceTable,
+    ) -> Self {
         Self {
             path,
-            guaranteed: Quota::new(&settings.guaranteed, resources),
-            max: Quota::new(&settings.max, resources),
+            guaranteed: Quota::new(&settings.guaranteed, resources).if_positive(),
+            max: Quota::new(&settings.max, resources).into_max(policy),
             max_applications: settings.max_applications,
             own_properties: settings.properties.clone(),
             ..Self::default()
         }
     }
 
-    fn configured(path: Name, config: &QueueConfig, resources: &mut ResourceTable) -> Self {
+    fn configured(
+        path: Name,
+        config: &QueueConfig,
+        policy: &Policy,
+        resources: &mut ResourceTable,
+    ) -> Self {
         Self {
             leaf: config.is_leaf() && path != ROOT,
             acls: [config.submit_acl.clone(), config.admin_acl.clone()],
             limits: AccountLimits::new(&config.limits, resources),
             own_template: config.child_template.clone().map(Arc::new),
-            ..Self::new(path, &config.settings, resources)
+            ..Self::new(path, &config.settings, policy, resources)
         }
     }
 
@@ -56,7 +66,9 @@ impl QueueSpec {
         self.properties = Properties::parse(&self.written_properties);
         self.nearest_max = self.max.or(&parent.nearest_max);
         self.share_basis = self.guaranteed.or(&self.nearest_max);
+        self.paused = parent.paused || self.properties.paused;
         self.limited = parent.limited
+            || self.paused
             || !self.max.is_empty()
             || self.max_applications > 0
             || !self.limits.is_empty();
@@ -75,7 +87,7 @@ impl Queues {
         let mut configured = FxHashSet::default();
         let mut unvisited = vec![(None, Name::new_static(ROOT), &config.root)];
         while let Some((parent, path, queue)) = unvisited.pop() {
-            let spec = QueueSpec::configured(path.clone(), queue, resources);
+            let spec = QueueSpec::configured(path.clone(), queue, &self.state.policy, resources);
             let id = match self.state.by_path.get(&path) {
                 Some(id) => *id,
                 None => self.add_queue(parent, &path, now),
@@ -117,7 +129,12 @@ impl Queues {
         for end in ends.filter(|end| *end > existing) {
             let leaf = end == path.len();
             let template = self.state.queue(id).spec.template.clone().filter(|_| leaf && !recovery);
-            let spec = QueueSpec::new(path[..end].into(), &template.unwrap_or_default(), resources);
+            let spec = QueueSpec::new(
+                path[..end].into(),
+                &template.unwrap_or_default(),
+                &self.state.policy,
+                resources,
+            );
             id = self.add_queue(Some(id), &spec.path, now);
             self.set_spec(id, QueueSpec { leaf, dynamic: true, ..spec });
         }
@@ -135,12 +152,11 @@ impl Queues {
         if !old.takes_namespace_quota() {
             return;
         }
-        let mut changed = |tag: &Option<_>, old: &Quota| {
-            let quota = Quota::of_annotation(tag.as_ref()?, resources);
-            (!quota.is_empty() && quota != *old).then_some(quota)
-        };
-        let max = changed(&application.namespace_max, &old.max);
-        let guaranteed = changed(&application.namespace_guaranteed, &old.guaranteed);
+        let mut read = |tag: &Option<_>| Some(Quota::of_annotation(tag.as_ref()?, resources));
+        let max = read(&application.namespace_max).map(|it| it.into_max(&self.state.policy));
+        let max = max.filter(|max| !max.is_empty() && *max != old.max);
+        let guaranteed = read(&application.namespace_guaranteed).map(Quota::if_positive);
+        let guaranteed = guaranteed.filter(|it| !it.is_empty() && *it != old.guaranteed);
         let count = application.namespace_max_applications;
         let count = count.filter(|count| *count > 0 && *count != old.max_applications);
         if max.is_none() && guaranteed.is_none() && count.is_none() {

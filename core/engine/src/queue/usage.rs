@@ -4,19 +4,24 @@ use super::pending_queue::PendingQueue;
 use super::state::QueueState;
 use super::{Limit, Queues};
 use crate::ids::{AppId, PodId};
-use crate::model::{AppState, Time};
 use crate::resource::{Size, Totals};
 
 impl Queues {
-    /// Adds to an application's usage, checking no limit. The first charge makes the application Running.
-    pub(crate) fn charge(&mut self, app: AppId, size: &Size, now: Time) {
+    /// Adds to an application's usage, checking no limit.
+    pub(crate) fn charge(&mut self, app: AppId, size: &Size) {
         adjust(&mut self.state, &mut self.pending, app, |totals| totals.add(size));
         start_counting(&mut self.state, &mut self.pending, app);
         let leaf = self.state.leaf_of(app);
         self.state.queues[leaf.index()].allocations += 1;
-        if self.state.application_state(app) != AppState::Running {
-            self.note_allocation(app, now);
-        }
+    }
+
+    /// Changes what a pod that stays where it is counts for.
+    pub(crate) fn recharge(&mut self, app: AppId, old: &Size, new: &Size) {
+        adjust(&mut self.state, &mut self.pending, app, |totals| {
+            totals.subtract(old);
+            totals.add(new);
+        });
+        self.pending.ease(self.state.size_limits(self.state.app(app)));
     }
 
     pub(crate) fn refund(&mut self, app: AppId, size: &Size) {

@@ -26,6 +26,13 @@ impl Size {
         self.iter().find(|(id, _)| *id == resource).map_or(0, |(_, amount)| amount)
     }
 
+    pub(crate) fn add(&mut self, resource: ResourceId, amount: i64) {
+        match self.0.binary_search_by_key(&resource, |(id, _)| *id) {
+            Ok(at) => self.0[at].1 = self.0[at].1.saturating_add(amount),
+            Err(at) => self.0.insert(at, (resource, amount)),
+        }
+    }
+
     pub(crate) fn retain(&mut self, kept: &ResourceSet) {
         self.0.retain(|(id, _)| kept.contains(*id));
     }

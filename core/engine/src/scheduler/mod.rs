@@ -20,6 +20,7 @@ mod nodes_and_objects;
 mod pods;
 mod preemption;
 mod reports;
+mod requeue;
 mod resource_names;
 mod state;
 mod turn;
@@ -93,12 +94,13 @@ impl Engine {
             Input::EvictionRefused { key, message } => {
                 preemption::eviction_refused(pods, &mut self.quota_cuts, &key, message)
             }
+            Input::MoveToFront(keys) => requeue::move_to_front(pods, &keys),
             Input::StateComplete => {
                 pods.workloads.state_complete = true;
                 self.quota_cuts.watch_all(pods);
             }
             Input::Configure(config) => {
-                pods.configure(config);
+                requeue::configure(pods, config);
                 self.applications.readmit(pods);
                 self.preemption.forget_costs();
                 self.quota_cuts.watch_all(pods);

@@ -42,6 +42,9 @@ impl NodesAndObjects {
             pods.outputs.push(Output::NodeAccepted(name));
         }
         if pods.cluster.layout_version() != layout {
+            if !pods.cluster.flavors().is_empty() {
+                pods.cluster.pods_on(node).to_vec().into_iter().for_each(|id| pods.recharge(id));
+            }
             self.note_changed(pods, conflicts, node);
         }
         let Some(capacity) = capacity_before else { return };
@@ -98,7 +101,7 @@ impl NodesAndObjects {
     /// Tells the queues the cluster's size, if it has changed.
     pub fn refresh_capacity(&mut self, state: &mut State) {
         if std::mem::take(&mut self.capacity_is_stale) {
-            state.queues.set_capacity(state.cluster.capacity());
+            state.queues.set_capacity(&state.cluster.capacity_with_flavors());
         }
     }
 }

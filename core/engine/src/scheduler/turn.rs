@@ -58,7 +58,7 @@ impl Engine {
             return;
         }
         let is_placed = limit.is_none()
-            && if key.is_ungrouped() {
+            && if key.is_ungrouped() || pods.flavor_quota(pod).is_some() {
                 place_unit(pods, pod, key)
             } else {
                 place_pod(pods, pod) || pass_reservations(pods, pod, key)

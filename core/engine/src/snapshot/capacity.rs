@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Snapshot;
-use crate::cluster::{Cluster, FreeRoom, ReplicaIndex, words};
+use crate::cluster::{Cluster, FlavorQuota, FreeRoom, ReplicaIndex, words};
 use crate::ids::PodId;
 use crate::model::{Application, Name, Profile, Resources, kubernetes_name};
 use crate::opaque::OpaqueSend;
@@ -101,23 +101,23 @@ impl CapacityEstimator {
     pub fn assume(&mut self, template: &Template, copies: u32) -> u32 {
         let size = self.cluster.resources_mut().size(&template.profile.request);
         let (allowed, _) = self.quota(template, &size);
-        let placed = self.place_copies(template, 0, copies.min(allowed));
+        let flavors = self.flavor_quota(template);
+        let placed = self.place_copies(template, flavors, 0, copies.min(allowed));
+        let position = self.destination(template).ok().map(|destination| {
+            let known = self.expected.iter().position(|(known, _)| *known == destination);
+            known.unwrap_or_else(|| {
+                self.expected.push((destination, Totals::default()));
+                self.expected.len() - 1
+            })
+        });
         for pod in (self.next_pod..self.next_pod + placed).map(PodId) {
-            if let Some(node) = self.cluster.node_of(pod) {
-                self.free.load_changed(&self.cluster, node);
+            let Some(node) = self.cluster.node_of(pod) else { continue };
+            self.free.load_changed(&self.cluster, node);
+            if let Some(position) = position {
+                self.expected[position].1.add(&self.cluster.charge_on(pod, node));
             }
         }
         self.next_pod += placed;
-        if let Ok(destination) = self.destination(template) {
-            let known = self.expected.iter().position(|(known, _)| *known == destination);
-            let position = known.unwrap_or_else(|| {
-                self.expected.push((destination, Totals::default()));
-                self.expected.len() - 1
-            });
-            for (resource, amount) in size.iter() {
-                self.expected[position].1.adjust(resource, i128::from(amount) * i128::from(placed));
-            }
-        }
         placed
     }
 
@@ -137,18 +137,23 @@ impl CapacityEstimator {
         {
             copies
         } else {
-            let placed = self.place_copies(template, 1, enough.min(by_resources).min(MAX_TRIED));
-            (1..=placed).for_each(|copy| self.cluster.remove_pod(PodId(probe.0 + copy)));
-            placed
+            self.count_copies(template, None, enough.min(by_resources))
         };
+        let flavors = self.flavor_quota(template).filter(|_| self.cluster.has_flavors(probe));
+        let most = enough.min(on_nodes).min(allowed).min(MAX_TRIED);
+        let in_flavors = flavors.map(|quota| self.count_copies(template, Some(quota), most));
         self.cluster.remove_pod(probe);
 
-        let copies = on_nodes.min(allowed);
+        let copies = in_flavors.unwrap_or(on_nodes.min(allowed));
         let eligible = nodes.count_ones(..);
         let shortage = if copies >= enough {
             String::new()
         } else if eligible == 0 {
             "no node is schedulable and passes the selectors and taints".into()
+        } else if copies < most {
+            "the limits on flavors bar the nodes that have room".into()
+        } else if copies < on_nodes.min(allowed) {
+            "no more are counted of a pod under limits on flavors".into()
         } else if allowed <= on_nodes {
             limit
         } else if on_nodes == by_resources {
@@ -178,7 +183,14 @@ impl CapacityEstimator {
     }
 
     /// The copies take the ids from `next_pod + skip` on.
-    fn place_copies(&mut self, template: &Template, skip: u32, most: u32) -> u32 {
+    fn place_copies(
+        &mut self,
+        template: &Template,
+        flavors: Option<FlavorQuota>,
+        skip: u32,
+        most: u32,
+    ) -> u32 {
+        self.cluster.set_flavor_quota(flavors);
         let mut placed = 0;
         while placed < most.min(MAX_COPIES) {
             let pod = PodId(self.next_pod + skip + placed);
@@ -190,7 +202,32 @@ impl CapacityEstimator {
             self.cluster.place(pod, node);
             placed += 1;
         }
+        self.cluster.set_flavor_quota(None);
         placed
+    }
+
+    /// Places copies beside the probe, one by one, and takes them away again.
+    fn count_copies(
+        &mut self,
+        template: &Template,
+        flavors: Option<FlavorQuota>,
+        most: u32,
+    ) -> u32 {
+        let placed = self.place_copies(template, flavors, 1, most.min(MAX_TRIED));
+        (1..=placed).for_each(|copy| self.cluster.remove_pod(PodId(self.next_pod + copy)));
+        placed
+    }
+
+    /// What the queues leave of each flavor. `None` if they bound none.
+    fn flavor_quota(&mut self, template: &Template) -> Option<FlavorQuota> {
+        self.cluster.flavors().first()?;
+        let (at, flavors) = (self.destination(template).ok()?, self.cluster.flavors().to_vec());
+        FlavorQuota::of(&flavors, |flavor| {
+            let mut unit = Size::default();
+            unit.add(flavor.id, 1);
+            let resources = self.cluster.resources_mut();
+            self.queues.headroom(&at, &unit, &self.expected, resources).map(|(left, _)| left as i64)
+        })
     }
 
     fn destination(&self, template: &Template) -> Result<Destination, String> {

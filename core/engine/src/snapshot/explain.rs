@@ -1,5 +1,7 @@
 //! One pending pod judged against the partition as it stands.
 
+use std::borrow::Cow;
+
 use super::Snapshot;
 use crate::cluster::Cluster;
 use crate::cluster::view::NodeReport;
@@ -142,10 +144,10 @@ impl Snapshot {
     pub(super) fn limit_on(&self, id: PodId) -> Option<Limit> {
         let lead = self.workloads.lead_of(id);
         let size = match self.workloads.unit_of(id) {
-            Unit::Gang(gang) => &self.workloads.gang(gang).request.as_ref()?.size,
-            Unit::Pod(_) => self.cluster.size_of(id),
+            Unit::Gang(gang) => Cow::Borrowed(&self.workloads.gang(gang).request.as_ref()?.size),
+            Unit::Pod(_) => self.cluster.least_charge(id),
         };
-        let binding_now = self.queues.limit_for(self.workloads.pod(lead).app()?, size);
+        let binding_now = self.queues.limit_for(self.workloads.pod(lead).app()?, &size);
         binding_now.or_else(|| self.workloads.limit_on(lead))
     }
 }

@@ -15,10 +15,11 @@ pub use waiting::WaitingGroup;
 use crate::cluster::FrozenCluster;
 use crate::cluster::view::NodeView;
 use crate::config::PartitionConfig;
-use crate::model::Time;
+use crate::model::{Name, Time};
 use crate::opaque::Opaque;
 use crate::queue::QueueState;
 use crate::queue::view::{AccountUsage, ApplicationView, QueueView};
+use crate::resource::saturate;
 use crate::workloads::Workloads;
 
 pub struct Snapshot {
@@ -79,6 +80,15 @@ impl Snapshot {
     pub fn queues(&self) -> Vec<QueueView> {
         let queues = self.queues.queues().into_iter();
         queues.map(|queue| self.queues.queue_view(queue, self.cluster.resources())).collect()
+    }
+
+    /// Lists each flavor's name, what its nodes have of its resource, and what all pods use there.
+    pub fn flavors(&self) -> impl Iterator<Item = (&Name, [i64; 2])> {
+        let cluster = &self.cluster;
+        cluster
+            .flavors()
+            .iter()
+            .map(|it| (cluster.resources().name(it.id), cluster.flavor_totals(it).map(saturate)))
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = NodeView> + '_ {

@@ -38,6 +38,7 @@ pub(crate) struct Request {
     pub(crate) members: Vec<PodId>,
     /// Members above the minimum, which may replace one that fits nowhere.
     pub(crate) spares: Vec<PodId>,
+    /// What the members are charged wherever they go.
     pub(crate) size: Size,
 }
 

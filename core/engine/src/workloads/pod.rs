@@ -43,6 +43,10 @@ pub(crate) struct PodRecord {
     pub(crate) in_minimum: bool,
     /// Binds or evictions refused in a row.
     pub(crate) refusals: u8,
+    /// An administrator has put it first in line.
+    pub(crate) is_front: bool,
+    /// What its queue is charged, or keeps for it, if flavors make that more than its size.
+    pub(crate) charge: Option<Arc<Size>>,
     pub(crate) extras: Option<Arc<AskExtras>>,
 }
 
@@ -144,6 +148,20 @@ impl PodRecord {
             Owner::Foreign => None,
             Owner::App(app) => Some(queues.application_id(*app)),
             Owner::Unadmitted(refusal) => Some(&refusal.application),
+        }
+    }
+
+    /// Gives what it is charged, given its size.
+    pub(crate) fn charged<'a>(&'a self, size: &'a Size) -> &'a Size {
+        self.charge.as_deref().unwrap_or(size)
+    }
+
+    /// Gives the key of a unit that it leads and that is like no other.
+    pub(crate) fn own_key(&self) -> SchedulingKey {
+        if self.is_front {
+            SchedulingKey::Front(self.sequence)
+        } else {
+            SchedulingKey::Ungrouped(self.sequence)
         }
     }
 

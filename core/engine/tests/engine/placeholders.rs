@@ -131,3 +131,18 @@ fn a_completed_application_leaves_no_gang_behind() {
         (Some(AppState::Completed), 0)
     );
 }
+
+#[test]
+fn an_application_recovered_with_only_placeholders_is_accepted_until_a_member_runs() {
+    for placeholder_ask in [Resources::default(), cores(2), cores(4)] {
+        let mut world = World::si([queue("q", 0, 8)]);
+        world.node("n1", 8);
+        world.application(Application { placeholder_ask, ..application("job", "q") });
+        world.add(member("placeholder", 2).extras(|extras| extras.placeholder = true).on("n1"));
+        world.settle();
+        assert_eq!(states(&world), [AppState::Accepted]);
+        world.add(member("worker", 2).on("n1"));
+        world.settle();
+        assert_eq!(states(&world), [AppState::Accepted, AppState::Running]);
+    }
+}

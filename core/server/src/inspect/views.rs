@@ -38,6 +38,7 @@ pub(super) fn queue(queue: &QueueView) -> pb::QueueInfo {
         leaf: queue.leaf,
         dynamic: queue.dynamic,
         draining: queue.draining,
+        paused: queue.paused,
         guaranteed: Some(resource_message(&queue.guaranteed)),
         max: Some(resource_message(&queue.max)),
         allocated: Some(resource_message(&queue.allocated)),

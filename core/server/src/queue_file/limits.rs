@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_engine::config::{LimitConfig, QueueSettings, WILDCARD, is_user_name};
+use berth_engine::config::{FlavorConfig, LimitConfig, QueueSettings, WILDCARD, is_user_name};
 use berth_engine::model::Name;
 use berth_text::yaml::{Node, Value};
 
@@ -62,11 +62,12 @@ impl Limits {
         owner: &Fields<'_>,
         settings: &QueueSettings,
         ancestors: &[Ancestor],
+        flavors: &[FlavorConfig],
         report: &mut Report,
     ) -> Self {
         let mut limits = Self::default();
         for node in owner.list("limits", usize::MAX, report) {
-            limits.read_entry(node, settings, ancestors, report);
+            limits.read_entry(node, settings, ancestors, flavors, report);
         }
         limits
     }
@@ -76,11 +77,12 @@ impl Limits {
         node: &Node,
         queue: &QueueSettings,
         ancestors: &[Ancestor],
+        flavors: &[FlavorConfig],
         report: &mut Report,
     ) {
         let Some(fields) = Fields::new(node, "a limit", &KEYS, report) else { return };
         let entry = Entry {
-            max: Amounts::read(&fields, "maxresources", report),
+            max: Amounts::read(&fields, "maxresources", flavors, report),
             max_applications: Located {
                 at: fields.position("maxapplications"),
                 value: fields.count("maxapplications", report),
@@ -149,11 +151,6 @@ impl Entry {
         let written = !fields.get("maxresources").is_none_or(is_empty);
         if !written && count == Some(0) {
             report.error(fields.at, "a limit needs `maxresources` or `maxapplications`");
-        } else if !self.max.is_empty() && !self.max.has_positive() {
-            report.error(
-                fields.position("maxresources"),
-                "`maxresources` needs an amount above zero",
-            );
         }
         for (at, excess) in self.max.above(&queue.max) {
             report.error(at, format!("the limit is above its queue's max: {excess}"));

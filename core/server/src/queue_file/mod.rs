@@ -3,6 +3,8 @@
 mod access;
 mod config_map;
 mod fields;
+mod flavors;
+mod guarantees;
 mod limits;
 mod partition;
 mod problem;

@@ -6,13 +6,14 @@ use berth_text::yaml::Node;
 use super::fields::{Fields, Located};
 use super::problem::{Report, quote, suggestion};
 use super::queue::TreeReader;
-use super::rules;
+use super::{flavors, guarantees, rules};
 
-const KEYS: [&str; 7] = [
+const KEYS: [&str; 8] = [
     "name",
     "queues",
     "placementrules",
     "limits",
+    "flavors",
     "preemption",
     "nodesortpolicy",
     "usergroupresolver",
@@ -71,15 +72,21 @@ fn read_partition(node: &Node, report: &mut Report) -> Option<PartitionConfig> {
         report.warn(at, format!("Berth has no {} group resolver: groups come with the application, and a user with none is in the group of the same name", quote(value)));
     }
 
-    let root = TreeReader::read(&fields, quota_preemption, report);
-    Some(PartitionConfig {
+    let flavors = flavors::read_all(&fields, report);
+    let (root, positions) = TreeReader::read(&fields, quota_preemption, &flavors, report);
+    let partition = PartitionConfig {
         name: name.unwrap_or(DEFAULT).into(),
         node_order: read_node_order(&fields, report).unwrap_or_default(),
         preemption,
         quota_preemption,
         placement_rules: rules::read_all(&fields, &root, report),
         root,
-    })
+        flavors,
+    };
+    if !report.has_errors() {
+        guarantees::check(&partition, &positions, report);
+    }
+    Some(partition)
 }
 
 fn read_node_order(partition: &Fields<'_>, report: &mut Report) -> Option<NodeOrder> {
@@ -103,7 +110,7 @@ fn read_node_order(partition: &Fields<'_>, report: &mut Report) -> Option<NodeOr
         }
     }
     for (resource, Located { at, value }) in fields.table("resourceweights", report) {
-        super::resources::check_name(resource, report);
+        super::resources::check_name(resource, &[], report);
         match value.parse::<f64>() {
             Ok(weight) if weight.is_finite() && weight >= 0.0 => {
                 order.weights.push((resource.value.into(), weight))

@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_engine::config::{
-    Acl, MAX_QUEUE_DEPTH, PROPERTY_NAMES, PropertyError, QUEUE_NAME_RULE, QueueConfig,
-    QueueSettings, ROOT, check_property, is_queue_name,
+    Acl, FlavorConfig, MAX_QUEUE_DEPTH, PROPERTY_NAMES, PropertyError, QUEUE_NAME_RULE,
+    QueueConfig, QueueSettings, ROOT, check_property, is_queue_name,
 };
 use berth_engine::model::Name;
 use berth_text::yaml::Node;
 
 use super::access::read_acl;
 use super::fields::{Fields, Located};
+use super::guarantees::Positions;
 use super::limits::Limits;
 use super::problem::{Position, Report, quote, suggestion};
 use super::resources::Amounts;
@@ -52,6 +53,8 @@ pub(super) struct TreeReader<'a> {
     report: &'a mut Report,
     partition: &'a Fields<'a>,
     quota_preemption: bool,
+    flavors: &'a [FlavorConfig],
+    positions: Positions,
     ancestors: Vec<Ancestor>,
     queues: usize,
     any_acl: bool,
@@ -64,14 +67,17 @@ impl<'a> TreeReader<'a> {
     pub(super) fn read(
         partition: &'a Fields<'a>,
         quota_preemption: bool,
+        flavors: &'a [FlavorConfig],
         report: &'a mut Report,
-    ) -> QueueConfig {
+    ) -> (QueueConfig, Positions) {
         let top = partition.list("queues", MAX_QUEUES, report);
         let (ancestors, shut) = (Vec::new(), Vec::new());
         let mut reader = Self {
             report,
             partition,
             quota_preemption,
+            flavors,
+            positions: Positions::new(),
             ancestors,
             queues: 0,
             any_acl: false,
@@ -94,11 +100,12 @@ impl<'a> TreeReader<'a> {
             }
         };
         reader.warn_of_shut_queues();
-        QueueConfig { parent: true, ..root }
+        (QueueConfig { parent: true, ..root }, reader.positions)
     }
 
     fn read_implied_root(&mut self, top: &[Node]) -> QueueConfig {
-        let limits = Limits::read(self.partition, &QueueSettings::default(), &[], self.report);
+        let limits =
+            Limits::read(self.partition, &QueueSettings::default(), &[], self.flavors, self.report);
         let entries = limits.entries.clone();
         self.ancestors.push(Ancestor { path: ROOT.to_owned(), limits, ..Ancestor::default() });
         let (children, _) = self.read_children(top);
@@ -122,6 +129,7 @@ impl<'a> TreeReader<'a> {
             Some(parent) => format!("{}.{name}", parent.path),
             None => ROOT.to_owned(),
         };
+        self.positions.insert(path.clone(), fields.at);
         let settings = self.read_settings(&fields);
         self.check_settings(&fields, &settings, &path);
         let limits = self.read_limits(&fields, &settings.config);
@@ -218,11 +226,7 @@ impl<'a> TreeReader<'a> {
         let resources = fields.section("resources", &["guaranteed", "max"], self.report);
         let [guaranteed, max] = ["guaranteed", "max"].map(|key| {
             let Some(resources) = &resources else { return Amounts::default() };
-            let amounts = Amounts::read(resources, key, self.report);
-            if key == "max" && !amounts.is_empty() && !amounts.has_positive() {
-                self.report.warn(resources.position(key), "a max with no amount above zero limits nothing; to ban a resource, give another a max too");
-            }
-            amounts
+            Amounts::read(resources, key, self.flavors, self.report)
         });
         let config = QueueSettings {
             guaranteed: guaranteed.resources(),
@@ -265,11 +269,11 @@ impl<'a> TreeReader<'a> {
 
     /// The partition's limits are the root's.
     fn read_limits(&mut self, fields: &Fields<'_>, settings: &QueueSettings) -> Limits {
-        let own = Limits::read(fields, settings, &self.ancestors, self.report);
+        let own = Limits::read(fields, settings, &self.ancestors, self.flavors, self.report);
         if !self.ancestors.is_empty() {
             return own;
         }
-        let shared = Limits::read(self.partition, settings, &[], self.report);
+        let shared = Limits::read(self.partition, settings, &[], self.flavors, self.report);
         if !own.entries.is_empty() && !shared.entries.is_empty() && own.entries != shared.entries {
             self.report.error(
                 fields.position("limits"),

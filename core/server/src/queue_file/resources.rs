@@ -1,9 +1,13 @@
 //! Maps of resource quantities, in YuniKorn's notation, which is stricter than Kubernetes'.
 
+use berth_engine::config::FlavorConfig;
 use berth_engine::model::{Amount, Name, Resources};
 
 use super::fields::{Fields, Located};
 use super::problem::{Position, Report, closest, quote};
+
+pub(super) const WELL_KNOWN: [&str; 5] =
+    ["vcore", "memory", "pods", "nvidia.com/gpu", "ephemeral-storage"];
 
 const UNITS: [(&str, i64); 13] = [
     ("", 1),
@@ -26,12 +30,19 @@ const UNITS: [(&str, i64); 13] = [
 pub(super) struct Amounts(Vec<(Name, Located<i64>)>);
 
 impl Amounts {
-    pub(super) fn read(fields: &Fields<'_>, key: &str, report: &mut Report) -> Self {
+    pub(super) fn read(
+        fields: &Fields<'_>,
+        key: &str,
+        flavors: &[FlavorConfig],
+        report: &mut Report,
+    ) -> Self {
         let mut amounts = Vec::new();
         for (name, written) in fields.table(key, report) {
-            check_name(name, report);
+            check_name(name, flavors, report);
             let at = written.at;
-            match quantity(name.value, written.value) {
+            // A flavor is written in its resource's units.
+            let flavor = flavors.iter().find(|flavor| flavor.name == name.value);
+            match quantity(flavor.map_or(name.value, |it| &it.resource), written.value) {
                 Ok(value) => {
                     if name.value == "memory" && (1..1_000_000).contains(&value) {
                         report.warn(
@@ -106,13 +117,19 @@ impl std::fmt::Display for Excess<'_> {
     }
 }
 
-pub(super) fn check_name(Located { at, value: name }: Located<&str>, report: &mut Report) {
+pub(super) fn check_name(
+    Located { at, value: name }: Located<&str>,
+    flavors: &[FlavorConfig],
+    report: &mut Report,
+) {
+    let known = Vec::from_iter(flavors.iter().map(|it| it.name.as_str()).chain(WELL_KNOWN));
     let meant = match name.to_ascii_lowercase().as_str() {
+        _ if known.contains(&name) => None,
         "cpu" | "cpus" | "cores" => Some("vcore"),
         "mem" | "ram" => Some("memory"),
-        _ => closest(name, &["vcore", "memory", "pods", "nvidia.com/gpu", "ephemeral-storage"]),
+        _ => closest(name, &known),
     };
-    if let Some(meant) = meant.filter(|meant| *meant != name) {
+    if let Some(meant) = meant {
         let name = quote(name);
         report.warn(at, format!("{name} is a resource of its own, which pods do not ask for; did you mean `{meant}`?"));
     }

@@ -175,7 +175,6 @@ fn each_rule_of_validation_is_enforced() {
         (with_leaf("maxapplications: 2, queues: [{name: b, maxapplications: 3}]"), "from 1 to 2"),
         (limits("{maxapplications: 1}"), "`users` or `groups`"),
         (limits("{users: [sue]}"), "`maxresources` or `maxapplications`"),
-        (limits("{users: [sue], maxresources: {vcore: 0}}"), "above zero"),
         (limits("{users: [1sue], maxapplications: 1}"), "not a user name"),
         (limits("{groups: [a@b], maxapplications: 1}"), "not a group name"),
         (limits("{users: [sue, sue], maxapplications: 1}"), "already has a limit"),
@@ -252,7 +251,7 @@ fn legal_traps_are_warned_of() {
         (with_leaf("submitacl: sue"), "keeps no one out"),
         (with_leaf("resources: {max: {cpu: 4}}"), "did you mean `vcore`"),
         (with_leaf("resources: {max: {memory: 512}}"), "512 bytes"),
-        (with_leaf("resources: {max: {gpu: 0}}"), "limits nothing"),
+        (with_leaf("properties: {paused: maybe}"), "expected true or false"),
         (with_leaf("properties: {priority.ofset: 1}"), "did you mean `priority.offset`"),
         (with_leaf("properties: {preemption.delay: 30}"), "expected a duration"),
         (with_leaf("properties: {quota.preemption.delay: 1m}"), "quotapreemptionenabled"),
@@ -265,6 +264,93 @@ fn legal_traps_are_warned_of() {
     ];
     for (text, expected) in cases {
         assert_only(&parse(&text).unwrap().warnings, expected, &text);
+    }
+}
+
+#[test]
+fn a_max_or_a_limit_of_zero_is_taken_as_written() {
+    let text =
+        with_leaf("resources: {max: {gpu: 0}}, limits: [{users: [sue], maxresources: {vcore: 0}}]");
+    let file = parse(&text).unwrap();
+    let leaf = &file.partitions[0].root.children[0];
+    assert_eq!((leaf.settings.max.get("gpu"), leaf.limits[0].max.get("vcore")), (Some(0), Some(0)));
+    assert_eq!(file.warnings, []);
+}
+
+fn with_flavors(flavors: &str, queues: &str) -> String {
+    with_partition(&format!(
+        "flavors: [{flavors}], queues: [{{name: root, submitacl: '*', queues: [{queues}]}}]"
+    ))
+}
+
+const H100: &str = "{name: h100, resource: gpu, nodeselector: {model: H100}}";
+
+#[test]
+fn a_flavor_stands_in_quotas_in_its_resources_units() {
+    let flavors = format!("{H100}, {{name: h200, resource: vcore, nodeselector: {{spot: true}}}}");
+    let file =
+        parse(&with_flavors(&flavors, "{name: a, resources: {max: {h100: 8, h200: 2}}}")).unwrap();
+    let partition = &file.partitions[0];
+    assert_eq!(partition.flavors[1].node_selector.get("spot").unwrap(), "true");
+    let max = &partition.root.children[0].settings.max;
+    assert_eq!((max.get("h100"), max.get("h200"), file.warnings.len()), (Some(8), Some(2_000), 0));
+    let mistyped = with_flavors(H100, "{name: a, resources: {max: {H100: 8}}}");
+    assert_only(&parse(&mistyped).unwrap().warnings, "did you mean `h100`", &mistyped);
+}
+
+#[test]
+fn a_flavor_that_cannot_be_used_is_refused() {
+    for (flavors, expected) in [
+        ("{name: h100, resource: gpu}", "needs a `nodeselector`"),
+        ("{name: h100, nodeselector: {a: b}}", "needs `resource`"),
+        ("{name: h100, deviceclass: gpu.example.com}", "`deviceclass` is not supported"),
+        ("{name: memory, resource: gpu, nodeselector: {a: b}}", "not a flavor's name"),
+        ("{name: amd.com/gpu, resource: gpu, nodeselector: {a: b}}", "not a flavor's name"),
+        (&format!("{H100}, {H100}"), "already a flavor"),
+        (&format!("{H100}, {{name: big, resource: h100, nodeselector: {{a: b}}}}"), "one name for"),
+    ] {
+        let text = with_flavors(flavors, "{name: a}");
+        assert_only(&parse(&text).unwrap_err().errors, expected, &text);
+    }
+}
+
+#[test]
+fn a_guarantee_that_may_not_be_honoured_is_warned_of() {
+    let owed = |keys: &str| format!("{{name: a, resources: {{guaranteed: {{gpu: 8}}}}, {keys}}}");
+    let beside = |keys: &str| with_flavors(H100, &format!("{}, {{name: b, {keys}}}", owed("")));
+    let disabled = "properties: {preemption.policy: disabled}";
+    let alone = |keys: &str| with_flavors(H100, &owed(keys));
+    for (text, expected) in [
+        (beside(""), "root.b can keep gpu that root.a is guaranteed: with no guarantee"),
+        (
+            beside("resources: {guaranteed: {gpu: 1}}, properties: {preemption.policy: disabled}"),
+            "`preemption.policy: disabled`",
+        ),
+        (alone("properties: {preemption.policy: fence}"), "`preemption.policy: fence`"),
+        (alone("properties: {preemption.reclaim: lower-priority}"), "a higher priority lets"),
+        (alone("properties: {preemption.budgetgrace: never}"), "a disruption budget lets"),
+        (
+            alone("").replace("flavors:", "preemption: {enabled: false}, flavors:"),
+            "`preemption.enabled: false`",
+        ),
+        (
+            alone("queues: [{name: c, resources: {guaranteed: {h100: 9}}}]"),
+            "add up to 9, more than its guarantee of 8",
+        ),
+        (
+            alone("parent: true, childtemplate: {resources: {guaranteed: {gpu: 3}}}"),
+            "over 2 queues",
+        ),
+    ] {
+        assert_only(&parse(&text).unwrap().warnings, expected, &text);
+    }
+    for keys in [
+        "resources: {guaranteed: {gpu: 1}}",
+        "resources: {max: {gpu: 0}}",
+        "properties: {priority.policy: fence}",
+        &format!("resources: {{guaranteed: {{gpu: 2}}, max: {{gpu: 2}}}}, {disabled}"),
+    ] {
+        assert_eq!(parse(&beside(keys)).unwrap().warnings, [], "{keys}");
     }
 }
 

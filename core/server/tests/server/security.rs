@@ -21,8 +21,8 @@ use crate::support::certificates::Authority;
 use crate::support::manager::{allocation_stream, register};
 use crate::support::shim::{Shim, hello, node};
 use crate::support::{
-    assert_refused, assert_status, clusters, collect, connect, eventually, failure, forget, nodes,
-    scope,
+    assert_refused, assert_status, clusters, collect, connect, eventually, failure, forget,
+    move_to_front, nodes, scope,
 };
 
 const ADMIN: &str = "admin.berth.internal";
@@ -107,6 +107,7 @@ async fn a_clusters_certificate_reaches_that_cluster_alone() {
     assert_refused(nodes(&east, "absent").await, DENIED, "absent");
     assert_refused(events(&east, "West_1").await, DENIED, words);
     assert_refused(clear_taints(&east, "West_1").await, DENIED, words);
+    assert_refused(move_to_front(&east, "West_1", "a").await, DENIED, words);
     assert_refused(forget(&east, "West_1").await, DENIED, words);
     let fleet = east.federation().list_clusters(pb::ListClustersRequest::default()).await;
     assert_refused(fleet, DENIED, "every cluster");
@@ -138,6 +139,7 @@ async fn a_reader_changes_nothing_and_a_nameless_certificate_sees_nothing() {
     assert_refused(Shim::open_on(reader.clone(), hello("east")).await, DENIED, "reading only");
     assert_refused(register(&reader, "rm", "").await, DENIED, "reading only");
     assert_refused(clear_taints(&reader, "east").await, DENIED, "reading only");
+    assert_refused(move_to_front(&reader, "east", "a").await, DENIED, "reading only");
     assert_refused(forget(&reader, "east").await, DENIED, "reading only");
     let decide = |dry_run| pb::DecideRequest { placements: Vec::new(), dry_run };
     reader.federation().decide(decide(true)).await.unwrap();

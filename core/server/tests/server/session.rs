@@ -13,7 +13,7 @@ use crate::support::shim::{
 };
 use crate::support::{
     application, assert_reasons, assert_refused, assert_status, collect, connect, core, core_with,
-    eventually, failure, nodes, scope,
+    eventually, failure, move_to_front, nodes, scope,
 };
 
 fn at_epoch(epoch: u64) -> pb::Hello {
@@ -270,4 +270,18 @@ async fn a_core_that_stops_tells_its_clients() {
     let mut shim = Shim::ready(&core, hello("east"), 4).await;
     let (status, ()) = tokio::join!(failure(&mut shim.replies), core.shutdown());
     assert_status(&status, Code::Unavailable, "shutting down");
+}
+
+#[tokio::test]
+async fn a_pod_moves_to_the_front_with_the_rest_of_its_job() {
+    let core = core().await;
+    let mut shim = Shim::ready(&core, hello("east"), 0).await;
+    let labels = [("batch.kubernetes.io/controller-uid".into(), "1".into())].into();
+    let of_job = |name| Update::Ask(pb::Ask { profile: 2, ..pod(name, 1) });
+    let mut asks = batch([pending("older", 1), of_job("a"), of_job("b")]);
+    asks.profiles.push(pb::Profile { labels, ..profile() });
+    shim.exchange(asks).await;
+    assert_refused(move_to_front(&shim.core, "east", "c").await, Code::NotFound, "/c is waiting");
+    assert_eq!(move_to_front(&shim.core, "east", "b").await.unwrap(), 2);
+    assert_eq!(shim.tell([node("n2", 2)]).await.placed(), ["a@n2", "b@n2"]);
 }

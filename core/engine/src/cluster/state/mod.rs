@@ -1,5 +1,6 @@
 //! The facts: nodes, pods and shared objects.
 
+mod flavors;
 mod holds;
 mod matching;
 mod node_set;
@@ -7,6 +8,7 @@ mod node_set;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+pub(crate) use flavors::{Flavor, FlavorSet};
 pub(crate) use holds::{Asker, Holds, Rank};
 pub(crate) use matching::{is_tolerated, keeps_out, meets, reaches};
 pub(crate) use node_set::{NodeSet, both, keep, members};
@@ -24,6 +26,7 @@ pub(crate) struct ClusterState {
     pub(in crate::cluster) node_order: Arc<NodeOrder>,
     pub(in crate::cluster) capacity: Totals,
     pub(in crate::cluster) layout_version: u64,
+    flavors: Arc<Vec<Flavor>>,
 
     pub(in crate::cluster) nodes: CowVec<Arc<Node>>,
     pub(in crate::cluster) node_ids: Arc<IdPool>,

@@ -6,7 +6,7 @@ mod rule;
 
 use std::collections::BTreeMap;
 
-use crate::model::{Name, Resources};
+use crate::model::{Labels, Name, Resources};
 pub use access::{Acl, NameMatcher, UserFilter, is_user_name};
 pub use properties::{PROPERTY_NAMES, PropertyError, check_property};
 pub use rule::{PlacementRule, QueueSource};
@@ -19,6 +19,9 @@ pub const WILDCARD: &str = "*";
 
 /// The most levels in a tree, the root included. Real trees have four or five.
 pub const MAX_QUEUE_DEPTH: usize = 24;
+
+/// The most flavors in a partition, so that a node's fit in one word.
+pub const MAX_FLAVORS: usize = 64;
 
 /// What [`is_queue_name`] accepts, for messages.
 pub const QUEUE_NAME_RULE: &str = "1 to 64 letters, digits and _ : # / @ -";
@@ -38,6 +41,16 @@ pub struct PartitionConfig {
     pub root: QueueConfig,
     /// Tried in order.
     pub placement_rules: Vec<PlacementRule>,
+    pub flavors: Vec<FlavorConfig>,
+}
+
+/// A resource on some of the nodes, under a name of its own in guarantees, maxima and limits.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct FlavorConfig {
+    pub name: Name,
+    pub resource: Name,
+    /// Its nodes have all of these.
+    pub node_selector: Labels,
 }
 
 /// With no queue file: one queue per namespace, with priority preemption.
@@ -64,6 +77,7 @@ impl Default for PartitionConfig {
                 creating(QueueSource::Tag("namespace".into())),
                 creating(QueueSource::Fixed("root.default".into())),
             ],
+            flavors: Vec::new(),
         }
     }
 }
@@ -89,7 +103,7 @@ impl QueueConfig {
     }
 }
 
-/// What a template can give a queue. Resources with no positive amount count as unset.
+/// What a template can give a queue. A guarantee with no positive amount counts as unset.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct QueueSettings {
     pub guaranteed: Resources,

@@ -6,11 +6,12 @@ use std::time::Duration;
 use crate::model::Name;
 
 /// Every property that Berth reads.
-pub const PROPERTY_NAMES: [&str; 13] = [
+pub const PROPERTY_NAMES: [&str; 14] = [
     "application.sort.policy",
     "application.sort.priority",
     "application.unschedasks.backoff",
     "application.unschedasks.backoff.delay",
+    "paused",
     "preemption.budgetgrace",
     "preemption.delay",
     "preemption.minruntime",
@@ -50,6 +51,8 @@ pub(crate) struct Properties {
     pub(crate) fair: bool,
     /// Among its children, priority only breaks ties.
     pub(crate) priority_second: bool,
+    /// It starts no work, and nor does any queue below it.
+    pub(crate) paused: bool,
     pub(crate) priority_fence: bool,
     pub(crate) priority_offset: i32,
     pub(crate) preemption_policy: PreemptionPolicy,
@@ -93,6 +96,7 @@ impl Properties {
                 self.fair = word != "stateaware" && switch("fair", "fifo", "fifo or fair")?;
             }
             "application.sort.priority" => self.priority_second = !enabled()?,
+            "paused" => self.paused = switch("true", "false", "true or false")?,
             "priority.policy" => {
                 self.priority_fence = switch("fence", "default", "default or fence")?;
             }
@@ -146,7 +150,7 @@ pub(crate) fn inherit(
         "preemption.priority" | "preemption.minruntime" => true,
         "preemption.reclaim" | "preemption.budgetgrace" => true,
         _ if dynamic => false,
-        "priority.policy" | "priority.offset" => false,
+        "paused" | "priority.policy" | "priority.offset" => false,
         "preemption.policy" => value.eq_ignore_ascii_case("disabled"),
         _ => true,
     };

@@ -11,6 +11,7 @@ mod publish;
 mod sleep;
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 
@@ -44,6 +45,9 @@ pub(super) struct PendingQueue {
     waiting_buckets: Forest<Reverse<i32>>,
     waiting_apps: Forest<Reverse<i32>>,
     waiting_queues: Forest<Reverse<i32>>,
+
+    /// The awake buckets that go before all others, by arrival.
+    front: BTreeSet<(u64, BucketId)>,
 
     stale_apps: DirtyIds,
     stale_queues: DirtyIds,
@@ -240,6 +244,10 @@ impl PendingQueue {
     fn reorder_bucket(&mut self, id: BucketId) {
         let bucket = &self.buckets[id as usize];
         let head = self.entries.least(bucket.entries).filter(|_| bucket.awake);
+        if let SchedulingKey::Front(sequence) = bucket.key {
+            self.front.remove(&(sequence, id));
+            self.front.extend(head.map(|_| (sequence, id)));
+        }
         let awake = &mut self.apps[bucket.app.index()].awake_buckets;
         self.awake_buckets.set(awake, id, head.map(|age| (Reverse(bucket.priority), age)));
         self.stale_apps.mark(bucket.app.0);

@@ -19,7 +19,8 @@ impl PendingQueue {
         self.wake_eased(state);
         loop {
             self.settle(state);
-            let id = self.queues.get(ROOT_QUEUE.index())?.first?.bucket;
+            let first = self.queues.get(ROOT_QUEUE.index())?.first?.bucket;
+            let id = self.front.first().map_or(first, |(_, id)| *id);
             let bucket = &self.buckets[id as usize];
             let exact = state.exact_limit_for(bucket.app, &bucket.size);
             match self.known_blocker(id, exact) {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::PendingQueue;
 use crate::ids::{PodId, QueueId};
+use crate::queue::SchedulingKey;
 use crate::queue::published::{Backlog, Waiter};
 use crate::queue::state::QueueState;
 
@@ -16,7 +17,13 @@ impl PendingQueue {
         while let Some(pod) = self.unpublished_pods.pop() {
             let waiter = self.bucket_of[pod as usize].map(|bucket| {
                 let bucket = &self.buckets[bucket as usize];
-                Waiter { app: bucket.app, priority: bucket.priority, age: self.entries.key(pod) }
+                let is_front = matches!(bucket.key, SchedulingKey::Front(_));
+                Waiter {
+                    app: bucket.app,
+                    is_front,
+                    priority: bucket.priority,
+                    age: self.entries.key(pod),
+                }
             });
             if waiter.is_some()
                 || matches!(state.published.entries.get(pod as usize), Some(Some(_)))
@@ -50,11 +57,11 @@ impl QueueState {
         let waiters = self.published.entries.iter().enumerate();
         let mut order: Vec<_> = waiters
             .filter_map(|(pod, waiter)| {
-                let Waiter { app, priority, age } = (*waiter)?;
+                let Waiter { app, is_front, priority, age } = (*waiter)?;
                 let highest = self.published.apps.get(app.index())?.priority?;
                 let lent = if self.policy.blocked_asks_lend_priority { highest } else { priority };
                 let rank = self.application_rank(app, lent);
-                Some((self.leaf_of(app), rank, Reverse(priority), age, pod))
+                Some((self.leaf_of(app), !is_front, rank, Reverse(priority), age, pod))
             })
             .collect();
         order.sort_unstable();

@@ -30,7 +30,7 @@ impl BlockedOn {
     /// The limit, unless this holds every bucket of a key in a leaf alike.
     fn selective(self) -> Option<ExactLimit> {
         match self {
-            Self::Nodes | Self::Limit(ExactLimit::QueueMax(_)) => None,
+            Self::Nodes | Self::Limit(ExactLimit::QueueMax(_) | ExactLimit::Paused(_)) => None,
             Self::Limit(exact) => Some(exact),
         }
     }

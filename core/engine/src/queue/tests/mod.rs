@@ -95,7 +95,8 @@ impl Run {
             }
             assert_eq!(Some(pick.pod), expected, "out of turn");
             self.queues.dequeue(pick.pod);
-            self.queues.charge(pod.app, &pod.size, self.now);
+            self.queues.charge(pod.app, &pod.size);
+            self.queues.note_allocation(pod.app, self.now);
             self.model.set_status(pick.pod, Status::Running);
             self.placed += 1;
             return true;

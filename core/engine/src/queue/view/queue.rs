@@ -21,6 +21,8 @@ pub struct QueueView {
     pub leaf: bool,
     pub dynamic: bool,
     pub draining: bool,
+    /// It or a queue above it has the property `paused`.
+    pub paused: bool,
     pub guaranteed: Resources,
     pub max: Resources,
     pub allocated: Resources,
@@ -91,6 +93,7 @@ impl QueueState {
             leaf: spec.leaf,
             dynamic: spec.dynamic,
             draining: spec.draining,
+            paused: spec.paused,
             guaranteed: spec.guaranteed.named(resources),
             max: spec.max.named(resources),
             allocated: resources.named(queue.allocated.iter()),

@@ -8,7 +8,6 @@ use super::GangController;
 use super::census::Headcount;
 use crate::ids::{PodId, ShapeId};
 use crate::model::Resources;
-use crate::queue::SchedulingKey;
 use crate::resource::Totals;
 use crate::workloads::{Declaration, Phase, PodRecord, PodState, Request, Role, Unit};
 
@@ -172,11 +171,11 @@ impl GangController<'_> {
         let seniority = |pod: &PodRecord| (pod.role, pod.created, pod.sequence);
         let lead = *members.iter().min_by_key(|pod| seniority(state.pod(**pod)))?;
         let mut size = Totals::default();
-        members.iter().for_each(|pod| size.add(state.cluster.size_of(*pod)));
+        members.iter().for_each(|pod| size.add(&state.cluster.least_charge(*pod)));
         let request = Arc::new(Request { lead, members, spares, size: size.to_size() });
 
         let pod = state.workloads.pod(lead);
-        let key = SchedulingKey::Ungrouped(pod.sequence);
+        let key = pod.own_key();
         state.queues.enqueue(pod.entry(lead, key, &request.size)?);
         state.workloads.gang_mut(self.id).request = Some(request.clone());
         state.changes += 1;

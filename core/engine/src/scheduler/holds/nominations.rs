@@ -260,7 +260,10 @@ fn send(state: &mut State, id: PodId, node: Option<Name>) {
 fn adjust_claims(state: &mut State, request: &Request, sign: i128) {
     for &pod in &request.members {
         let Some(app) = state.pod(pod).app() else { continue };
-        let size = state.cluster.size_of(pod);
+        if sign > 0 {
+            state.note_charge(pod);
+        }
+        let size = &state.pod(pod).charged(state.cluster.size_of(pod)).clone();
         state.workloads.claimed.adjust(&state.queues, app, size, sign);
         if sign > 0 { state.queues.claim(app, size) } else { state.queues.unclaim(app, size) }
     }

@@ -85,6 +85,7 @@ fn place_of(state: &State, lead: PodId) -> PlaceInLeaf {
     let pod = state.pod(lead);
     state.queues.place_in_leaf(
         pod.app().unwrap_or_default(),
+        pod.is_front,
         pod.priority,
         (pod.created, pod.sequence),
     )

@@ -8,6 +8,7 @@ use super::Pods;
 use crate::ids::{IdPool, NodeId, PodId};
 use crate::model::{Name, Resources};
 use crate::plan::Placements;
+use crate::queue::Limit;
 use crate::workloads::{Declaration, Demand, GangId, GangRecord, Phase, PodRecord, PodState, Role};
 
 #[derive(Default)]
@@ -162,15 +163,18 @@ impl Pods {
     pub fn take_over(&mut self, member: PodId, node: Option<NodeId>) {
         self.make_idle(member);
         let (pod, size) = (self.pod(member), self.cluster.size_of(member));
-        if pod.app().is_none_or(|app| self.queues.limit_for(app, size).is_some()) {
+        // The gang has started already, so a pause does not hold its members back.
+        let holds = |limit| !matches!(limit, Limit::Paused(_));
+        if pod.app().is_none_or(|app| self.queues.limit_for(app, size).is_some_and(holds)) {
             return self.enqueue(member);
         }
         let may_roam = pod.gang.is_none_or(|gang| !self.workloads.gang(gang).has_level());
+        let quota = self.flavor_quota(member);
+        self.cluster.set_flavor_quota(quota);
         let own = node.filter(|node| self.fits_despite_holds(member, *node));
-        let Some(node) = own.or_else(|| may_roam.then(|| self.cluster.choose(member, None))?)
-        else {
-            return self.enqueue(member);
-        };
+        let node = own.or_else(|| may_roam.then(|| self.cluster.choose(member, None))?);
+        self.cluster.set_flavor_quota(None);
+        let Some(node) = node else { return self.enqueue(member) };
         self.cluster.place(member, node);
         self.decide(member, node, 1);
         self.workloads.pod_mut(member).in_minimum = self.policy().placeholder_gangs;

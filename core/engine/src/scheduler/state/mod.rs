@@ -1,5 +1,6 @@
 //! What every concern of the scheduler shares. Nothing here knows of any of them.
 
+mod flavors;
 mod pace;
 mod pod_set;
 mod timers;
@@ -73,6 +74,7 @@ impl State {
     pub fn new(options: Options, config: Arc<PartitionConfig>) -> Self {
         let mut cluster = Cluster::default();
         cluster.set_node_order(&config.node_order);
+        cluster.set_flavors(&config.flavors);
         let queues = Queues::new(config, options.policy, cluster.resources_mut());
         Self { cluster, queues, workloads: Workloads::new(options), ..Self::default() }
     }

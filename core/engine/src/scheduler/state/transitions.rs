@@ -49,13 +49,17 @@ impl State {
     pub fn enqueue(&mut self, id: PodId) {
         let pod = self.workloads.pod(id);
         let keeps_to_domain = pod.gang.is_some_and(|gang| self.workloads.gang(gang).has_level());
-        let key = if keeps_to_domain || self.cluster.hold_of(id).is_some() {
-            SchedulingKey::Ungrouped(pod.sequence)
+        let (requires_node, may_preempt) = (pod.required_node().is_some(), pod.may_preempt);
+        let shape = self.cluster.shape_of(id);
+        let key = if keeps_to_domain || pod.is_front || self.cluster.hold_of(id).is_some() {
+            pod.own_key()
+        } else if let Some(accounts) = self.accounts_bounding_flavors(id) {
+            SchedulingKey::OfAccounts { accounts, requires_node, may_preempt, shape }
         } else {
-            let (requires_node, shape) = (pod.required_node().is_some(), self.cluster.shape_of(id));
-            SchedulingKey::Alike { requires_node, may_preempt: pod.may_preempt, shape }
+            SchedulingKey::Alike { requires_node, may_preempt, shape }
         };
-        let Some(entry) = pod.entry(id, key, self.cluster.size_of(id)) else { return };
+        let size = self.cluster.least_charge(id);
+        let Some(entry) = pod.entry(id, key, &size) else { return };
         self.queues.enqueue(entry);
         self.workloads.pod_mut(id).in_minimum = false;
         self.set_state(id, PodState::Queued(key));
@@ -64,6 +68,9 @@ impl State {
     /// Charges and announces a pod that the cluster has just placed, one of `together` decisions.
     pub fn decide(&mut self, id: PodId, node: NodeId, together: u32) {
         self.workloads.pod_mut(id).started = self.now();
+        if let Some(app) = self.pod(id).app().filter(|_| self.is_si_placeholder(id)) {
+            self.queues.note_allocation(app, self.workloads.now);
+        }
         if self.pod(id).role == Role::Absent {
             return self.charge(id, PodState::Assumed);
         }
@@ -108,10 +115,14 @@ impl State {
     pub fn charge(&mut self, id: PodId, state: PodState) {
         self.changes += 1;
         self.set_state(id, state);
+        self.note_charge(id);
         let pod = self.workloads.pod(id);
         let (priority, is_leaving) = (pod.priority, pod.is_leaving());
         if let Some(app) = pod.app() {
-            self.queues.charge(app, self.cluster.size_of(id), self.workloads.now);
+            self.queues.charge(app, pod.charged(self.cluster.size_of(id)));
+            if !self.is_si_placeholder(id) {
+                self.queues.note_allocation(app, self.workloads.now);
+            }
         }
         let is_held = |node| !self.cluster.holds_on(node).is_empty();
         self.endless_changes +=
@@ -136,12 +147,18 @@ impl State {
         }
     }
 
+    /// Whether it is a placeholder of si.v1, which starts its application if we place it, but not if
+    /// it is recovered.
+    fn is_si_placeholder(&self, id: PodId) -> bool {
+        self.policy().placeholder_gangs && self.pod(id).role == Role::Placeholder
+    }
+
     /// Takes back what `charge` counted.
     pub fn refund(&mut self, id: PodId) {
         let pod = self.workloads.pod(id);
         let (priority, is_leaving) = (pod.priority, pod.is_leaving());
         if let Some(app) = pod.app() {
-            self.queues.refund(app, self.cluster.size_of(id));
+            self.queues.refund(app, pod.charged(self.cluster.size_of(id)));
         }
         self.endless_changes += u64::from(pod.is_endless());
         let is_movable = pod.movable;
@@ -161,7 +178,8 @@ impl State {
     /// Adds a placed pod to the usage that is on its way out (+1), or takes it away (-1).
     pub fn count_departure(&mut self, id: PodId, sign: i128) {
         if let Some(app) = self.pod(id).app() {
-            self.workloads.departing.adjust(&self.queues, app, self.cluster.size_of(id), sign);
+            let charge = self.pod(id).charged(self.cluster.size_of(id)).clone();
+            self.workloads.departing.adjust(&self.queues, app, &charge, sign);
         }
     }
 

@@ -87,7 +87,7 @@ impl Recount {
             let breaks = |max: &Resources, most: u64, peer: &dyn Fn(&App) -> bool| {
                 let within = self.apps.values().filter(|it| lineage(&it.path).any(|up| up == path));
                 let running = within.filter(|it| it.counted && peer(it)).count() as u64;
-                (whole_cores(max) > 0 && self.held(path, peer) + pod.cores > whole_cores(max))
+                (!max.is_empty() && self.held(path, peer) + pod.cores > whole_cores(max))
                     || (!app.counted && most > 0 && running >= most)
             };
             let QueueConfig { settings, limits, .. } = &self.queues[path];
@@ -153,7 +153,11 @@ fn random_file(random: &mut Rng) -> PartitionConfig {
                 user_limit("sue", random.i64(1..9)),
                 user_limit("*", random.i64(1..9)),
                 group_limit("dev", random.i64(1..9)),
-                LimitConfig { max_applications: 2, ..group_limit("ops", 0) },
+                LimitConfig {
+                    max_applications: 2,
+                    max: Resources::default(),
+                    ..group_limit("ops", 0)
+                },
                 group_limit("*", random.i64(1..9)),
             ]
             .into_iter()

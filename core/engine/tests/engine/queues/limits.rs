@@ -84,13 +84,19 @@ fn an_application_past_the_count_waits_in_accepted_until_another_is_completing()
 }
 
 #[test]
-fn a_zero_in_max_bans_a_type_unless_nothing_in_max_is_positive() {
-    let cases: [(&[_], _); 3] =
-        [(&[("vcore", 2_000)], 1), (&[("vcore", 2_000), ("gpu", 0)], 0), (&[("gpu", 0)], 1)];
-    for (max, runs) in cases {
+fn a_zero_in_max_bans_a_type_unless_nothing_in_max_is_positive_over_si() {
+    let (session, si) = (Policy::SESSION, Policy::SI);
+    let cases: [(&[_], _, _); 5] = [
+        (&[("vcore", 2_000)], session, 1),
+        (&[("vcore", 2_000), ("gpu", 0)], session, 0),
+        (&[("vcore", 2_000), ("gpu", 0)], si, 0),
+        (&[("gpu", 0)], session, 0),
+        (&[("gpu", 0)], si, 1),
+    ];
+    for (max, policy, runs) in cases {
         let mut leaf = queue("a", 0, 0);
         leaf.settings.max = amounts(max);
-        let mut world = world_of(file([leaf]));
+        let mut world = World::with(Options { policy, ..Options::default() }, file([leaf]));
         let size = amounts(&[("vcore", 1_000), ("gpu", 1)]);
         add_node(&mut world, "n1", size.clone());
         world.add(asking(pod("p", 0).queue("a"), size));
@@ -100,7 +106,7 @@ fn a_zero_in_max_bans_a_type_unless_nothing_in_max_is_positive() {
 }
 
 #[test]
-fn field_fault_12_a_max_above_the_clusters_size_stops_no_one() {
+fn a_max_above_the_clusters_size_stops_no_one() {
     let gpus = |count| amounts(&[("nvidia.com/gpu", count)]);
     let with_max = |name, count| {
         let mut leaf = queue(name, 0, 0);

@@ -1,6 +1,8 @@
 //! Queues: order, limits, what waiting pods are told, and reloads.
 
 mod churn;
+mod controls;
+mod flavors;
 mod limits;
 mod order;
 mod reasons;

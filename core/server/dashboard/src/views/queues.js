@@ -47,7 +47,7 @@ export function queueTable(items, { overview }) {
  * @param {Schema["Queue"]} queue
  * @param {Set<string>} listed
  */
-function label({ path, leaf, draining }, listed) {
+function label({ path, leaf, draining, paused }, listed) {
   const segments = path.split(".");
   let depth = 0;
   while (listed.has(segments.slice(0, -1 - depth).join("."))) depth += 1;
@@ -58,6 +58,7 @@ function label({ path, leaf, draining }, listed) {
     { style: `padding-left: ${depth * INDENT_PIXELS}px`, title: path },
     name,
     draining && badge("Draining"),
+    paused && badge("Paused"),
   );
 }
 

@@ -177,12 +177,13 @@ components:
       properties: {time: *integer, allocationsPerSecond: {type: number}, waiting: *integer, running: *integer}
     Queue:
       type: object
-      required: [path, leaf, dynamic, draining, guaranteed, max, allocated, pending, share, waitingPods, runningApplications, maxApplications]
+      required: [path, leaf, dynamic, draining, paused, guaranteed, max, allocated, pending, share, waitingPods, runningApplications, maxApplications]
       properties:
         path: *string
         leaf: *boolean
         dynamic: *boolean
         draining: *boolean
+        paused: *boolean
         guaranteed: *amounts
         max: *amounts
         allocated: *amounts

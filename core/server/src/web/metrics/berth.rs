@@ -85,6 +85,11 @@ fn partition(scrape: &mut Scrape, scope: &Scope, partitions: usize) {
         &nodes.allocatable,
     );
     resources(scrape, "cluster_used", "What all placed pods request.", None, &nodes.used);
+    let flavors = |part: usize| {
+        snapshot.flavors().map(move |(name, totals)| ([("flavor", name.as_str())], totals[part]))
+    };
+    scrape.gauges("flavor_allocatable", "What a flavor's nodes have of its resource.", flavors(0));
+    scrape.gauges("flavor_used", "What all pods on a flavor's nodes request of it.", flavors(1));
     for (phase, count) in pods.phases() {
         scrape.gauge("pods", "Pods that are Berth's to schedule.", &[("phase", phase)], count);
     }

@@ -49,6 +49,17 @@ impl Scrape {
         self.add(name, MetricType::Gauge, help, labels, sample);
     }
 
+    /// Adds a family that is described even while it has no series.
+    pub(super) fn gauges<'a, const N: usize>(
+        &mut self,
+        name: &str,
+        help: &'static str,
+        series: impl Iterator<Item = ([(&'static str, &'a str); N], i64)>,
+    ) {
+        self.family(name, MetricType::Gauge, help);
+        series.for_each(|(labels, value)| self.gauge(name, help, &labels, value));
+    }
+
     pub(super) fn counter(&mut self, name: &str, help: &'static str, labels: Labels, value: u64) {
         self.add(name, MetricType::Counter, help, labels, Sample::Total(value));
     }
@@ -71,12 +82,12 @@ impl Scrape {
         let labels = common
             .chain(labels.iter().copied())
             .map(|(key, value)| (key, value.replace('\0', "\u{fffd}")));
-        let family = self.families.entry(name.to_owned()).or_insert(Family {
-            kind,
-            help,
-            samples: Vec::new(),
-        });
-        family.samples.push((labels.collect(), sample));
+        let labels = labels.collect();
+        self.family(name, kind, help).samples.push((labels, sample));
+    }
+
+    fn family(&mut self, name: &str, kind: MetricType, help: &'static str) -> &mut Family {
+        self.families.entry(name.to_owned()).or_insert(Family { kind, help, samples: Vec::new() })
     }
 
     /// Writes the series as text, without the line that ends OpenMetrics.

@@ -67,8 +67,17 @@ impl Spelling {
             ("Enabled", json!(partition.preemption)),
             ("QuotaPreemptionEnabled", json!(partition.quota_preemption)),
         ];
+        let flavors = partition.flavors.iter().map(|it| {
+            let labels = it.node_selector.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+            self.map([
+                ("Name", json!(it.name)),
+                ("Resource", json!(it.resource)),
+                ("NodeSelector", labels.collect()),
+            ])
+        });
         self.map([
             ("Name", json!(partition.name)),
+            ("Flavors", flavors.collect()),
             ("Queues", json!([self.queue(&partition.root)])),
             ("PlacementRules", partition.placement_rules.iter().map(|it| self.rule(it)).collect()),
             ("Preemption", self.map(preemption)),

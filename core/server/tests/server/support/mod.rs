@@ -104,6 +104,13 @@ pub async fn forget(core: &Connection, cluster: &str) -> Result<(), Status> {
     core.admin().forget_cluster(request).await.map(drop)
 }
 
+/// Moves the job of a pod in the namespace of [`shim::profile`], and says how many pods that is.
+pub async fn move_to_front(core: &Connection, cluster: &str, pod: &str) -> Result<u32, Status> {
+    let (scope, namespace) = (Some(scope(cluster)), shim::profile().namespace);
+    let request = pb::MoveToFrontRequest { scope, namespace, name: pod.into() };
+    Ok(core.admin().move_to_front(request).await?.into_inner().pods)
+}
+
 pub async fn queues(core: &Connection, cluster: &str) -> Vec<pb::QueueInfo> {
     collect(core.inspector().list_queues(scope(cluster)).await).await.unwrap()
 }

@@ -1,0 +1,127 @@
+//! Plans for a unit whose charge depends on the nodes that it gets.
+//!
+//! To take free room it is kept off the flavors that it may no longer use. To preempt it must know
+//! its charge beforehand, so it is planned once for each choice of flavors.
+
+use super::status::{Detail, WaitStatus};
+use super::{Planner, PreemptionCause, PreemptionPlan, VictimCostCache};
+use crate::cluster::{FlavorQuota, FlavorSet, NodeSet};
+use crate::ids::{AppId, PodId};
+use crate::model::WaitReason;
+use crate::queue::Limit;
+use crate::resource::Size;
+use crate::workloads::Request;
+
+/// More limits than this would not fit in an event.
+const LIMITS_DESCRIBED: usize = 3;
+
+impl Planner<'_> {
+    /// What a placed or nominated pod is charged.
+    pub(super) fn charge_of(&self, pod: PodId) -> &Size {
+        self.pod(pod).charged(self.cluster.size_of(pod))
+    }
+
+    /// What the pod's application may still use of each flavor. `None` if nothing bounds any.
+    fn flavor_quota(&self, pod: PodId) -> Option<FlavorQuota> {
+        let app = self.pod(pod).app()?;
+        FlavorQuota::of(self.cluster.flavors(), |flavor| self.queues.left_for(app, flavor.id))
+    }
+
+    /// Runs `plan` on the nodes of the flavors that the pod's application may still use.
+    pub(super) fn within_flavors<T>(&mut self, pod: PodId, plan: impl FnOnce(&mut Self) -> T) -> T {
+        self.under(self.flavor_quota(pod), plan)
+    }
+
+    fn under<T>(&mut self, quota: Option<FlavorQuota>, plan: impl FnOnce(&mut Self) -> T) -> T {
+        let before = self.cluster.set_flavor_quota(quota);
+        let outcome = plan(self);
+        self.cluster.set_flavor_quota(before);
+        outcome
+    }
+
+    /// Lists the sets of flavors that the unit could be charged, each with the request that it then is.
+    fn flavor_choices(&mut self, request: &Request) -> Vec<(FlavorSet, Request)> {
+        let mut nodes = NodeSet::new();
+        for run in self.runs_of_one_shape(&request.members) {
+            if self.cluster.has_flavors(run[0]) {
+                nodes.union_with(&self.cluster.candidates(run[0]));
+            }
+        }
+        self.work += nodes.count_ones(..) / 4;
+        let charged = |flavors| {
+            let size = self.cluster.flavored(&request.size, flavors).into_owned();
+            (flavors, Request { size, ..request.clone() })
+        };
+        self.cluster.flavor_choices(&request.size, &nodes).into_iter().map(charged).collect()
+    }
+
+    /// Finds nodes and victims for the whole unit, in the flavors where that costs least, and changes
+    /// nothing. `cache` may be kept for other requests of the same shape, leaf and cause.
+    pub(crate) fn plan_preemption(
+        &mut self,
+        request: &Request,
+        cause: PreemptionCause,
+        cache: &mut VictimCostCache,
+    ) -> Option<PreemptionPlan> {
+        let has_flavors = request.members.iter().any(|pod| self.cluster.has_flavors(*pod));
+        let Some(app) = self.pod(request.lead).app().filter(|_| has_flavors) else {
+            return self.plan_victims(request, cause, cache);
+        };
+        let (mut plans, mut protections) = (Vec::new(), None);
+        for (flavors, request) in self.flavor_choices(request) {
+            // Only a queue's max gives way to preemption.
+            if matches!(self.queues.limit_for(app, &request.size), None | Some(Limit::QueueMax(_)))
+            {
+                let (quota, cache) =
+                    (FlavorQuota::Only(flavors), cache.by_flavors.entry(flavors).or_default());
+                let plan = self.under(Some(quota), |it| it.plan_victims(&request, cause, cache));
+                plans.extend(
+                    plan.map(|plan| ((self.resort, self.cost(cause, &plan.victims)), plan)),
+                );
+                if !self.protections.waivers.is_empty() || self.protections.budget.is_some() {
+                    protections.get_or_insert_with(|| self.protections.clone());
+                }
+            }
+        }
+        let cheapest = plans.into_iter().min_by_key(|(cost, _)| *cost).map(|(_, plan)| plan);
+        // A gang that no one choice takes may still fit across several.
+        let may_mix = cheapest.is_none() && request.members.len() > 1;
+        let mixed = may_mix.then(|| {
+            self.within_flavors(request.lead, |it| it.plan_victims(request, cause, cache))
+        });
+        self.protections = protections.unwrap_or_else(|| self.protections.clone());
+        cheapest.or(mixed.flatten())
+    }
+
+    /// Says which limits on flavors hold a unit back, if it has room or could have it without them.
+    pub(super) fn flavor_status(&mut self, request: &Request, app: AppId) -> Option<WaitStatus> {
+        self.flavor_quota(request.lead)?;
+        let choices = self.flavor_choices(request);
+        let limit =
+            |(_, it): &(_, Request)| Some((self.queues.limit_for(app, &it.size)?, it.size.clone()));
+        let limits = Vec::from_iter(choices.iter().filter_map(limit));
+        limits.first()?;
+        let passed = self.passed_by(request);
+        if self.would_place(request, passed.clone()).is_some() {
+            return None;
+        }
+        let is_all_barred = limits.len() == choices.len();
+        if !is_all_barred {
+            self.would_place_in_any_flavor(request, passed)?;
+        }
+        let mut notes = Vec::new();
+        if self.detail != Detail::Cause {
+            let describe = |(limit, size): &(Limit, Size)| {
+                self.queues.describe_limit(*limit, app, size, self.cluster.resources())
+            };
+            notes.extend(limits.iter().take(LIMITS_DESCRIBED).map(describe));
+            notes.dedup();
+            if !is_all_barred {
+                notes.push("The nodes that it may still use have no room.".to_owned());
+                notes.push(self.preemption_outlook(request));
+            }
+        }
+        let cause = (Vec::from_iter(limits.iter().map(|(limit, _)| *limit)), is_all_barred);
+        Some(WaitStatus::new(WaitReason::QuotaExceeded, cause, notes.join(" ")))
+    }
+}

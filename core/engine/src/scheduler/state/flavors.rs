@@ -1,0 +1,56 @@
+//! Keeps each pod's charge in step with the flavors of its node.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::State;
+use crate::cluster::FlavorQuota;
+use crate::ids::PodId;
+
+impl State {
+    /// Records what the pod costs where it is, or where it holds room. A refund gives back just that,
+    /// whatever has become of the node's labels since.
+    #[inline]
+    pub fn note_charge(&mut self, id: PodId) {
+        if self.cluster.flavors().is_empty() && self.pod(id).charge.is_none() {
+            return;
+        }
+        let charge = match self.cluster.node_of(id).or(self.cluster.hold_of(id)) {
+            Some(node) => self.cluster.charge_on(id, node),
+            None => self.cluster.least_charge(id),
+        };
+        self.workloads.pod_mut(id).charge = match charge {
+            Cow::Borrowed(_) => None,
+            Cow::Owned(charge) => Some(Arc::new(charge)),
+        };
+    }
+
+    /// Charges a placed pod for the flavors that its node has now.
+    pub fn recharge(&mut self, id: PodId) {
+        let (pod, cluster) = (self.pod(id), &self.cluster);
+        let Some((app, node)) = pod.app().zip(cluster.node_of(id)) else { return };
+        let (old, new) = (pod.charged(cluster.size_of(id)), cluster.charge_on(id, node));
+        if *old == *new {
+            return;
+        }
+        let (old, new, leaving) = (old.clone(), new.into_owned(), i128::from(pod.is_leaving()));
+        self.count_departure(id, -leaving);
+        self.note_charge(id);
+        self.count_departure(id, leaving);
+        self.queues.recharge(app, &old, &new);
+    }
+
+    /// What the pod's application may still use of each flavor, if the pod has any that is bounded.
+    #[inline]
+    pub fn flavor_quota(&self, id: PodId) -> Option<FlavorQuota> {
+        let app = self.cluster.has_flavors(id).then(|| self.pod(id).app())??;
+        FlavorQuota::of(self.cluster.flavors(), |flavor| self.queues.left_for(app, flavor.id))
+    }
+
+    /// Tells apart the users and groups whose own limits on flavors apply to the pod.
+    #[inline]
+    pub(super) fn accounts_bounding_flavors(&self, id: PodId) -> Option<u32> {
+        let app = self.cluster.has_flavors(id).then(|| self.pod(id).app())??;
+        self.queues.accounts_bounding(app, self.cluster.flavors().iter().map(|it| it.id))
+    }
+}
