@@ -9,6 +9,7 @@ mod offline;
 mod output;
 mod peers;
 mod prose;
+mod source;
 mod telemetry;
 
 use std::process::ExitCode;

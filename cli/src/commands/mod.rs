@@ -10,6 +10,7 @@ mod forget;
 mod front;
 mod get;
 mod hub;
+mod idle;
 mod load;
 mod place;
 mod queues;
@@ -26,6 +27,8 @@ pub enum Command {
     Explain(Box<explain::Args>),
     /// Say what Berth lacks in a cluster: rights, APIs, its version, a rival writer, the identity policy
     Check(Box<check::Args>),
+    /// Say how many GPUs are idle, and why
+    Idle(Box<idle::Args>),
     /// Run the core and a cluster's shim in one process
     Run(Box<run::Args>),
     /// Run the core
@@ -67,6 +70,7 @@ impl Command {
             Self::Simulate(args) => simulate::run(*args).await,
             Self::Explain(args) => explain::run(*args).await,
             Self::Check(args) => check::run(*args).await,
+            Self::Idle(args) => idle::run(*args).await,
             Self::Run(args) => run::run(*args).await,
             Self::Core(args) => core::run(*args).await,
             Self::Shim(args) => shim::run(*args).await,

@@ -151,3 +151,18 @@ fn each_queue_gets_only_the_gpu_models_that_it_may_use() {
     assert_eq!(outcomes, expected);
     assert_eq!(result["queues"][0]["allocated"]["h100"], 4);
 }
+
+#[test]
+fn idle_gpus_are_put_down_to_the_queues_that_may_not_use_them() {
+    let idle =
+        |flags: &[&str]| berth(&[&["idle", "-f", "examples/gpu-flavors.yaml"], flags].concat());
+    let gpus = &idle(&["-o", "json"]).json()["accelerators"][0];
+    let counts =
+        gpus["parts"].as_array().unwrap().iter().map(|part| part["count"].as_i64().unwrap());
+    assert_eq!((&gpus["idle"], counts.sum::<i64>()), (&json!(16), 16));
+    let drained = idle(&["--drain", "a100-1"]).text();
+    assert_mentions(
+        &drained,
+        &["16 of 16 nvidia.com/gpu are idle.", "Cordoned", "Quota", "root.students"],
+    );
+}

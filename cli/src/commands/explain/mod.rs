@@ -6,27 +6,18 @@ use std::path::{Path, PathBuf};
 
 use berth_proto::berth::v1 as pb;
 use berth_proto::client::Connection;
-use berth_server::Core;
-use berth_shim::manifest::Purpose;
-use clap::ArgGroup;
 use serde::Serialize;
 
 use super::get::collect;
-use crate::connect::CoreArgs;
-use crate::offline::OfflineFlags;
 use crate::output::{self, Format, OutputArgs};
+use crate::source::Source;
 
 #[derive(clap::Args)]
 #[group(id = "explain-command")]
-#[command(group = ArgGroup::new("source").args(["files", "core"]).required(true))]
-#[command(mut_arg("core", |core| core.conflicts_with("offline")))]
 pub struct Args {
     /// The pod [default: every pending pod, each on its own]
     #[arg(value_name = "NAMESPACE/POD")]
     pod: Option<String>,
-    /// Manifests or `kubectl get -o yaml|json` dumps: files, folders, or - for standard input
-    #[arg(short = 'f', long = "filename", value_name = "PATH", num_args = 1..)]
-    files: Vec<PathBuf>,
     /// Only pods of this namespace; also that of a POD given without one [default: default]
     #[arg(short = 'n', long, value_name = "NS")]
     namespace: Option<String>,
@@ -34,50 +25,28 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
     #[command(flatten)]
-    core: CoreArgs,
-    /// Which cluster, if the core has several
-    #[arg(long, visible_alias = "cluster", value_name = "ID", conflicts_with = "files")]
-    cluster_id: Option<String>,
-    /// Which partition [default: default]
-    #[arg(long, value_name = "NAME", conflicts_with = "files")]
-    partition: Option<String>,
+    source: Source,
     #[command(flatten)]
     output: OutputArgs,
-    #[command(flatten)]
-    offline: OfflineFlags,
 }
 
 pub async fn run(mut args: Args) -> anyhow::Result<()> {
-    let pod = args.pod.or_else(|| take_pod_name(&mut args.files));
+    let pod = args.pod.or_else(|| take_pod_name(&mut args.source.files));
     let (namespace, name) = match pod.as_deref().map(|pod| pod.split_once('/').ok_or(pod)) {
         None => (args.namespace.as_deref().unwrap_or(""), ""),
         Some(Ok(both)) => both,
         Some(Err(name)) => (args.namespace.as_deref().unwrap_or("default"), name),
     };
-    let ask = async |core: &Connection, cluster_id| {
+    let ask = async |core: &Connection, scope| {
         let request = pb::ExplainRequest {
-            scope: Some(pb::Scope {
-                cluster_id,
-                partition: args.partition.clone().unwrap_or_default(),
-            }),
+            scope: Some(scope),
             namespace: namespace.to_owned(),
             name: name.to_owned(),
             node: args.node.clone().unwrap_or_default(),
         };
         collect(core.inspector().explain(request).await).await
     };
-    let pods = match args.core.address() {
-        Some(address) => {
-            ask(&address.connect().await?, args.cluster_id.unwrap_or_default()).await?
-        }
-        None => {
-            let (mut cluster, options) = args.offline.load(&args.files, Purpose::Observe)?;
-            let core = Core::start(berth_server::Options::default()).await?;
-            let connection = core.address().connect().await?;
-            let session = berth_shim::observe(&connection, &mut cluster, options).await?;
-            ask(&connection, session.cluster_id.clone()).await?
-        }
-    };
+    let pods = args.source.ask(ask).await?;
     let node = args.node.as_deref();
     match args.output.format {
         Format::Json => {

@@ -40,6 +40,7 @@ mod wake;
 
 pub(crate) use capacity::{FreeRoom, ReplicaIndex};
 use filter::Filters;
+pub(crate) use filter::is_transient;
 pub(crate) use flavor_quota::FlavorQuota;
 pub(crate) use framework::words;
 use framework::{ClusterEvent, Coupling};

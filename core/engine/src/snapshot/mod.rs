@@ -3,12 +3,14 @@
 mod capacity;
 mod explain;
 mod gangs;
+mod idle;
 mod pods;
 mod waiting;
 
 pub use capacity::{CapacityEstimator, Fit, Replicas, Template};
 pub use explain::{ExplainError, Explanation};
 pub use gangs::GangView;
+pub use idle::{IdleAccelerators, IdleCause, IdlePart};
 pub use pods::{PodPhase, PodView};
 pub use waiting::WaitingGroup;
 

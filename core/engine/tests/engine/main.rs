@@ -8,6 +8,7 @@ mod diagnosis;
 mod gang_volumes;
 mod gangs;
 mod guarantees;
+mod idle;
 mod migration;
 mod moving;
 mod naive;

@@ -11,7 +11,7 @@ use berth_proto::berth::v1::inspector_server::Inspector;
 use futures::stream::{BoxStream, StreamExt};
 use tonic::{Request, Response, Status};
 
-pub(crate) use self::views::explanation;
+pub(crate) use self::views::{explanation, idle};
 use crate::Shared;
 use crate::readers::Sink;
 use crate::security::Access;
@@ -26,6 +26,7 @@ impl Inspector for InspectorService {
     type ListQueuesStream = Listing<pb::QueueInfo>;
     type ListNodesStream = Listing<pb::NodeInfo>;
     type ListApplicationsStream = Listing<pb::ApplicationInfo>;
+    type ListIdleStream = Listing<pb::IdleAccelerators>;
     type WatchEventsStream = Listing<pb::EventPage>;
 
     async fn explain(
@@ -69,6 +70,16 @@ impl Inspector for InspectorService {
         let scope = request.scope.take().unwrap_or_default();
         self.list(&access, &scope, move |snapshot, sink| {
             sink.send_all(applications(snapshot, &request).iter().map(views::application))
+        })
+        .await
+    }
+
+    async fn list_idle(
+        &self,
+        request: Request<pb::Scope>,
+    ) -> Result<Response<Self::ListIdleStream>, Status> {
+        self.list(&Access::of(&request), request.get_ref(), |snapshot, sink| {
+            sink.send_all(snapshot.idle_accelerators().into_iter().map(idle))
         })
         .await
     }

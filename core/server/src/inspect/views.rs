@@ -1,7 +1,7 @@
 //! A snapshot's views, as messages.
 
 use berth_engine::model::{Name, WaitReason};
-use berth_engine::{ApplicationView, Explanation, NodeView, QueueView};
+use berth_engine::{ApplicationView, Explanation, IdleAccelerators, NodeView, QueueView};
 use berth_proto::berth::v1 as pb;
 
 use crate::convert::{resource_message, taint_message};
@@ -30,6 +30,17 @@ pub(crate) fn explanation(pod: Explanation) -> pb::Explanation {
         place_in_line: pod.place_in_line.unwrap_or(0),
         notes: pod.notes,
     }
+}
+
+pub(crate) fn idle(accelerators: IdleAccelerators) -> pb::IdleAccelerators {
+    let IdleAccelerators { resource, allocatable, idle, parts, .. } = accelerators;
+    let parts = parts.into_iter().map(|part| pb::IdlePart {
+        cause: format!("{:?}", part.cause),
+        detail: part.detail,
+        count: part.count,
+        nodes: part.nodes.into_iter().map(String::from).collect(),
+    });
+    pb::IdleAccelerators { resource: resource.into(), allocatable, idle, parts: parts.collect() }
 }
 
 pub(super) fn queue(queue: &QueueView) -> pb::QueueInfo {

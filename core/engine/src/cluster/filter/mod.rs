@@ -10,6 +10,7 @@ mod volumes;
 
 use std::sync::Arc;
 
+pub(crate) use self::taints::is_transient;
 use crate::cluster::explain::{Survey, survey};
 use crate::cluster::framework::{Case, Check, ClusterEvent, CopyLimit, Coupling, Filter, NodeRule};
 use crate::cluster::index::Context;

@@ -36,6 +36,11 @@ const TRANSIENT_TAINTS: [&str; 15] = [
     "efs.csi.aws.com/agent-not-ready",
 ];
 
+/// Whether the taint marks its node as starting, broken or leaving.
+pub(crate) fn is_transient(taint: &Taint) -> bool {
+    TRANSIENT_TAINTS.iter().any(|known| taint.key.starts_with(known))
+}
+
 #[derive(Default)]
 pub(crate) struct TaintToleration;
 
@@ -158,7 +163,7 @@ impl Tolerations<'_> {
     fn groups(&self, case: Case, transient: bool) -> Groups {
         let mut groups = BTreeMap::<Name, Group>::new();
         for (taint, carriers) in case.cx.taints().filter(|(taint, _)| keeps_out(taint, self.0)) {
-            if TRANSIENT_TAINTS.iter().any(|known| taint.key.starts_with(known)) == transient {
+            if is_transient(taint) == transient {
                 let new = || Group { taints: Vec::new(), nodes: case.state.no_nodes() };
                 let group = groups.entry(taint.key.clone()).or_insert_with(new);
                 group.taints.push(taint.clone());

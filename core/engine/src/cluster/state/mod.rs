@@ -1,5 +1,6 @@
 //! The facts: nodes, pods and shared objects.
 
+mod accelerators;
 mod flavors;
 mod holds;
 mod matching;

@@ -32,6 +32,7 @@ pub(super) fn routes() -> Router<Arc<Web>> {
         .route("/gangs", get(applications::gangs))
         .route("/nodes", get(nodes::list))
         .route("/nodes/{node}", get(nodes::one))
+        .route("/idle", get(nodes::idle))
         .route("/events", get(events::list))
         .route("/clusters", get(fleet::clusters))
         .route("/placements", get(fleet::placements))

@@ -64,3 +64,10 @@ pub(super) async fn one(call: Call) -> Reply {
     })
     .await
 }
+
+pub(super) async fn idle(call: Call) -> Reply {
+    call.read(|call, scope| {
+        Paging::of(call)?.by_position(scope.snapshot.idle_accelerators(), crate::inspect::idle)
+    })
+    .await
+}

@@ -114,6 +114,13 @@ paths:
       responses:
         "200": {description: The node, content: {application/json: {schema: {$ref: "#/components/schemas/Node"}}}}
         default: *error
+  /idle:
+    get:
+      summary: How many of each accelerator are idle, and why
+      parameters: [*cluster, *partition, *limit, *continue]
+      responses:
+        "200": {description: A page, content: {application/json: {schema: {$ref: "#/components/schemas/IdleList"}}}}
+        default: *error
   /events:
     get:
       summary: Events, the newest first
@@ -307,6 +314,22 @@ components:
         message: *string
         clusters: {type: array, items: {type: object, required: [clusterName, replicas], properties: {clusterName: *string, replicas: *integer}}}
         passedOver: {type: array, items: {type: object, required: [clusterName, reason, message], properties: {clusterName: *string, reason: *string, message: *string}}}
+    Idle:
+      type: object
+      required: [resource, allocatable, idle, parts]
+      properties:
+        resource: *string
+        allocatable: *integer
+        idle: {type: integer, description: The sum of the parts.}
+        parts: {type: array, items: {$ref: "#/components/schemas/IdlePart"}}
+    IdlePart:
+      type: object
+      required: [cause, detail, count, nodes]
+      properties:
+        cause: {type: string, enum: [Cordoned, Unreachable, Held, Pending, Quota, IncompleteGang, Stranded, OtherRules, Scattered, NoDemand]}
+        detail: {type: string, description: "The holder, the resource that is short, or the queue whose pods wait. May be empty."}
+        count: *integer
+        nodes: {type: array, items: *string}
     Queues:
       type: object
       required: &page [items, total, continue]
@@ -319,6 +342,7 @@ components:
     Explanations: {type: object, required: *page, properties: {total: *total, continue: *next, items: {type: array, items: {$ref: "#/components/schemas/Explanation"}}}}
     Applications: {type: object, required: *page, properties: {total: *total, continue: *next, items: {type: array, items: {$ref: "#/components/schemas/Application"}}}}
     Gangs: {type: object, required: *page, properties: {total: *total, continue: *next, items: {type: array, items: {$ref: "#/components/schemas/Gang"}}}}
+    IdleList: {type: object, required: *page, properties: {total: *total, continue: *next, items: {type: array, items: {$ref: "#/components/schemas/Idle"}}}}
     Nodes: {type: object, required: *page, properties: {total: *total, continue: *next, items: {type: array, items: {$ref: "#/components/schemas/Node"}}}}
     Events: {type: object, required: *page, properties: {total: *total, continue: *next, items: {type: array, items: {$ref: "#/components/schemas/Event"}}}}
     Clusters: {type: object, required: *page, properties: {total: *total, continue: *next, items: {type: array, items: {$ref: "#/components/schemas/Cluster"}}}}

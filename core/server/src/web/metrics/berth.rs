@@ -1,7 +1,7 @@
 //! The metrics prefixed `berth_`. `docs/observability.md` lists them for users.
 
-use berth_engine::QueueView;
 use berth_engine::model::kubernetes_name;
+use berth_engine::{IdleCause, QueueView};
 use prometheus_client::metrics::MetricType;
 
 use super::scrape::{Sample, Scrape};
@@ -90,6 +90,19 @@ fn partition(scrape: &mut Scrape, scope: &Scope, partitions: usize) {
     };
     scrape.gauges("flavor_allocatable", "What a flavor's nodes have of its resource.", flavors(0));
     scrape.gauges("flavor_used", "What all pods on a flavor's nodes request of it.", flavors(1));
+    for idle in snapshot.idle_accelerators() {
+        for cause in IdleCause::ALL {
+            let parts = idle.parts.iter().filter(|part| part.cause == cause);
+            let count = parts.map(|part| part.count).fold(0, i64::saturating_add);
+            let labels = [("resource", idle.resource.as_str()), ("cause", &format!("{cause:?}"))];
+            scrape.gauge(
+                "idle_accelerators",
+                "Accelerators that no pod uses, by why.",
+                &labels,
+                count,
+            );
+        }
+    }
     for (phase, count) in pods.phases() {
         scrape.gauge("pods", "Pods that are Berth's to schedule.", &[("phase", phase)], count);
     }

@@ -47,6 +47,7 @@ async fn berths_metrics_count_what_happened() {
         berth_backlog_updates 0
         berth_nodes{state="schedulable"} 2
         berth_cluster_used{resource="cpu"} 4
+        berth_idle_accelerators{resource="nvidia.com/gpu",cause="NoDemand"} 2
         berth_pods{phase="Waiting"} 5
         berth_waiting_pods{reason="QuotaExceeded"} 2
         berth_waiting_pods{reason="Unsupported"} 0

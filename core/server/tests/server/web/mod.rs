@@ -73,7 +73,7 @@ impl Site {
         Self::on(web_core(Security::default()).await).await
     }
 
-    /// Two nodes of 4 cores, one tainted. In `root.team`, `running` has 3 cores, `stuck…` finds no
+    /// Two nodes of 4 cores, one tainted and with GPUs. In `root.team`, `running` has 3 cores, `stuck…` finds no
     /// node for 4, and two more are over quota. A gang lacks a member, and `lost…` lacks a queue.
     async fn on(core: Core) -> Self {
         let hello = pb::Hello {
@@ -96,6 +96,7 @@ impl Site {
             Update::Node(pb::Node {
                 taints: Some(pb::Taints { taints, ..Default::default() }),
                 labels: Some(pb::Labels { labels: [("pool".into(), "spare".into())].into() }),
+                allocatable: Some([("vcore", 4_000), ("nvidia.com/gpu", 2)].into_iter().collect()),
                 ..node(marked("n2"))
             }),
             Update::AddApplication(application(&app)),
