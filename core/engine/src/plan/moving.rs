@@ -54,7 +54,9 @@ impl Planner<'_> {
     ) -> Option<MovePlan> {
         let (cause, passed) = (PreemptionCause::Moving { marked_only }, self.passed_by(request));
         let plan = self.passing(passed, |planner| {
-            planner.dry_run(|it| it.cheapest_plan(request, cause, open, &mut NodeCosts::default()))
+            let plan =
+                |it: &mut Self| it.cheapest_plan(request, cause, open, &mut NodeCosts::default());
+            planner.within_flavors(request.lead, |it| it.dry_run(plan))
         });
         let plan = plan.filter(|plan| (1..=MAX_MOVED).contains(&plan.victims.len()))?;
         let destinations = self.dry_run(|planner| {
@@ -68,10 +70,14 @@ impl Planner<'_> {
 
     fn is_free_in_total(&mut self, request: &Request) -> bool {
         self.work += self.cluster.present_count();
-        request.size.iter().all(|(resource, amount)| {
-            let free = self.cluster.nodes().map(|node| self.cluster.free(node, resource).max(0));
-            free.map(i128::from).sum::<i128>() >= amount.into()
-        })
+        let is_flavor = |resource| self.cluster.flavors().iter().any(|it| it.id == resource);
+        request.size.iter().filter(|(resource, _)| !is_flavor(*resource)).all(
+            |(resource, amount)| {
+                let free =
+                    self.cluster.nodes().map(|node| self.cluster.free(node, resource).max(0));
+                free.map(i128::from).sum::<i128>() >= amount.into()
+            },
+        )
     }
 
     /// The nodes that have free the largest part of what the pod lacks most there.
@@ -99,8 +105,10 @@ impl Planner<'_> {
         };
         let nodes = context.other_nodes.entry(self.cluster.shape_of(id)).or_insert_with(|| {
             self.work += 20;
-            let first = self.cluster.choose(id, None);
-            [first, first.and_then(|first| self.cluster.choose(id, Some(&self.nodes_but([first]))))]
+            self.within_flavors(id, |it| {
+                let first = it.cluster.choose(id, None);
+                [first, first.and_then(|first| it.cluster.choose(id, Some(&it.nodes_but([first]))))]
+            })
         });
         nodes.iter().any(|node| node.is_some() && *node != self.cluster.node_of(id))
             && self.queues.limit_for(app, self.cluster.size_of(id)).is_none()
@@ -127,7 +135,7 @@ impl Planner<'_> {
         pods.sort_by_cached_key(|pod| Reverse(self.largest_share(*pod)));
         self.work += 20 * pods.len();
         let place = |pod| {
-            let node = self.cluster.choose(pod, Some(&open))?;
+            let node = self.within_flavors(pod, |it| it.cluster.choose(pod, Some(&open)))?;
             self.cluster.place(pod, node);
             Some((pod, node))
         };

@@ -72,7 +72,7 @@ partitions:
       - {<<: *first, name: 010}
 ";
     let file = parse(text).unwrap();
-    assert_eq!(file.warnings, []);
+    assert_only(&file.warnings, "`preemption.enabled: false`", text);
     let partition = &file.partitions[0];
     assert_eq!((partition.name.as_str(), partition.preemption), ("default", false));
     assert_eq!(partition.node_order.policy, NodePolicy::BinPacking);

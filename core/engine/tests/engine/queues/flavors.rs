@@ -263,3 +263,17 @@ fn under_churn_each_queue_is_charged_what_it_has_and_starts_nothing_over_a_max()
         assert!(world.decisions().count() > 10, "seed {seed}");
     }
 }
+
+#[test]
+fn a_pod_is_not_moved_to_a_flavor_that_its_queue_may_not_use() {
+    for (max, is_moved) in [(&[("a100", 0)][..], false), (&[("a100", 1)], true)] {
+        let mut world = world_of(flavored([with_quota("a", &[], max), queue("b", 0, 0)]));
+        set_node(&mut world, "h1", "h100");
+        set_node(&mut world, "a1", "a100");
+        world.add(job("movable", "a", 1).with(|ask| ask.movable = true).on("h1"));
+        world.add(job("fixed", "b", 3).on("a1"));
+        world.add(selecting(job("big", "b", 4), "h100"));
+        world.wait(600);
+        assert_eq!(world.running("big") == 1, is_moved);
+    }
+}

@@ -116,7 +116,9 @@ fn deployed(name: &str) -> PathBuf {
 
 fn metrics_named_in(text: &str) -> BTreeSet<&str> {
     let words = text.split(|it: char| !it.is_ascii_alphanumeric() && it != '_');
-    words.filter(|word| word.starts_with("berth_") && !word.starts_with("berth_shim_")).collect()
+    let is_anothers =
+        |word: &str| word.starts_with("berth_shim_") || word.starts_with("berth_hub_");
+    words.filter(|word| word.starts_with("berth_") && !is_anothers(word)).collect()
 }
 
 #[tokio::test]
