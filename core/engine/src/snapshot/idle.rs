@@ -11,6 +11,7 @@ use super::waiting::WaitKey;
 use crate::cluster::{self, Cluster, is_transient};
 use crate::ids::{NodeId, PodId, ResourceId};
 use crate::model::{Name, TaintEffect, kubernetes_name};
+use crate::plan::Planner;
 use crate::resource::saturate;
 
 /// Each kind of waiting pod is checked against every node, so only those that ask for most are.
@@ -190,6 +191,10 @@ impl Snapshot {
         mut demand: i64,
     ) {
         let (candidates, wait) = (cluster.candidates(pod), self.wait_key(pod));
+        let request =
+            self.workloads.pod(pod).gang.and_then(|it| self.workloads.gang(it).request.as_ref());
+        let mut planner = Planner::new(cluster, &self.queues, &self.workloads);
+        let gang_fits = request.is_none_or(|it| planner.would_place(it, Vec::new()).is_some());
         let open =
             cluster::members(&candidates).filter(|it| tally.left.get(it).is_some_and(|it| *it > 0));
         let causes =
@@ -197,7 +202,10 @@ impl Snapshot {
         let mut causes = Vec::from_iter(causes);
         causes.sort();
         let (each, queue) = (cluster.size_of(pod).get(tally.resource), self.pod(pod).queue());
-        for ((cause, short), node) in causes {
+        for ((mut cause, short), node) in causes {
+            if cause == IdleCause::Pending && !gang_fits {
+                cause = IdleCause::Scattered;
+            }
             let (detail, most) = match (cause, short) {
                 (_, Some(short)) => (kubernetes_name(cluster.resources().name(short)), demand),
                 (IdleCause::Pending, _) => ("", demand.min(tally.left[&node] / each * each)),
@@ -230,7 +238,6 @@ impl Snapshot {
             _ => match size.iter().map(|(id, _)| id).find(|id| is_short(*id)) {
                 Some(short) => return (IdleCause::Stranded, Some(short)),
                 None if !cluster.fits(pod, node) => IdleCause::OtherRules,
-                None if record.gang.is_some() => IdleCause::Scattered,
                 None => IdleCause::Pending,
             },
         };

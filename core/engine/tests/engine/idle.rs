@@ -104,3 +104,15 @@ fn in_a_dump_a_pod_that_fits_is_pending_and_one_that_a_rule_bars_is_not() {
     world.add(job("apart", 1, 2).rules(|rules| rules.anti_affinity = apart));
     assert_idle(&mut world, &[(NoDemand, "", 10), (Pending, "", 4), (OtherRules, "root.a", 2)]);
 }
+
+#[test]
+fn a_gang_is_pending_only_if_all_of_it_fits() {
+    for (members, expected) in
+        [(2, &[(Pending, "", 8), (NoDemand, "", 6)][..]), (4, &[(Scattered, "root.a", 14)])]
+    {
+        let mut world = cluster(Options { observe_only: true, ..Options::default() }, 1, 1);
+        world.declare(gang("g", members));
+        world.add_many(members as usize, job("member", 1, 4).member("g", ""));
+        assert_idle(&mut world, expected);
+    }
+}

@@ -43,7 +43,7 @@ fn check(document: &Value, schema: &Value, value: &Value) -> Result<(), String> 
 
 #[tokio::test]
 async fn every_route_answers_as_the_document_says() {
-    let site = Site::start().await;
+    let site = Site::start().await.with_gpus().await;
     site.decide_a_placement().await;
     let document = site.json("/api/v1/openapi.json").await;
     let paths = document["paths"].as_object().unwrap();

@@ -47,7 +47,6 @@ async fn berths_metrics_count_what_happened() {
         berth_backlog_updates 0
         berth_nodes{state="schedulable"} 2
         berth_cluster_used{resource="cpu"} 4
-        berth_idle_accelerators{resource="nvidia.com/gpu",cause="NoDemand"} 2
         berth_pods{phase="Waiting"} 5
         berth_waiting_pods{reason="QuotaExceeded"} 2
         berth_waiting_pods{reason="Unsupported"} 0
@@ -57,6 +56,11 @@ async fn berths_metrics_count_what_happened() {
         berth_queue_max{queue="root.team",resource="cpu"} 12
         berth_queue_waiting_pods{queue="root.org"} 1
         berth_shim_leader 7"#,
+    );
+    assert_has(
+        &samples(&site.with_gpus().await, "/metrics").await,
+        r#"berth_idle_accelerators{resource="nvidia.com/gpu",cause="NoDemand"} 2
+        berth_idle_accelerators{resource="nvidia.com/gpu",cause="Held"} 0"#,
     );
 }
 
@@ -123,7 +127,7 @@ fn metrics_named_in(text: &str) -> BTreeSet<&str> {
 
 #[tokio::test]
 async fn the_alerts_the_grafana_dashboard_and_the_manual_name_metrics_that_exist() {
-    let site = Site::start().await;
+    let site = Site::start().await.with_gpus().await;
     let served = get(&site.core, "/metrics").await.into_body();
     for file in ["alerts.yaml", "grafana.json", "../../docs/observability.md"] {
         let text = std::fs::read_to_string(deployed(file)).unwrap();

@@ -73,7 +73,15 @@ impl Site {
         Self::on(web_core(Security::default()).await).await
     }
 
-    /// Two nodes of 4 cores, one tainted and with GPUs. In `root.team`, `running` has 3 cores, `stuck…` finds no
+    /// Adds a node with two GPUs and no cores, which no pod asks for.
+    async fn with_gpus(mut self) -> Self {
+        let allocatable = Some([("nvidia.com/gpu", 2)].into_iter().collect());
+        let node = pb::Node { name: "n3".into(), allocatable, ..Default::default() };
+        self.shim.tell([Update::Node(node)]).await;
+        self
+    }
+
+    /// Two nodes of 4 cores, one tainted. In `root.team`, `running` has 3 cores, `stuck…` finds no
     /// node for 4, and two more are over quota. A gang lacks a member, and `lost…` lacks a queue.
     async fn on(core: Core) -> Self {
         let hello = pb::Hello {
@@ -96,7 +104,6 @@ impl Site {
             Update::Node(pb::Node {
                 taints: Some(pb::Taints { taints, ..Default::default() }),
                 labels: Some(pb::Labels { labels: [("pool".into(), "spare".into())].into() }),
-                allocatable: Some([("vcore", 4_000), ("nvidia.com/gpu", 2)].into_iter().collect()),
                 ..node(marked("n2"))
             }),
             Update::AddApplication(application(&app)),
