@@ -339,7 +339,7 @@ async fn every_operators_job_starts_whole_and_two_never_deadlock() {
 async fn a_pod_waits_and_says_why_while_its_owner_cannot_be_read() {
     let plane = ControlPlane::start().await;
     let api = &plane.api;
-    let role = api.get("/apis/rbac.authorization.k8s.io/v1/clusterroles/berth-shim").await;
+    let role = api.get("/apis/rbac.authorization.k8s.io/v1/clusterroles/berth-shim.default").await;
     let mut rules = role["rules"].as_array().cloned().unwrap_or_default();
     rules.retain(|rule| !rule["resources"].to_string().contains("pytorchjobs"));
     api.patch(&role, json!({"rules": rules})).await;
@@ -348,13 +348,13 @@ async fn a_pod_waits_and_says_why_while_its_owner_cannot_be_read() {
         |count: Value| json!({"spec": {"pytorchReplicaSpecs": {"Worker": {"replicas": count}}}});
     let owner = install(api, &script.owner.clone().with(workers(json!("three")))).await;
     api.create(node("n1", "4").label("pool", "default")).await;
-    let berth = plane.berth_run(&[]);
+    let mut berth = plane.berth_run(&[]);
     let pods = api.create_all(script.first).await;
     assert_mentions(
         &api.waiting(&pods[0], "Rejected").await,
         &["kubeflow.org", "pytorchjobs", "[list, watch]"],
     );
-    assert_mentions(&berth.stderr(), &["pytorchjobs"]);
+    berth.logged("pytorchjobs").await;
 
     api.patch(&role, json!({"rules": role["rules"]})).await;
     eventually("the malformed field to be named", async || {

@@ -16,8 +16,9 @@ use crate::machine::task::Task;
 use crate::rate::{MILLISECOND, SECOND, Time};
 use crate::translate;
 
-/// A gang with more groups is not declared afresh for each pod, but this long after the first change.
+/// A gang with more of either is not declared afresh for each pod, but a while after the first change.
 const FEW_GROUPS: usize = 32;
+const FEW_MEMBERS: u32 = 256;
 const REVIEW_DELAY: Time = 100 * MILLISECOND;
 /// A gang that has had a member on a node for this long has started, whatever it lacks now.
 const LONG_AGO: Time = 15 * 60 * SECOND;
@@ -110,7 +111,8 @@ impl Gang {
     }
 
     fn is_large(&self) -> bool {
-        self.declared.as_ref().is_some_and(|declared| declared.groups.len() > FEW_GROUPS)
+        let groups = self.declared.as_ref().map_or(0, |declared| declared.groups.len());
+        groups > FEW_GROUPS || self.census.present > FEW_MEMBERS
     }
 
     pub fn review_soon(&mut self, id: &str, cx: &mut Context) {

@@ -275,3 +275,20 @@ fn kubernetes_pod_group_is_marked_as_scheduled_for_good() {
         assert_eq!(statuses(&mut bench)[0]["conditions"][0]["type"], "DisruptionTarget");
     }
 }
+
+#[test]
+fn a_gang_of_many_slices_is_not_declared_for_each_pod_but_is_before_its_last() {
+    let sliced = json!({
+        "kueue.x-k8s.io/pod-group-total-count": "400",
+        "kueue.x-k8s.io/podset-slice-required-topology": "rack", "kueue.x-k8s.io/podset-slice-size": "2",
+    });
+    let mut bench = Bench::new();
+    (0..400).for_each(|index| bench.apply(annotated(kueue(&format!("p{index}")), sliced.clone())));
+    let updates = bench.updates();
+    let declarations = updates.iter().filter(|update| matches!(update, Update::Gang(_))).count();
+    let [.., Update::Gang(last), Update::Ask(_)] = &updates[..] else {
+        panic!("it is not declared last")
+    };
+    assert_eq!(last.groups.iter().filter(|group| group.min_members == 2).count(), 200);
+    assert!(declarations < 40, "{declarations}");
+}
