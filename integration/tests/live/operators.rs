@@ -242,6 +242,7 @@ async fn install(api: &Api, object_of_kind: &Value) -> Value {
             "CustomResourceDefinition",
             &format!("{plural}.{group}"),
         );
+        let definition = definition.annotation("api-approved.kubernetes.io", "unapproved, a test");
         let definition = definition.spec(json!({
             "group": group, "scope": "Namespaced", "names": {"plural": plural, "kind": kind},
             "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
