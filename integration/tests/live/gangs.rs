@@ -194,10 +194,9 @@ async fn pod_groups_are_read_where_their_crds_are_installed() {
 
     let malformed = pod("malformed", "1").annotation("yunikorn.apache.org/task-groups", "[{");
     let malformed = api.create(malformed).await;
-    assert_mentions(
-        text(&api.event(&malformed, "InvalidDeclaration").await["note"]),
-        &["not JSON"],
-    );
+    assert_mentions(&api.waiting(&malformed, "Rejected").await, &["not JSON"]);
+    let mended = json!({"metadata": {"annotations": {"yunikorn.apache.org/task-groups": null}}});
+    api.patch(&malformed, mended).await;
     api.bound(&malformed).await;
 }
 

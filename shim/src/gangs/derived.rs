@@ -97,6 +97,8 @@ pub(super) fn declaration(
     let namespace = &pod.metadata.namespace;
     let object = lineage(&pod.metadata, |kind, name| around.find(kind, namespace, name)).top?;
     let owner = Owner::read(object, pod).ok()??;
+    // The owner may have outgrown the limits since the pod was read.
+    owner.member(pod).ok()?;
     let traits = owner.adapter.traits();
     // A placeholder would take the quota that its member needs in order to be created.
     let has_quota = census.bound > 0 && !around.list(Kind::ResourceQuota, namespace).is_empty();
