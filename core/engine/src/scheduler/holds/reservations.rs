@@ -61,6 +61,11 @@ impl Reservations {
             self.requesters.add(state, lead, state.now() + DELAY);
             return self.reconsider(leaf);
         }
+        // What it may use of each flavor changes with no change to the nodes.
+        if state.flavor_quota(lead).is_some() && self.crowded_out.remove(&lead) {
+            self.requesters.revive(lead);
+            return self.reconsider(leaf);
+        }
         match self.held_in(state, leaf).filter(|held| held.request.lead == lead) {
             Some(held) if is_outdated(state, &held) => self.reconsider(leaf),
             Some(held) => state.timers.set(held.planned + REPLAN_AFTER, Timer::Reserve(leaf)),

@@ -277,3 +277,18 @@ fn a_pod_is_not_moved_to_a_flavor_that_its_queue_may_not_use() {
         assert_eq!(world.running("big") == 1, is_moved);
     }
 }
+
+#[test]
+fn a_large_pod_gets_a_reservation_once_its_flavor_has_quota_again() {
+    let mut world = cluster([with_quota("a", &[], &[("h100", 4), ("a100", 0)]), queue("b", 0, 0)]);
+    world.add(job("own", "a", 1).on("h1"));
+    world.add_many(3, job("b-h1", "b", 1).on("h1"));
+    fill(&mut world, "b", &["h2"]);
+    world.add(job("big", "a", 4));
+    let is_held = |world: &mut World| world.engine.snapshot().nodes().any(|node| node.held);
+    world.wait(600);
+    assert!(!is_held(&mut world), "nothing drains for a pod that is over its quota");
+    world.release("a".into(), "own".into(), ReleaseKind::Stopped);
+    world.wait(600);
+    assert!(is_held(&mut world));
+}
