@@ -58,6 +58,10 @@ impl SchedulingKey {
         !matches!(self, Self::Alike { .. })
     }
 
+    pub(crate) fn accounts(self) -> Option<u32> {
+        if let Self::OfAccounts { accounts, .. } = self { Some(accounts) } else { None }
+    }
+
     pub(crate) fn all_of(shape: ShapeId) -> [Self; 4] {
         [(false, false), (false, true), (true, false), (true, true)]
             .map(|(requires_node, may_preempt)| Self::Alike { requires_node, may_preempt, shape })

@@ -52,7 +52,8 @@ pub(super) enum WaitKey<'a> {
     Members(GangId),
     Victims(PodId),
     RoomForGang(GangId),
-    Room(ShapeId),
+    /// With what tells apart users whose limits on flavors differ.
+    Room(ShapeId, Option<u32>),
 }
 
 impl WaitKey<'_> {
@@ -62,7 +63,7 @@ impl WaitKey<'_> {
             Self::Fields(_) => WaitReason::Unsupported,
             Self::Limit(_) => WaitReason::QuotaExceeded,
             Self::Members(_) => WaitReason::WaitingForGang,
-            Self::Victims(_) | Self::RoomForGang(_) | Self::Room(_) => WaitReason::Unschedulable,
+            Self::Victims(_) | Self::RoomForGang(_) | Self::Room(..) => WaitReason::Unschedulable,
         }
     }
 }
@@ -144,7 +145,9 @@ impl Snapshot {
             }
             (PodState::Nominated, _, Some(gang)) => Some(WaitKey::RoomForGang(gang)),
             (PodState::Nominated, ..) => Some(WaitKey::Victims(id)),
-            (PodState::Queued(_), ..) => limit().or(Some(WaitKey::Room(self.cluster.shape_of(id)))),
+            (PodState::Queued(key), ..) => {
+                limit().or(Some(WaitKey::Room(self.cluster.shape_of(id), key.accounts())))
+            }
             (PodState::InGang, _, Some(gang)) => match self.workloads.gang(gang).request {
                 Some(_) => limit().or(Some(WaitKey::RoomForGang(gang))),
                 None => Some(WaitKey::Members(gang)),

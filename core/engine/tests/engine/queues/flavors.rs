@@ -119,6 +119,12 @@ fn one_users_limit_on_a_flavor_holds_back_no_other_user() {
     world.wait(5);
     assert!(world.message("sue-1").starts_with("In queue root.a, user sue is limited to"));
     assert_eq!(held(&mut world, "a"), [3, 0]);
+
+    world.application(Application { user: "eve".into(), ..application("eve", "a") });
+    world.add(job("eve", "a", 1).app("eve"));
+    let snapshot = world.engine.snapshot();
+    let over = snapshot.waiting().into_iter().filter(|it| it.reason == WaitReason::QuotaExceeded);
+    assert_eq!(over.map(|group| group.count()).sum::<usize>(), 3, "eve is not among them");
 }
 
 #[test]
