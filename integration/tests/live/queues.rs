@@ -1,6 +1,6 @@
 //! A YuniKorn user's ConfigMap, labels and scheduler name.
 
-use berth_harness::{Build, ControlPlane, namespace, node, object, pod};
+use berth_harness::{Build, ControlPlane, eventually, namespace, node, object, pod};
 use serde_json::{Value, json};
 
 use crate::support::{assert_mentions, pods, settled, text};
@@ -130,4 +130,30 @@ async fn mending_a_quota_or_a_key_frees_the_pods_that_it_held() {
     api.patch(&mistyped, json!({"metadata": {"annotations": {"berth.dev/gnag": null}}})).await;
     let (_, waiting) = settled(api, 2).await;
     assert_mentions(&api.waiting(&waiting[0], "QuotaExceeded").await, &["root.lab"]);
+}
+
+#[tokio::test]
+async fn a_critical_pod_has_another_schedulers_pod_deleted_past_its_budget_and_its_grace() {
+    let plane = ControlPlane::borrow().await;
+    let api = &plane.api;
+    api.create(node("n1", "1")).await;
+    let spec = json!({"schedulerName": "other", "nodeName": "n1", "terminationGracePeriodSeconds": 86_400});
+    let victim = api.create(pod("victim", "1").spec(spec)).await;
+    let ready = json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]});
+    api.patch_status(&victim, ready).await;
+    let budget = object("policy/v1", "PodDisruptionBudget", "keep").in_namespace("default");
+    api.create(budget.spec(json!({"maxUnavailable": 0, "selector": {}}))).await;
+    let _berth =
+        plane.berth_run(&["--trusted-namespace", "default", "--victim-grace-seconds", "90"]);
+
+    api.create(pod("agent", "1").spec(json!({"priorityClassName": "system-node-critical"}))).await;
+    let victim = eventually("the deletion", async || {
+        Some(api.refresh(&victim).await)
+            .filter(|it| it["metadata"]["deletionTimestamp"].is_string())
+    })
+    .await;
+    assert_eq!(victim["metadata"]["deletionGracePeriodSeconds"], 90);
+    let mut conditions = victim["status"]["conditions"].as_array().unwrap().iter();
+    let disruption = conditions.find(|it| it["type"] == "DisruptionTarget").unwrap();
+    assert_eq!([&disruption["status"], &disruption["reason"]], ["True", "PreemptionByScheduler"]);
 }
