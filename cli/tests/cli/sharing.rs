@@ -109,6 +109,32 @@ fn what_cannot_be_read_holds_only_the_pods_that_it_governs() {
 }
 
 #[test]
+fn a_namespace_quota_of_zero_allows_none() {
+    let mut lab = object("Namespace", "lab");
+    lab["metadata"]["annotations"] = json!({QUOTA: r#"{"cpu": "0"}"#});
+    let result = run(json!([lab, node("n1", 8), new_pod("a", &[(NAMESPACE, json!("lab"))])]));
+    assert_eq!(reasons(&result), ["QuotaExceeded"]);
+}
+
+#[test]
+fn a_budget_that_keeps_a_queue_from_its_guarantee_is_warned_and_then_passed() {
+    let guaranteed = json!({"name": "owner", "resources": {"guaranteed": {"vcore": 1}}});
+    let result = run(json!([
+        queues(json!([guaranteed, {"name": "default"}])),
+        node("n1", 1),
+        budget(json!({"maxUnavailable": 0, "selector": {}})),
+        new_pod("borrower", &[(NODE, json!("n1"))]),
+        new_pod("owner", &[(QUEUE, json!("owner"))]),
+    ]));
+    assert_eq!((reasons(&result), evicted(&result)), (vec![""], vec!["borrower"]));
+    let warned = events(&result, "BudgetInTheWay");
+    assert!(
+        warned.iter().any(|event| event["regarding"]["kind"] == "PodDisruptionBudget"),
+        "{warned:?}"
+    );
+}
+
+#[test]
 fn a_budget_can_be_used_to_its_last_eviction() {
     let low = |name| new_pod(name, &[(NODE, json!("n1"))]);
     let high = |name| new_pod(name, &[(PRIORITY, json!(10)), (NAMESPACE, json!("other"))]);

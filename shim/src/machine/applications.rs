@@ -14,7 +14,7 @@ use smol_str::{SmolStr, format_smolstr};
 use super::cache::{Cache, Record, Uid};
 use super::context::Context;
 use super::task::Task;
-use crate::objects::Kind;
+use crate::objects::{Kind, Pod};
 use crate::translate::{self, Charge, Identity};
 
 /// Every key begins with a namespace: no pod joins another namespace's application.
@@ -37,7 +37,7 @@ struct Application {
     /// By order of arrival. The core hears of the application with the first.
     pods: BTreeMap<u64, Uid>,
     originator: Option<Uid>,
-    /// It had a pod on a node from the start, so the core must admit it somewhere.
+    /// It had a pod on a node before it had a queue, so the core must admit it somewhere.
     is_forced: bool,
     /// Why it is not in the queue that it asked for. Empty if it is.
     queue_ignored: String,
@@ -134,35 +134,44 @@ impl Applications {
         self.known.get_mut(&id)
     }
 
-    /// Sets up the applications of these pods, given oldest first with whether each is placed, before
-    /// a new core hears of any. Recorded charges go first, so that they keep their ids.
+    /// Sets up the applications in which placed pods were charged before, so that they keep their
+    /// ids. `pods` are all of ours, oldest first, with whether each is placed.
     pub fn restore(&mut self, pods: &[(Uid, bool)], cache: &mut Cache, cx: &Context) {
-        let has_charge = |(uid, is_placed): &&(Uid, bool)| {
-            *is_placed && cache.pods.get(uid).is_some_and(|record| record.charge.is_some())
-        };
-        let (charged, others): (Vec<_>, Vec<_>) = pods.iter().partition(has_charge);
+        let mut unrecorded = Vec::new();
+        for (uid, _) in pods.iter().filter(|(_, is_placed)| *is_placed) {
+            let Some(record) = cache.pods.get_mut(uid) else { continue };
+            let Pod { metadata, spec, .. } = &*record.pod;
+            if let Some(charge) = record.charge.as_deref().and_then(Charge::read) {
+                self.reserve(self.by_charge(&metadata.namespace, charge), record);
+            } else if record.charge.is_none()
+                && record.pod.scheduled_condition().is_some_and(|it| it.status == "True")
+                && cx.options.scheduler_names.iter().any(|name| *name == spec.scheduler_name)
+            {
+                unrecorded.push(uid);
+            }
+        }
+        if unrecorded.is_empty() {
+            return;
+        }
+        // Releases that wrote no record charged a pod as the oldest with its application id.
+        let name = |pod: &Pod| (pod.metadata.namespace.clone(), translate::application_id(pod));
         let mut oldest = HashMap::default();
         for record in pods.iter().filter_map(|(uid, _)| cache.pods.get(uid)) {
-            let name =
-                (record.pod.metadata.namespace.clone(), translate::application_id(&record.pod));
-            oldest.entry(name).or_insert_with(|| Identity::of(&record.pod));
+            oldest.entry(name(&record.pod)).or_insert_with(|| Identity::of(&record.pod));
         }
-        for (uid, is_placed) in charged.into_iter().chain(others) {
+        for uid in unrecorded {
             let Some(record) = cache.pods.get_mut(uid) else { continue };
-            let (pod, namespace) = (&record.pod, &record.pod.metadata.namespace);
-            // Releases that wrote no record charged a pod as the oldest with its application id.
-            let is_inherited = record.charge.is_none()
-                && pod.scheduled_condition().is_some_and(|condition| condition.status == "True")
-                && cx.options.scheduler_names.iter().any(|name| *name == pod.spec.scheduler_name);
-            let name = is_inherited.then(|| (namespace.clone(), translate::application_id(pod)));
-            let choice = match name.and_then(|name| oldest.get(&name)) {
-                Some(identity) => self.by_identity(namespace, identity.clone()),
-                None => self.choose(record, *is_placed),
-            };
-            if let Some(application) = self.open(namespace, choice).filter(|_| *is_placed) {
-                application.is_forced = true;
-                record.charge = Some(application.record.clone());
-            }
+            let name = name(&record.pod);
+            let Some(identity) = oldest.get(&name) else { continue };
+            self.reserve(self.by_identity(&name.0, identity.clone()), record);
+        }
+    }
+
+    /// Opens an application for a placed pod, which is to join it when the core hears of the pod.
+    fn reserve(&mut self, choice: Choice, record: &mut Record) {
+        if let Some(application) = self.open(&record.pod.metadata.namespace, choice) {
+            application.is_forced = true;
+            record.charge = Some(application.record.clone());
         }
     }
 
@@ -188,11 +197,16 @@ impl Applications {
         };
         let is_first = application.pods.is_empty();
         let is_new = application.pods.insert(record.arrival, record.uid().clone()).is_none();
+        // The core may have refused the application before it had a pod on a node.
+        let may_be_refused = !application.is_forced && application.charge.queue.is_empty();
+        let forces = is_new && !record.node.is_empty() && may_be_refused;
+        application.is_forced |= forces;
         if is_first {
-            application.is_forced |= !record.node.is_empty();
             // Pods that name no application may share one, but none of them leads it.
             application.originator =
                 translate::names_application(&record.pod).then(|| record.uid().clone());
+        }
+        if is_first || forces {
             application.announce(cache, cx);
         } else if is_new {
             application.warn_of_queue(record, cx);

@@ -209,8 +209,12 @@ impl Queues {
             true => rules.charged_queue().map_or_else(|| rules.choose(true), Ok),
             false => rules.choose(!application.forced),
         };
-        let leaf = match path.and_then(|path| self.ensure_leaf(&path, resources, now)) {
-            Err(_) if application.forced => self.ensure_leaf(RECOVERY_QUEUE, resources, now)?,
+        let is_bounded = self.policy.tracks_charges && !application.forced;
+        let namespace = application.tags.get("namespace").filter(|_| is_bounded);
+        let leaf = match path.and_then(|path| self.ensure_leaf(&path, namespace, resources, now)) {
+            Err(_) if application.forced => {
+                self.ensure_leaf(RECOVERY_QUEUE, None, resources, now)?
+            }
             leaf => leaf?,
         };
         self.apply_namespace_quota(leaf, application, resources);

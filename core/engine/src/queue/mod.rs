@@ -114,6 +114,9 @@ pub(crate) struct Queues {
     sequence: u64,
     completions: BTreeSet<(Time, AppId)>,
     sweep_at: Option<Time>,
+    /// The namespace for which each dynamic queue was created, and how many each has.
+    creators: foldhash::HashMap<QueueId, Name>,
+    created: foldhash::HashMap<Name, usize>,
     outputs: Vec<Output>,
 }
 

@@ -19,6 +19,8 @@ use crate::resource::ResourceTable;
 
 /// Placement rules create no more than this. Kubernetes is tested to 10,000 namespaces.
 const MAX_QUEUES: usize = 100_000;
+/// Of those, for the pods of one namespace, so that no tenant can use them all up.
+const MAX_QUEUES_BY_NAMESPACE: usize = 10_000;
 
 /// How long an empty queue may linger, so that one in steady use is not made afresh for each job.
 const SWEEP_DELAY: Duration = Duration::from_secs(10);
@@ -112,10 +114,12 @@ impl Queues {
         self.pending = self.pending.rebuilt(&self.state);
     }
 
-    /// The leaf at a path that placement has approved, created if need be.
+    /// The leaf at a path that placement has approved, created if need be. What is created counts
+    /// against `namespace`, if one is given.
     pub(super) fn ensure_leaf(
         &mut self,
         path: &str,
+        namespace: Option<&Name>,
         resources: &mut ResourceTable,
         now: Time,
     ) -> Result<QueueId, String> {
@@ -124,6 +128,12 @@ impl Queues {
         let existing = self.state.path(id).len();
         if existing < path.len() && self.state.by_path.len() >= MAX_QUEUES && !recovery {
             return Err(format!("queue {path} cannot be created: there are {MAX_QUEUES} already"));
+        }
+        let has_its_share = |it: &&Name| self.created.get(*it) >= Some(&MAX_QUEUES_BY_NAMESPACE);
+        if let Some(namespace) = namespace.filter(has_its_share).filter(|_| existing < path.len()) {
+            return Err(format!(
+                "queue {path} cannot be created: namespace {namespace} has {MAX_QUEUES_BY_NAMESPACE} already"
+            ));
         }
         let ends = path.match_indices('.').map(|(at, _)| at).chain([path.len()]);
         for end in ends.filter(|end| *end > existing) {
@@ -137,6 +147,10 @@ impl Queues {
             );
             id = self.add_queue(Some(id), &spec.path, now);
             self.set_spec(id, QueueSpec { leaf, dynamic: true, ..spec });
+            if let Some(namespace) = namespace {
+                self.creators.insert(id, namespace.clone());
+                *self.created.entry(namespace.clone()).or_default() += 1;
+            }
         }
         Ok(id)
     }
@@ -195,10 +209,16 @@ impl Queues {
                 let path = std::mem::take(&mut self.state.queues[id.index()]).spec.path.clone();
                 self.state.by_path.remove(&path);
                 self.queue_ids.give_back(id.0);
+                if let Some(count) =
+                    self.creators.remove(&id).and_then(|it| self.created.get_mut(&it))
+                {
+                    *count -= 1;
+                }
                 self.report(ObjectKind::Queue, path, Cause::QueueRemoved, now);
                 removed.insert(id);
             }
         }
+        self.created.retain(|_, count| *count > 0);
     }
 
     fn is_unused(&self, queue: QueueId) -> bool {

@@ -121,3 +121,23 @@ fn an_application_hears_why_it_is_not_in_the_queue_that_it_asks_for_and_when_it_
     world.settle();
     assert!(matches!(notes(&world)[1], ("a", true, _)));
 }
+
+#[test]
+fn a_namespace_that_has_had_its_share_of_queues_created_leaves_others_theirs() {
+    let mut world = with_dynamic_queues();
+    let asking = |id: &str, namespace| Application {
+        queue: format!("root.{id}{}", ".x".repeat(19)).into(),
+        ..application(id, namespace)
+    };
+    (0..=500).for_each(|number| world.application(asking(&format!("a{number}"), "greedy")));
+    world.application(asking("b", "modest"));
+    world.settle();
+    let is_admitted = |world: &World, id| !queue_of(world, id).is_empty();
+    assert_eq!(["a499", "a500", "b"].map(|id| is_admitted(&world, id)), [true, false, true]);
+
+    world.apply(Input::RemoveApplication("a0".into()));
+    world.wait(60);
+    world.application(asking("c", "greedy"));
+    world.settle();
+    assert!(is_admitted(&world, "c"));
+}

@@ -59,7 +59,8 @@ fn after_a_restart_the_oldest_pod_gives_its_queue_to_the_rest_and_any_bound_pod_
     bench.apply(member("old", "root.a", "2026-01-01T00:00:00Z"));
     bench.listed();
     bench.connect();
-    let request = added(&mut bench);
+    let request = |update| if let Update::AddApplication(it) = update { Some(it) } else { None };
+    let request = bench.updates().into_iter().filter_map(request).next_back().unwrap();
     assert_eq!(request.queue_name, "root.a");
     assert_eq!(request.tags["application.create.force"], "true");
 }

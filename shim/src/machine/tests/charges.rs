@@ -220,3 +220,11 @@ fn a_namespaces_bad_quota_holds_its_own_pending_pods_until_it_is_mended() {
     };
     assert!(again.tags["namespace.resourcequota"].contains("2000") && ask.quota_fault.is_empty());
 }
+
+#[test]
+fn a_bound_pod_without_a_record_is_charged_to_the_queue_of_its_pod_group() {
+    let group =
+        object(Kind::VolcanoPodGroup, "g", json!({"spec": {"minMember": 1, "queue": "lab"}}));
+    let member = annotated(asking("a", "", "sue"), json!({"scheduling.k8s.io/group-name": "g"}));
+    assert_eq!(charges(&mut restarted([group, on("n1", member)])), ["a lab sue"]);
+}
