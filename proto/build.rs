@@ -18,9 +18,16 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let mut builder = tonic_prost_build::configure();
     // REST and the command line show these as they are.
-    for message in
-        ["Remedy", "FunnelStep", "ClusterShare", "PassedOver", "IdleAccelerators", "IdlePart"]
-    {
+    for message in [
+        "Remedy",
+        "FunnelStep",
+        "NodeScore",
+        "ScorePart",
+        "ClusterShare",
+        "PassedOver",
+        "IdleAccelerators",
+        "IdlePart",
+    ] {
         let derive = r#"#[derive(serde::Serialize)] #[serde(rename_all = "camelCase")]"#;
         builder = builder.type_attribute(format!(".berth.v1.{message}"), derive);
     }

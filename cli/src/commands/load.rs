@@ -89,10 +89,10 @@ pub struct Args {
     /// The cluster id or rmID to use [default: a new one, which the core then forgets]
     #[arg(long, value_name = "ID", help_heading = WHERE)]
     cluster_id: Option<String>,
-    /// The node sort policy in the driver's queue file
-    #[arg(long, value_name = "POLICY", default_value = "fair", help_heading = WHERE)]
-    #[arg(value_parser = ["fair", "binpacking", "fragmentation"])]
-    node_order: String,
+    /// The node sort policy in the driver's queue file [default: auto, or fair over si.v1]
+    #[arg(long, value_name = "POLICY", help_heading = WHERE)]
+    #[arg(value_parser = ["auto", "fair", "binpacking", "fragmentation"])]
+    node_order: Option<String>,
     /// Drive this API server instead, with fake nodes that are removed afterwards
     #[arg(long, value_name = "FILE", help_heading = WHERE)]
     #[arg(conflicts_with_all = ["core", "protocol", "cluster_id", "node_order"])]
@@ -178,7 +178,7 @@ impl Args {
             Some(address) => (address, None),
             None => start_core().await.map(|(address, child)| (address, Some(child)))?,
         };
-        let (protocol, node_order) = (self.protocol, self.node_order.clone());
+        let (protocol, node_order) = (self.protocol, self.node_order.clone().unwrap_or_default());
         let own_process = child.as_ref().and_then(Child::id);
         Ok((Target::Core { address, protocol, node_order, own_process }, child))
     }

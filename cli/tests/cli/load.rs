@@ -31,8 +31,7 @@ fn assert_clean(report: &Value, allocated: u32) {
 
 #[test]
 fn every_workload_is_placed_whole_and_breaks_no_rule() {
-    let workloads =
-        "plain constrained unique spread anti tenants gangs preempt blocked churn mixed";
+    let workloads = "plain constrained unique spread anti services gpus tenants gangs preempt blocked churn mixed";
     for workload in workloads.split(' ') {
         let report = load(&format!("--workload {workload} --nodes 30 --asks 630 --blocked 500"));
         assert_clean(&report, 630);

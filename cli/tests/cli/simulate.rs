@@ -178,3 +178,36 @@ fn a_pod_goes_only_to_a_node_that_declares_the_features_it_needs() {
     assert_eq!(nodes(&result)[..2], ["n3", "n2"]);
     assert_mentions(text(&pod(&result, "c")["message"]), &["feature VolumeBindMountOptions"]);
 }
+
+#[test]
+fn a_deployments_replicas_are_spread_over_the_zones() {
+    let zones = ["a", "a", "a", "b", "c"].into_iter().enumerate();
+    let mut objects: Vec<_> =
+        zones.map(|(n, zone)| node(&format!("{zone}{n}"), zone, 64)).collect();
+    objects.push(deployment("default", 3));
+    let mut nodes = nodes(&run(objects.into(), &[]));
+    nodes.sort_by_key(Value::to_string);
+    assert_eq!(nodes, ["a0", "b3", "c4"]);
+}
+
+#[test]
+fn pods_that_request_nothing_do_not_pile_up() {
+    let empty = |name| {
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name},
+            "spec": {"containers": [{"name": "main"}]}})
+    };
+    let objects = json!([node("n1", "a", 4), node("n2", "a", 4), empty("a"), empty("b")]);
+    assert_eq!(nodes(&run(objects, &[])), ["n1", "n2"]);
+}
+
+#[test]
+fn a_pod_goes_where_its_image_is_and_explain_says_so() {
+    let (mut cached, mut web) = (node("n2", "a", 4), new_pod("web", 1, json!({})));
+    cached["status"]["images"] =
+        json!([{"names": ["example.com/web:latest"], "sizeBytes": 2_000_000_000}]);
+    web["spec"]["containers"][0]["image"] = json!("example.com/web");
+    let objects = json!([node("n1", "a", 4), cached, web]);
+    let text = berth_with_stdin(&["explain", "-f", "-"], objects.to_string()).text();
+    assert_mentions(&text, &["The best nodes:", "1. n2: 270 points (image locality 95, least"]);
+    assert_eq!(nodes(&run(objects, &[])), ["n2"]);
+}

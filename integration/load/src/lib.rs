@@ -131,6 +131,11 @@ impl Options {
             }
         };
         let plans = plans?;
+        ensure!(
+            matches!(self.target, Target::Core { .. })
+                || !plans.iter().flat_map(Plan::kinds).any(|kind| kind.replicas),
+            "replicas are spread over real hosts and zones, which fake nodes are not; use a core"
+        );
         if plain_si {
             plans.iter().try_for_each(link::si::check_plan)?;
         }

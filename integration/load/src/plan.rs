@@ -100,6 +100,8 @@ pub(crate) struct JobKind {
     pub(crate) spread: Option<String>,
     /// The label of which no two pods of a job share a value.
     pub(crate) apart: Option<String>,
+    /// A job's pods are the replicas of one workload.
+    pub(crate) replicas: bool,
     pub(crate) gang: bool,
     /// Each ask has a size and a label of its own.
     pub(crate) unique: bool,
@@ -114,6 +116,7 @@ impl JobKind {
         !self.selector.is_empty()
             || self.spread.is_some()
             || self.apart.is_some()
+            || self.replicas
             || self.avoid_one_node
     }
 }

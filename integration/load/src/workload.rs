@@ -9,6 +9,9 @@ const POOLS: u32 = 20;
 const SIZES_PER_POOL: u32 = 10;
 const TENANTS: u32 = 1_000;
 const CORE: Size = Size { cpu: 1_000, memory: 1 << 30, gpus: 0 };
+/// The sizes of `gpus`, in equal parts: GPUs, and cores for each of them or for a pod with none.
+const GPU_SIZES: [(u32, i64); 8] =
+    [(0, 4), (1, 4), (1, 8), (1, 12), (1, 16), (2, 8), (4, 10), (8, 11)];
 /// The kinds of job that `mixed` has in equal parts, beside its few preemptors.
 const MIXED_PARTS: u32 = 8;
 
@@ -24,6 +27,10 @@ pub enum Workload {
     Spread,
     /// No two pods of a job share a node
     Anti,
+    /// Each job is a set of replicas, with the default spread over hosts and zones
+    Services,
+    /// Pods of 1 to 8 GPUs, and some with none, on GPU nodes
+    Gpus,
     /// 1,000 queues on three levels, with quotas and user limits
     Tenants,
     /// Each job starts whole
@@ -61,7 +68,10 @@ impl Workload {
     pub(crate) fn scenario(self, scale: Scale, plain_si: bool) -> Result<Scenario> {
         let Scale { nodes, asks, job_size, blocked } = scale;
         let mut builder = Builder { scenario: Scenario::default(), job_size, plain_si };
-        if !matches!(self, Self::Constrained | Self::Preempt | Self::Churn | Self::Mixed) {
+        if !matches!(
+            self,
+            Self::Constrained | Self::Gpus | Self::Preempt | Self::Churn | Self::Mixed
+        ) {
             builder.open_nodes(nodes, asks + 1);
         }
         match self {
@@ -70,6 +80,8 @@ impl Workload {
             Self::Unique => builder.unique(nodes, asks),
             Self::Spread => builder.spread(asks),
             Self::Anti => builder.anti(nodes, asks),
+            Self::Services => builder.add(JobGroup { replicas: true, ..builder.jobs(asks) }),
+            Self::Gpus => builder.gpus(nodes, asks),
             Self::Tenants => builder.tenants(asks),
             Self::Gangs => builder.gangs(asks),
             Self::Preempt => builder.preempt(nodes, asks, None),
@@ -138,6 +150,27 @@ impl Builder {
     fn anti(&mut self, nodes: u32, asks: u32) {
         let job_size = self.job_size.min(nodes);
         self.add(JobGroup { apart: Some(HOST.into()), job_size, ..self.jobs(asks) });
+    }
+
+    fn gpus(&mut self, nodes: u32, asks: u32) {
+        let mut asked = 0;
+        for (part, (gpus, cores)) in (0..).zip(GPU_SIZES) {
+            let cores = cores * i64::from(gpus.max(1));
+            let request = Size { cpu: cores * CORE.cpu, memory: (4 * cores) << 30, gpus };
+            let jobs = JobGroup { request, ..self.jobs(share(asks, GPU_SIZES.len() as u32, part)) };
+            asked += jobs.asks * gpus.max(1);
+            self.add(jobs);
+        }
+        // Nodes of 8 GPUs and 96 cores, or a multiple of them, with twice the GPUs that are asked for.
+        let factor = (2 * asked).div_ceil(8 * nodes);
+        let cores = 96 * i64::from(factor);
+        let capacity = Size { cpu: cores * CORE.cpu, memory: (8 * cores) << 30, gpus: 8 * factor };
+        self.scenario.nodes.push(NodeGroup {
+            count: nodes,
+            capacity,
+            pods: 110 * factor,
+            ..NodeGroup::default()
+        });
     }
 
     fn gangs(&mut self, asks: u32) {

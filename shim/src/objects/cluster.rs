@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use smol_str::SmolStr;
 
-use super::{LabelSelector, Map, ObjectMeta, Present, ResourceList, objects};
+use super::{LabelSelector, Map, NodeImage, ObjectMeta, Present, ResourceList, objects};
 
 objects! {
     pub struct Node {
@@ -27,6 +27,7 @@ objects! {
         "capacity" => capacity: ResourceList,
         "allocatable" => allocatable: ResourceList,
         "declaredFeatures" => declared_features: Vec<SmolStr>,
+        "images" => images: Vec<NodeImage>,
     }
 
     pub struct Namespace {

@@ -6,6 +6,7 @@
 mod cluster;
 pub(crate) mod decode;
 mod groups;
+mod image;
 mod map;
 mod meta;
 mod pod;
@@ -22,6 +23,7 @@ pub use cluster::*;
 pub use decode::Present;
 pub(crate) use decode::objects;
 pub use groups::*;
+pub use image::*;
 pub use map::Map;
 pub use meta::*;
 pub use pod::*;

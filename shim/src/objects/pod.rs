@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use smol_str::SmolStr;
 
 use super::{
-    DiskSource, LabelSelector, Map, Named, ObjectMeta, PersistentVolumeClaim, Quantity,
+    DiskSource, ImageId, LabelSelector, Map, Named, ObjectMeta, PersistentVolumeClaim, Quantity,
     Requirement, objects,
 };
 
@@ -46,6 +46,7 @@ objects! {
     pub struct Container {
         "name" => name: SmolStr,
         "resources" => resources: Resources,
+        "image" => image: ImageId,
         "ports" => ports: Vec<ContainerPort>,
         "restartPolicy" => restart_policy: SmolStr,
         "restartPolicyRules" => restart_policy_rules: Vec<RestartRule>,

@@ -66,6 +66,9 @@ pub fn profile(pod: &Pod) -> pb::Profile {
         claims: spec.volumes.iter().filter_map(|each| storage::claim_use(each, metadata)).collect(),
         disks: spec.volumes.iter().flat_map(storage::inline_disks).collect(),
         node_features: node_features(spec),
+        replica_of: replica_of(metadata).unwrap_or_default(),
+        stand_in: size::stand_in(spec),
+        images: spec.init_containers.iter().chain(&spec.containers).map(|it| it.image.0).collect(),
         required_features: unsupported,
         ..pb::Profile::default()
     };
@@ -73,6 +76,16 @@ pub fn profile(pod: &Pod) -> pb::Profile {
         add_affinity(&mut profile, affinity, metadata);
     }
     profile
+}
+
+/// Names the pod's owner, if it is of a kind whose replicas are spread by default.
+fn replica_of(pod: &ObjectMeta) -> Option<String> {
+    let owner = pod.controller()?;
+    let is_spread = matches!(
+        (owner.api_version.as_str(), owner.kind.as_str()),
+        ("apps/v1", "ReplicaSet" | "StatefulSet") | ("v1", "ReplicationController")
+    );
+    is_spread.then(|| format!("{}/{}", owner.kind, owner.name))
 }
 
 /// Lists what the pod needs its node to declare, as Kubernetes infers it.

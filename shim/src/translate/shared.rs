@@ -22,6 +22,9 @@ pub fn node(node: &Node) -> pb::Node {
             effect: taint_effect(&taint.effect)?.into(),
         })
     });
+    let images = status.images.iter().flat_map(|image| {
+        image.names.iter().map(|name| pb::Image { id: name.0, bytes: image.size_bytes })
+    });
     pb::Node {
         name: metadata.name.as_str().into(),
         uid: metadata.uid.as_str().into(),
@@ -33,6 +36,7 @@ pub fn node(node: &Node) -> pb::Node {
         }),
         cordoned: Some(spec.unschedulable),
         declared_features: Some(pb::Features { names: strings(&status.declared_features) }),
+        images: Some(pb::Images { images: images.collect() }),
     }
 }
 

@@ -31,6 +31,23 @@ pub(crate) fn pod_requests(pod: &Pod) -> ResourceList {
     total
 }
 
+/// What kube-scheduler's scores take a container to request, if it names no amount.
+const STAND_INS: [(&str, &str, i64); 2] = [("cpu", "vcore", 100), ("memory", "memory", 200 << 20)];
+
+/// Sums the stand-in requests of the containers that run side by side. `None` if none needs one.
+pub(super) fn stand_in(spec: &PodSpec) -> Option<berth_proto::si::v1::Resource> {
+    let running =
+        || spec.containers.iter().chain(spec.init_containers.iter().filter(|it| it.is_sidecar()));
+    let unset =
+        STAND_INS.into_iter().filter(|(name, ..)| !spec.resources.requests.contains_key(name));
+    let amounts = unset.map(|(name, as_sent, amount)| {
+        let lacking = running().filter(|it| !it.resources.requests.contains_key(name));
+        (as_sent, amount * lacking.count() as i64)
+    });
+    let amounts: Vec<_> = amounts.filter(|(_, amount)| *amount > 0).collect();
+    (!amounts.is_empty()).then(|| amounts.into_iter().collect())
+}
+
 /// The most that the containers need at any one time. An init container runs beside the sidecars
 /// listed before it, and the main containers beside all of them.
 pub(crate) fn container_totals(

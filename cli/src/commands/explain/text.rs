@@ -23,6 +23,7 @@ pub(super) fn write(
         }
         write_verdict(out, pod)?;
         write_funnel(out, pod)?;
+        write_scores(out, &pod.best_nodes)?;
         write_remedies(out, &pod.remedies)?;
         if let Some(node) = node {
             write_node(out, node, &pod.node_reasons)?;
@@ -77,6 +78,24 @@ fn write_funnel(out: &mut impl Write, pod: &pb::Explanation) -> io::Result<()> {
         let bar: String =
             (0..BAR_WIDTH).map(|cell| if cell < filled { '█' } else { '·' }).collect();
         paragraph(out, &format!("  {left:>digits$}  {bar}  "), rule)?;
+    }
+    Ok(())
+}
+
+fn write_scores(out: &mut impl Write, best: &[pb::NodeScore]) -> io::Result<()> {
+    if !best.is_empty() {
+        writeln!(out, "\nThe best nodes:")?;
+    }
+    for (number, score) in (1..).zip(best) {
+        let parts = score.parts.iter().map(|part| format!("{} {}", part.score, part.points));
+        let parts = parts.collect::<Vec<_>>().join(", ");
+        let stranded = score.stranded.map(|it| format!("{it:+.2} accelerators stranded; "));
+        let (node, points, stranded) = (&score.node, score.points, stranded.unwrap_or_default());
+        paragraph(
+            out,
+            &format!("  {number}. "),
+            &format!("{node}: {stranded}{points} points ({parts})"),
+        )?;
     }
     Ok(())
 }

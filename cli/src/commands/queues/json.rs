@@ -24,7 +24,7 @@ fn partition(config: &PartitionConfig) -> Value {
     let weights = config.node_order.weights.iter().map(|(name, weight)| (name.as_str(), *weight));
     json!({
         "name": config.name,
-        "nodeSortPolicy": config.node_order.policy.name(),
+        "nodeSortPolicy": config.node_order.policy().name(),
         "resourceWeights": weights.collect::<Value>(),
         "preemption": config.preemption,
         "quotaPreemption": config.quota_preemption,

@@ -16,7 +16,7 @@ pub fn draw(out: &mut impl Write, file: &QueueFile) -> io::Result<()> {
             "{}Partition {}: node order {}, preemption {}, quota preemption {}\n",
             if position == 0 { "" } else { "\n" },
             printable(&partition.name),
-            partition.node_order.policy.name(),
+            partition.node_order.policy().name(),
             switch(partition.preemption),
             switch(partition.quota_preemption),
         )?;

@@ -23,7 +23,7 @@ pub struct Driver {
 
 impl Driver {
     pub fn new(policy: NodePolicy) -> Self {
-        let node_order = NodeOrder { policy, weights: Vec::new() };
+        let node_order = NodeOrder { named: Some(policy), weights: Vec::new() };
         Self::with_config(PartitionConfig { node_order, ..PartitionConfig::default() })
     }
 

@@ -15,7 +15,8 @@ use crate::driver::{Driver, chosen, measure};
 use crate::workload::{GPU, NAMESPACE, application, ask, name};
 
 const SEEDS: u64 = 10;
-const ORDERS: [(&str, NodePolicy); 3] = [
+const ORDERS: [(&str, NodePolicy); 4] = [
+    ("auto", NodePolicy::Auto),
     ("fair", NodePolicy::Fair),
     ("binpacking", NodePolicy::BinPacking),
     ("fragmentation", NodePolicy::Fragmentation),

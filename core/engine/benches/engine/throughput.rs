@@ -2,6 +2,7 @@
 
 use std::sync::Barrier;
 
+use berth_engine::config::NodePolicy;
 use berth_engine::model::Input;
 
 use crate::driver::{Cost, Driver, batches, chosen, measure, median};
@@ -12,7 +13,7 @@ type Make = fn(Scale) -> Workload;
 const USUAL: Scale = Scale { nodes: 5_000, asks: 150_000 };
 const LARGEST: Scale = Scale { nodes: 100_000, asks: 1_000_000 };
 
-const WORKLOADS: [(&str, Make); 15] = [
+const WORKLOADS: [(&str, Make); 17] = [
     ("plain", workload::plain),
     ("one-application", workload::one_application),
     ("constrained", workload::constrained),
@@ -20,6 +21,8 @@ const WORKLOADS: [(&str, Make); 15] = [
     ("churn", workload::churn),
     ("spread", workload::spread),
     ("anti", workload::anti),
+    ("services", workload::services),
+    ("gpus", workload::gpus),
     ("preferences", workload::preferences),
     ("unique", workload::unique),
     ("daemons", workload::daemons),
@@ -32,7 +35,7 @@ const WORKLOADS: [(&str, Make); 15] = [
 
 fn prepare(make: Make, scale: Scale) -> (Driver, Vec<Vec<Input>>) {
     let Workload { policy, setup, measured } = make(scale);
-    let mut driver = Driver::new(policy);
+    let mut driver = Driver::new(policy.unwrap_or(NodePolicy::Auto));
     driver.feed(setup);
     driver.allocated = 0;
     (driver, batches(measured))

@@ -21,7 +21,8 @@ pub struct Scale {
 /// `setup` is not measured. Every ask of `measured` can be placed.
 #[derive(Default)]
 pub struct Workload {
-    pub policy: NodePolicy,
+    /// `None` is the default order.
+    pub policy: Option<NodePolicy>,
     pub setup: Vec<Input>,
     pub measured: Vec<Input>,
 }
@@ -215,6 +216,29 @@ pub fn anti(scale: Scale) -> Workload {
     with_rules(scale, |job| Rules { anti_affinity: vec![same_host(job)], ..Rules::default() })
 }
 
+/// Each job is a set of replicas, with the default spread.
+pub fn services(scale: Scale) -> Workload {
+    with_rules(scale, |job| Rules { replica_of: name("job", job), ..Rules::default() })
+}
+
+/// Jobs of eight sizes, one with no GPU, that ask for about half of the GPUs.
+pub fn gpus(scale: Scale) -> Workload {
+    const SIZES: [(i64, i64); 8] =
+        [(1, 4), (8, 88), (1, 12), (0, 4), (2, 16), (1, 16), (4, 40), (1, 8)];
+    let size = |gpus: i64, cores: i64, pods| {
+        [("vcore", cores * 1_000), ("memory", cores << 32), (GPU, gpus), ("pods", pods)].into_iter()
+    };
+    let factor = scale.asks.div_ceil(scale.nodes) as i64;
+    let allocatable = || Some(size(4 * factor, 48 * factor, 110 * factor).collect());
+    let job = |job: usize| {
+        let (gpus, cores) = SIZES[job % SIZES.len()];
+        Profile { request: size(gpus, cores, 1).collect(), ..profile(job, 0, Rules::default()) }
+    };
+    let setup =
+        nodes(scale.nodes, |number| NodeUpdate { allocatable: allocatable(), ..node(number) });
+    Workload { setup, measured: jobs("pod", scale.asks, job), ..Workload::default() }
+}
+
 /// Each job would rather be spread over the zones, and one pod to a node.
 pub fn preferences(scale: Scale) -> Workload {
     with_rules(scale, |job| Rules {
@@ -252,5 +276,5 @@ pub fn churn(scale: Scale) -> Workload {
 }
 
 pub fn packed(workload: Workload) -> Workload {
-    Workload { policy: NodePolicy::BinPacking, ..workload }
+    Workload { policy: Some(NodePolicy::BinPacking), ..workload }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::capacity::FreeRoom;
 use super::framework::CopyLimit;
+use super::score::Accelerators;
 use super::state::{ClusterState, Holds, NodeSet, members};
 use super::{Cluster, FrozenCluster};
 use crate::cow_vec::Shared;
@@ -41,6 +42,7 @@ impl Cluster {
         }
         (self.index, self.admitted, self.order) = (old.index, old.admitted, old.order);
         self.admitted.forget_shapes();
+        self.accelerators = old.accelerators.map(Accelerators::without_loads);
         let (before, state) = (&old.state.node_infos, &self.state);
         for index in state.node_infos.unshared(before) {
             if !Shared::ptr_eq(&before[index], &state.node_infos[index]) {

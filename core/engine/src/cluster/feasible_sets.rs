@@ -7,6 +7,7 @@ use foldhash::HashMap;
 
 use super::filter::Filters;
 use super::index::{Context, Mask};
+use super::state::{NodeSet, both};
 use crate::ids::{ShapeId, slot};
 use crate::model::Rules;
 
@@ -34,7 +35,8 @@ impl Hash for NodeRules {
 
 #[derive(Default)]
 pub(super) struct StaticFeasibleSets {
-    sets: Vec<Mask>,
+    /// Each with its halves outside and inside the nodes that pods avoid, once those are asked for.
+    sets: Vec<(Mask, Option<[Mask; 2]>)>,
     by_rules: HashMap<NodeRules, usize>,
     /// Positions in `sets`, each good for the epoch that it carries.
     by_shape: Vec<Option<(u64, usize)>>,
@@ -58,10 +60,36 @@ impl StaticFeasibleSets {
     }
 
     pub(super) fn of(&mut self, cx: Context, shape: ShapeId) -> &Mask {
+        self.split(cx, shape, None).0
+    }
+
+    /// Gives the halves too, if some nodes are avoided. Those are the same until `clear`.
+    #[inline]
+    pub(super) fn split(
+        &mut self,
+        cx: Context,
+        shape: ShapeId,
+        avoided: Option<&NodeSet>,
+    ) -> (&Mask, Option<&[Mask; 2]>) {
+        let position = self.position(cx, shape);
+        let (whole, halves) = &mut self.sets[position];
+        let halves = avoided.map(|avoided| {
+            &*halves.get_or_insert_with(|| {
+                [&cx.state.nodes_outside(avoided), avoided].map(|side| {
+                    self.made += 1;
+                    Mask::new(self.made, both(&whole.nodes, side))
+                })
+            })
+        });
+        (whole, halves)
+    }
+
+    #[inline]
+    fn position(&mut self, cx: Context, shape: ShapeId) -> usize {
         if let Some(Some((epoch, position))) = self.by_shape.get(shape.index())
             && *epoch == self.epoch
         {
-            return &self.sets[*position];
+            return *position;
         }
         let rules = NodeRules(cx.state.shape(shape).rules.clone());
         let position = self.by_rules.get(&rules).copied().unwrap_or_else(|| {
@@ -69,11 +97,11 @@ impl StaticFeasibleSets {
                 self.clear();
             }
             self.made += 1;
-            self.sets.push(Mask::new(self.made, Filters::admitted(cx, &rules.0)));
+            self.sets.push((Mask::new(self.made, Filters::admitted(cx, &rules.0)), None));
             self.by_rules.insert(rules, self.sets.len() - 1);
             self.sets.len() - 1
         });
         *slot(&mut self.by_shape, shape.index()) = Some((self.epoch, position));
-        &self.sets[position]
+        position
     }
 }

@@ -14,10 +14,10 @@
 //! | `score` | The preferences among those nodes |
 
 mod capacity;
-mod choose;
 mod copies;
 mod domains;
 mod explain;
+mod feasible;
 mod feasible_sets;
 mod filter;
 mod flavor_quota;
@@ -25,6 +25,7 @@ mod framework;
 mod index;
 mod nodes;
 mod pods;
+mod rank;
 mod report;
 mod resource_names;
 mod score;
@@ -58,6 +59,8 @@ pub(crate) struct Cluster {
     index: index::NodeIndex,
     order: index::NodeOrderIndex,
     admitted: feasible_sets::StaticFeasibleSets,
+    images: score::ImageIndex,
+    accelerators: Option<score::Accelerators>,
     shapes: shapes::ShapeIndex,
     sleepers: sleepers::Sleepers,
     journal: trial::Journal,

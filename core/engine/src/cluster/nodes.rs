@@ -7,7 +7,7 @@ use super::framework::ClusterEvent;
 use super::state::Node;
 use crate::event::Event;
 use crate::ids::NodeId;
-use crate::model::{Name, NodeUpdate, Taint, Time};
+use crate::model::{ImageId, Name, NodeUpdate, Taint, Time};
 use crate::resource::TooManyResources;
 
 impl Node {
@@ -69,6 +69,9 @@ impl Cluster {
         if is_new || node != *old {
             self.replace_node(id, node, true);
         }
+        if is_new || update.images.is_some() {
+            self.set_images(id, update.images.unwrap_or_default());
+        }
         Ok(id)
     }
 
@@ -78,6 +81,7 @@ impl Cluster {
         if self.is_present(id) {
             let node = self.state.node(id);
             self.replace_node(id, Node::named(node.name.clone(), node.uid.clone()), false);
+            self.set_images(id, Vec::new());
             self.audit.forget(id);
             self.vacated.push(id);
         }
@@ -121,9 +125,21 @@ impl Cluster {
             self.admitted.clear();
             self.notify(ClusterEvent::NodeChanged { node: id, came_or_went });
         }
+        if came_or_went || old.allocatable != node.allocatable {
+            self.forget_accelerators();
+        }
         self.order.node_changed(&self.state, id, was_present);
         if present {
             self.sleepers.node_changed(id);
+        }
+    }
+
+    /// No filter reads a node's images, so they disturb no cache but their own.
+    fn set_images(&mut self, id: NodeId, mut images: Vec<(ImageId, i64)>) {
+        images.sort_unstable();
+        if self.state.images.get(id.index()).map_or(&[][..], |old| old) != images {
+            *self.state.images.entry(id.index()) = images.into();
+            self.images.node_changed(&self.state, id);
         }
     }
 

@@ -18,6 +18,7 @@ impl Cluster {
         self.state.shapes[shape.index()].pods += 1;
         *self.state.pods.entry(pod.index()) =
             PodSlot { profile: Some(profile.clone()), shape, ..PodSlot::default() };
+        self.count_demand(shape, 1);
         shape
     }
 
@@ -26,7 +27,14 @@ impl Cluster {
         self.vacate(pod);
         let gone = std::mem::take(&mut self.state.pods[pod.index()]);
         gone.profile.iter().for_each(|profile| self.notify(ClusterEvent::PodRemoved(profile)));
+        self.count_demand(gone.shape, -1);
         self.release_shape(gone.shape);
+    }
+
+    fn count_demand(&mut self, shape: ShapeId, pods: i64) {
+        if let Some(accelerators) = self.accelerators.as_mut().filter(|it| it.matter()) {
+            accelerators.count(&self.state.shape(shape).size, pods);
+        }
     }
 
     pub(crate) fn set_terminating(&mut self, pod: PodId) {
@@ -92,7 +100,7 @@ impl Cluster {
 
     pub(super) fn occupy(&mut self, pod: PodId, placement: Placement, assignment: Assignment) {
         let (Placement::Held(node, _) | Placement::On(node)) = placement else { return };
-        let Self { state, filters, index, order, sleepers, flavor_quota, .. } = self;
+        let Self { state, filters, index, order, accelerators, sleepers, flavor_quota, .. } = self;
         let entry = &mut state.pods[pod.index()];
         entry.placement = placement;
         let Some(shape) = &state.shapes[entry.shape.index()].shape else { return };
@@ -103,9 +111,11 @@ impl Cluster {
             return;
         }
         info.used.add(&shape.size);
+        info.stand_in = [0, 1].map(|at| info.stand_in[at] + shape.rules.stand_in[at]);
         insert_sorted(&mut info.pods, pod);
         order.load_changed(state, node, &shape.size);
         flavor_quota.iter_mut().for_each(|quota| quota.note(state, pod, node, true));
+        accelerators.iter_mut().for_each(|it| it.load_changed(node));
         let placed = PlacedPod { pod, shape, node, assignment: &assignment };
         filters.observe(index.over(state), ClusterEvent::Placed(placed), sleepers);
         if !assignment.is_empty() {
@@ -119,7 +129,7 @@ impl Cluster {
         if !self.is_present(node) {
             self.vacated.push(node);
         }
-        let Self { state, filters, index, order, sleepers, flavor_quota, .. } = self;
+        let Self { state, filters, index, order, accelerators, sleepers, flavor_quota, .. } = self;
         let assignment = state.assignment_of(pod);
         if !assignment.is_empty() {
             state.assignments.remove(&pod);
@@ -134,9 +144,11 @@ impl Cluster {
             return sleepers.node_eased(node);
         }
         info.used.subtract(&shape.size);
+        info.stand_in = [0, 1].map(|at| info.stand_in[at] - shape.rules.stand_in[at]);
         remove_sorted(&mut info.pods, pod);
         order.load_changed(state, node, &shape.size);
         flavor_quota.iter_mut().for_each(|quota| quota.note(state, pod, node, false));
+        accelerators.iter_mut().for_each(|it| it.load_changed(node));
         let removed = PlacedPod { pod, shape, node, assignment: &assignment };
         filters.observe(index.over(state), ClusterEvent::Removed(removed), sleepers);
     }

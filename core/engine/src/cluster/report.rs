@@ -49,6 +49,7 @@ impl Cluster {
             (results.feasible, proposals)
         });
         report.total_nodes = self.present_count() as u32;
+        report.best_nodes = self.best_nodes(pod);
         report.feasible_nodes = self.sorted_names(&feasible);
         let remedies = proposals.into_iter().flatten().filter_map(|steps| {
             let nodes = Some(self.opened_by(pod, &steps)).filter(|nodes| !nodes.is_empty())?;

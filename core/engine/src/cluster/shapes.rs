@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use super::Cluster;
 use super::framework::ClusterEvent;
-use super::state::{Shape, ShapeSlot};
+use super::state::{REPLICA_OF, Shape, ShapeSlot};
 use crate::ids::{PodId, ShapeId, slot};
 use crate::model::{Name, Profile, Rules};
 use crate::resource::Size;
@@ -147,7 +147,8 @@ impl Cluster {
         priority: i32,
     ) -> ShapeId {
         let read = profile.labels.iter().filter(|(key, _)| self.state.read_keys.contains(*key));
-        let labels = read.map(|(key, value)| (key.clone(), value.clone())).collect();
+        let owner = (!rules.replica_of.is_empty()).then_some((&REPLICA_OF, &rules.replica_of));
+        let labels = owner.into_iter().chain(read).map(|(k, v)| (k.clone(), v.clone())).collect();
         let namespace = profile.namespace.clone();
         let shape = Shape { size, priority, namespace, labels, rules };
         if let Some(id) = self.shapes.ids.get(&shape) {

@@ -176,7 +176,7 @@ fn holds_trials_and_waking_agree_with_the_naive_scheduler() {
         let world = World { order: random.order(), ..World::default() };
         let mut pair =
             Pair { seed, cluster: Cluster::default(), world, asleep: BTreeSet::new(), woken: 0 };
-        pair.cluster.set_node_order(&pair.world.order);
+        pair.cluster.set_node_order(&pair.world.order, false);
         random.start().into_iter().for_each(|step| pair.apply(step));
         for _ in 0..200 {
             pair.apply(random.step(&pair.world));

@@ -43,6 +43,8 @@ pub struct NodeReport {
     pub total_nodes: u32,
     /// Sorted.
     pub feasible_nodes: Vec<Name>,
+    /// The best few of those, best first.
+    pub best_nodes: Vec<NodeScore>,
     /// kube-scheduler's tally. Empty if a node fits.
     pub summary: String,
     pub diagnosis: String,
@@ -64,4 +66,15 @@ pub struct Remedy {
 pub struct FunnelStep {
     pub rule: String,
     pub nodes_left: u32,
+}
+
+/// Why a node ranks where it does.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct NodeScore {
+    pub node: Name,
+    /// Each score's points, already weighed.
+    pub parts: Vec<(&'static str, i64)>,
+    /// Where accelerators are packed, how many more the pod would strand there.
+    pub stranded: Option<f64>,
 }

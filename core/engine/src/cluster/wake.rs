@@ -56,7 +56,7 @@ impl Cluster {
         let fits = self.sleepers.has(shape)
             && match node {
                 Some(node) => self.checks(shape, holds).fits(node),
-                None => self.best_node(shape, holds, None).is_some(),
+                None => self.best_node(shape, holds, None, None).is_some(),
             };
         if fits {
             self.sleepers.remove(shape);

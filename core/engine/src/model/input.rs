@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Assignment, Labels, Name, Profile, Resources, SharedObject, Taint, Time};
+use super::{Assignment, ImageId, Labels, Name, Profile, Resources, SharedObject, Taint, Time};
 use crate::config::PartitionConfig;
 
 // Asks are the common case, and boxing each would cost an allocation.
@@ -166,6 +166,8 @@ pub struct NodeUpdate {
     pub taints: Option<TaintUpdate>,
     pub cordoned: Option<bool>,
     pub features: Option<Vec<Name>>,
+    /// With their sizes in bytes.
+    pub images: Option<Vec<(ImageId, i64)>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -34,6 +34,8 @@ pub struct Policy {
     pub(crate) preempts_foreign: bool,
     /// Of victims of one priority, those that lose the least work go, and not the fewest.
     pub(crate) weighs_lost_work: bool,
+    /// The node order is `fair` by default, and looks only at how used the nodes are.
+    pub(crate) orders_as_yunikorn: bool,
 }
 
 impl Policy {
@@ -54,6 +56,7 @@ impl Policy {
         blocked_asks_lend_priority: false,
         preempts_foreign: true,
         weighs_lost_work: true,
+        orders_as_yunikorn: false,
     };
 
     /// si.v1, as YuniKorn's core behaves.
@@ -73,6 +76,7 @@ impl Policy {
         blocked_asks_lend_priority: true,
         preempts_foreign: false,
         weighs_lost_work: false,
+        orders_as_yunikorn: true,
     };
 }
 

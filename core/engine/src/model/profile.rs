@@ -63,9 +63,18 @@ pub struct Rules {
     pub claims: Vec<ClaimUse>,
     pub disks: Vec<Disk>,
     pub node_features: Vec<Name>,
+    /// The workload whose replicas are spread by default. Empty for any other pod.
+    pub replica_of: Name,
+    /// The CPU and memory that scoring adds for containers that request none.
+    pub stand_in: [i64; 2],
+    /// One for each container.
+    pub images: Vec<ImageId>,
     /// Fields of the pod that Berth does not implement.
     pub unsupported: Vec<Name>,
 }
+
+/// A hash of an image's name.
+pub type ImageId = u64;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Weighted<T> {

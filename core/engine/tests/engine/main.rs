@@ -14,6 +14,7 @@ mod moving;
 mod naive;
 mod oracle;
 mod placeholders;
+mod placement;
 mod preemption;
 mod queues;
 mod ranking;

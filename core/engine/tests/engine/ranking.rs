@@ -9,7 +9,7 @@ use crate::support::*;
 
 fn ordered(policy: NodePolicy, weights: &[(&str, f64)]) -> World {
     let weights = weights.iter().map(|(name, weight)| ((*name).into(), *weight)).collect();
-    let node_order = NodeOrder { policy, weights };
+    let node_order = NodeOrder { named: Some(policy), weights };
     World::with(Options::default(), PartitionConfig { node_order, ..PartitionConfig::default() })
 }
 
@@ -71,7 +71,7 @@ fn schedule_anyway_spreads_while_it_can_and_then_carries_on() {
     world.add_many(7, pod("web", 1).label("app", "web").rules(|rules| rules.spread.push(spread)));
     world.settle();
     let nodes: Vec<&str> = world.decisions().map(|decision| decision.node.as_str()).collect();
-    assert_eq!(nodes, ["a", "b", "b", "a", "a", "a", "a"]);
+    assert_eq!(nodes, ["b", "a", "b", "a", "a", "a", "a"]);
 }
 
 #[test]

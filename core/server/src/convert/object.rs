@@ -10,6 +10,7 @@ use prost::Message;
 
 use super::profile::{features, node_selector, optional_selector};
 use super::{Invalid, at_most, clipped, id, labels, name, names, resources, taints};
+use crate::limits::MAX_LIST_ITEMS;
 use crate::limits::MAX_OBJECT_BYTES;
 
 pub(crate) fn node(message: &pb::Node) -> Result<NodeUpdate, Invalid> {
@@ -22,6 +23,10 @@ pub(crate) fn node(message: &pb::Node) -> Result<NodeUpdate, Invalid> {
         taints: message.taints.as_ref().map(cluster_taints).transpose()?,
         cordoned: message.cordoned,
         features: message.declared_features.as_ref().map(|it| features(&it.names)).transpose()?,
+        // They only guide a score, so a node that has too many is not refused.
+        images: message.images.as_ref().map(|all| {
+            all.images.iter().take(MAX_LIST_ITEMS).map(|it| (it.id, it.bytes.max(0))).collect()
+        }),
     })
 }
 

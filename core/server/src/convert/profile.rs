@@ -14,6 +14,9 @@ use super::{
 };
 use crate::limits::{MAX_LIST_ITEMS, MAX_OBJECT_BYTES, MAX_POD_TERMS, MAX_REQUIREMENTS};
 
+/// Far more than a pod's containers can add up to, and far less than would overflow a node's sum.
+const MAX_STAND_IN: i64 = 1 << 38;
+
 /// A profile less its invalid parts. It does for a pod that is already bound, and for no other.
 pub(crate) struct SalvagedProfile {
     pub(crate) profile: Arc<Profile>,
@@ -76,6 +79,11 @@ fn rules(message: &pb::Profile, first: &mut FirstFault) -> Rules {
         claims: first.keep(list(&message.claims, MAX_LIST_ITEMS, "claims", claim_use)),
         disks: first.keep(list(&message.disks, MAX_LIST_ITEMS, "disks", disk)),
         node_features: first.keep(features(&message.node_features)),
+        replica_of: first.keep(name(&message.replica_of, "workload name")),
+        stand_in: first.keep(request(message.stand_in.as_ref()).map(|amounts| {
+            ["vcore", "memory"].map(|name| amounts.get(name).unwrap_or(0).min(MAX_STAND_IN))
+        })),
+        images: first.keep(list(&message.images, MAX_LIST_ITEMS, "images", |id| Ok(*id))),
         // This core implements none of the optional features.
         unsupported: first.keep(list(
             &message.required_features,

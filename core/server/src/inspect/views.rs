@@ -1,7 +1,9 @@
 //! A snapshot's views, as messages.
 
 use berth_engine::model::{Name, WaitReason};
-use berth_engine::{ApplicationView, Explanation, IdleAccelerators, NodeView, QueueView};
+use berth_engine::{
+    ApplicationView, Explanation, IdleAccelerators, NodeScore, NodeView, QueueView,
+};
 use berth_proto::berth::v1 as pb;
 
 use crate::convert::{resource_message, taint_message};
@@ -29,7 +31,16 @@ pub(crate) fn explanation(pod: Explanation) -> pb::Explanation {
         reason: pod.reason.map_or("", WaitReason::as_str).into(),
         place_in_line: pod.place_in_line.unwrap_or(0),
         notes: pod.notes,
+        best_nodes: report.best_nodes.into_iter().map(node_score).collect(),
     }
+}
+
+fn node_score(score: NodeScore) -> pb::NodeScore {
+    let part =
+        |&(name, points): &(&str, i64)| pb::ScorePart { score: name.into(), points: points as i32 };
+    let parts: Vec<_> = score.parts.iter().map(part).collect();
+    let points = parts.iter().map(|part| part.points).sum();
+    pb::NodeScore { node: score.node.into(), points, parts, stranded: score.stranded }
 }
 
 pub(crate) fn idle(accelerators: IdleAccelerators) -> pb::IdleAccelerators {

@@ -93,20 +93,12 @@ fn read_node_order(partition: &Fields<'_>, report: &mut Report) -> Option<NodeOr
     let fields = partition.section("nodesortpolicy", &["type", "resourceweights"], report)?;
     let mut order = NodeOrder::default();
     if let Some(Located { at, value }) = fields.text("type", report) {
-        match value {
-            "" | "fair" => {}
-            "binpacking" => order.policy = NodePolicy::BinPacking,
-            "fragmentation" => order.policy = NodePolicy::Fragmentation,
-            _ => {
-                let hint = suggestion(value, &["fair", "binpacking", "fragmentation"]);
-                report.error(
-                    at,
-                    format!(
-                        "the node sort policy is fair, binpacking or fragmentation, not {}{hint}",
-                        quote(value)
-                    ),
-                );
-            }
+        order.named = NodePolicy::ALL.into_iter().find(|policy| policy.name() == value);
+        if order.named.is_none() && !value.is_empty() {
+            let (hint, value) =
+                (suggestion(value, &NodePolicy::ALL.map(NodePolicy::name)), quote(value));
+            let known = "auto, fair, binpacking or fragmentation";
+            report.error(at, format!("the node sort policy is {known}, not {value}{hint}"));
         }
     }
     for (resource, Located { at, value }) in fields.table("resourceweights", report) {

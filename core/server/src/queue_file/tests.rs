@@ -75,7 +75,7 @@ partitions:
     assert_only(&file.warnings, "`preemption.enabled: false`", text);
     let partition = &file.partitions[0];
     assert_eq!((partition.name.as_str(), partition.preemption), ("default", false));
-    assert_eq!(partition.node_order.policy, NodePolicy::BinPacking);
+    assert_eq!(partition.node_order.policy(), NodePolicy::BinPacking);
     assert_eq!(partition.node_order.weights, [("memory".into(), 0.5), ("vcore".into(), 4.0)]);
     assert_eq!(partition.placement_rules[0].source, QueueSource::Provided);
     assert_eq!(partition.root.limits[0].max_applications, 2);

@@ -9,7 +9,7 @@ use crate::plan::{Amounts, Plan};
 #[derive(Default)]
 struct Tree<'a>(BTreeMap<&'a str, Tree<'a>>);
 
-/// Writes the queue file in JSON, which is also YAML.
+/// Writes the queue file in JSON, which is also YAML. An empty node order is the default.
 pub(crate) fn queue_file(plan: &Plan, node_order: &str) -> String {
     let mut tree = Tree::default();
     let used = plan.jobs.iter().map(|job| &job.kind.queue);

@@ -1,6 +1,7 @@
 //! `berth explain` against the real kube-scheduler, on seeded random clusters.
 
 mod kube_scheduler;
+mod placement;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -57,6 +58,7 @@ async fn berth_gives_kube_schedulers_verdicts() {
     let folder = kept.clone().unwrap_or(Path::new(env!("CARGO_TARGET_TMPDIR")).join("verdicts"));
     fs::create_dir_all(&folder).unwrap();
     let case = |seed| Case { seed, folder: &folder };
+    let seeds = || seeds(Family::ALL.len() as u64);
 
     let mut scheduler = None;
     for case in seeds().map(case).filter(|case| kept.is_none() || !case.verdicts_file().exists()) {
@@ -83,9 +85,9 @@ async fn berth_gives_kube_schedulers_verdicts() {
     assert!(0 < refusals && refusals < verdicts, "the clusters must give both kinds of verdict");
 }
 
-/// `BERTH_SEEDS`, as `7` or `0..100`. The default is one seed of each family.
-fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("BERTH_SEEDS") else { return 0..Family::ALL.len() as u64 };
+/// `BERTH_SEEDS`, as `7` or `0..100`, or else the first `count`.
+fn seeds(count: u64) -> Range<u64> {
+    let Ok(text) = std::env::var("BERTH_SEEDS") else { return 0..count };
     let number = |text: &str| text.parse::<u64>().expect("BERTH_SEEDS is SEED or FIRST..END");
     match text.split_once("..") {
         Some((first, end)) => number(first)..number(end),

@@ -13,7 +13,7 @@ mod storage;
 use berth_harness::{Build, namespace, pod};
 use serde_json::{Value, json};
 
-use dice::Dice;
+pub use dice::Dice;
 pub use install::{clear, dump, install, prepare};
 
 const NAMESPACES: [&str; 3] = ["default", "team-a", "team-b"];

@@ -2,7 +2,7 @@
 
 mod declared_features;
 mod node_affinity;
-mod pod_topology;
+pub(super) mod pod_topology;
 mod ports;
 mod resources;
 mod taints;

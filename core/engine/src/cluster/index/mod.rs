@@ -5,8 +5,10 @@ mod order;
 pub(crate) mod scan;
 mod search;
 mod selectors;
+mod usage;
 
-pub(crate) use nodes::{Context, DomainId, NodeIndex, Topology, TopologyId};
-pub(crate) use order::NodeOrderIndex;
-pub(crate) use search::Mask;
+pub(crate) use nodes::{Carriers, Context, DomainId, NodeIndex, Topology, TopologyId};
+pub(crate) use order::{Key, NodeOrderIndex, RANK_BITS};
+pub(crate) use search::{Mask, Query};
 pub(crate) use selectors::{ByLabel, SelectorIndex};
+pub(crate) use usage::FULL;

@@ -10,7 +10,8 @@ use smallvec::SmallVec;
 use crate::cluster::state::{ClusterState, Node, NodeSet, keep, keeps_out};
 use crate::ids::{IdPool, NodeId, slot};
 use crate::model::{
-    Labels, NAME_FIELD, Name, NodeSelector, NodeTerm, Operator, Requirement, Taint, Toleration,
+    Labels, NAME_FIELD, Name, NodeSelector, NodeTerm, Operator, Requirement, Taint, TaintEffect,
+    Toleration,
 };
 
 /// Label keys indexed at once. Real clusters select on a few dozen.
@@ -30,7 +31,7 @@ pub(crate) struct Carriers {
 }
 
 impl Carriers {
-    fn insert(&mut self, node: NodeId) {
+    pub(crate) fn insert(&mut self, node: NodeId) {
         self.count += 1;
         if let Some(dense) = &mut self.dense {
             return dense.grow_and_insert(node.index());
@@ -42,11 +43,21 @@ impl Carriers {
         }
     }
 
-    fn remove(&mut self, node: NodeId) {
+    /// Returns how many are left.
+    pub(crate) fn remove(&mut self, node: NodeId) -> usize {
         self.count -= 1;
         match &mut self.dense {
             Some(dense) => dense.remove(node.index()),
             None => self.listed.retain(|listed| *listed != node),
+        }
+        self.count
+    }
+
+    /// Whether any of them is in the set.
+    pub(crate) fn meet(&self, set: &NodeSet) -> bool {
+        match &self.dense {
+            Some(dense) => !dense.is_disjoint(set),
+            None => self.listed.iter().any(|node| set.contains(node.index())),
         }
     }
 
@@ -86,6 +97,11 @@ impl Topology {
         self.by_value.iter().map(|(value, domain)| (value, *domain))
     }
 
+    /// Counts the domains that have one of these nodes.
+    pub(crate) fn domains_among(&self, nodes: &NodeSet) -> usize {
+        self.domains.iter().filter(|domain| domain.meet(nodes)).count()
+    }
+
     pub(crate) fn labelled(&self) -> &NodeSet {
         &self.labelled
     }
@@ -104,8 +120,7 @@ impl Topology {
         let Some(domain) = self.domain_of[node.index()].take() else { return };
         self.labelled.remove(node.index());
         let carriers = &mut self.domains[domain as usize];
-        carriers.remove(node);
-        if carriers.count == 0 {
+        if carriers.remove(node) == 0 {
             *carriers = Carriers::default();
             self.by_value.remove(value);
             self.ids.give_back(domain);
@@ -121,27 +136,26 @@ impl Topology {
 
 #[derive(Default)]
 struct Marks {
-    taints: HashMap<Taint, Carriers>,
+    /// Those that keep pods out, then those that are `PreferNoSchedule`.
+    taints: [HashMap<Taint, Carriers>; 2],
     cordoned: NodeSet,
 }
 
 impl Marks {
+    fn like(&mut self, taint: &Taint) -> &mut HashMap<Taint, Carriers> {
+        &mut self.taints[usize::from(taint.effect == TaintEffect::PreferNoSchedule)]
+    }
+
     fn insert(&mut self, id: NodeId, node: &Node) {
-        node.taints.iter().for_each(|taint| match self.taints.get_mut(taint) {
-            Some(carriers) => carriers.insert(id),
-            None => self.taints.entry(taint.clone()).or_default().insert(id),
-        });
+        node.taints.iter().for_each(|it| self.like(it).entry(it.clone()).or_default().insert(id));
         self.cordoned.grow(id.index() + 1);
         self.cordoned.set(id.index(), node.cordoned);
     }
 
     fn remove(&mut self, id: NodeId, node: &Node) {
         for taint in &node.taints {
-            if let Some(carriers) = self.taints.get_mut(taint) {
-                carriers.remove(id);
-                if carriers.count == 0 {
-                    self.taints.remove(taint);
-                }
+            if self.like(taint).get_mut(taint).is_some_and(|carriers| carriers.remove(id) == 0) {
+                self.like(taint).remove(taint);
             }
         }
     }
@@ -253,9 +267,13 @@ impl<'a> Context<'a> {
         &self.marks().cordoned
     }
 
-    /// Lists the taints in no particular order.
+    pub(crate) fn soft_taints(self) -> impl Iterator<Item = (&'a Taint, &'a Carriers)> {
+        self.marks().taints[1].iter()
+    }
+
+    /// Lists the taints that keep pods out, in no particular order.
     pub(crate) fn taints(self) -> impl Iterator<Item = (&'a Taint, &'a Carriers)> {
-        self.marks().taints.iter()
+        self.marks().taints[0].iter()
     }
 
     /// Finds the nodes with a taint that keeps out a pod with these tolerations.

@@ -7,23 +7,22 @@ use foldhash::HashMap;
 
 use super::scan::{self, BLOCK};
 use super::search::Floors;
-use crate::cluster::state::{ClusterState, NodeSet, keep, members};
-use crate::config::NodePolicy;
+use super::usage::{FULL, Rates};
+use crate::cluster::state::{ClusterState, NodeSet, members};
 use crate::ids::{NodeId, ResourceId, slot};
 use crate::resource::{Size, saturate};
 
-/// A key is a score above the node's rank by name, which leaves room for 16 million nodes.
-const RANK_BITS: u32 = 24;
-/// The score of a full node. One step is a byte in 256 GiB.
-const FULL: f64 = (1u64 << 38) as f64;
-/// A node four times overcommitted has this score, and so does any that is worse.
-const MAX_SCORE: u64 = (1 << (64 - RANK_BITS)) - 2;
+/// A key is a cost above the node's rank by name, which leaves room for 16 million nodes.
+pub(crate) const RANK_BITS: u32 = 24;
+const RANK: Key = (1 << RANK_BITS) - 1;
 /// Resources kept as columns at once. Pods seldom ask for more than a handful.
 const MAX_COLUMNS: usize = 64;
 
 /// Lower is better.
-pub(crate) type Key = u64;
-pub(super) const NO_NODE: Key = Key::MAX;
+pub(crate) type Key = i64;
+/// Above any node's cost, and below that of no node, whatever a pod adds to either.
+pub(super) const MAX_KEY: Key = (14 * FULL) << RANK_BITS;
+pub(super) const NO_NODE: Key = (22 * FULL) << RANK_BITS;
 
 /// How much of one resource each node has free.
 #[derive(Default)]
@@ -32,6 +31,8 @@ pub(super) struct Column {
     allocatable: Vec<i64>,
     /// No node under a position has more. A placement leaves it too high, for a search to correct.
     pub(super) most: Vec<i64>,
+    /// No node in a block has less. A release leaves it too low, for a scan to correct.
+    least: Vec<i64>,
     /// The blocks whose `most` may be too high.
     loose: Vec<bool>,
 }
@@ -42,6 +43,7 @@ impl Column {
             free: vec![i64::MIN; blocks * BLOCK],
             allocatable: vec![0; blocks * BLOCK],
             most: vec![i64::MIN; 2 * blocks],
+            least: vec![i64::MIN; blocks],
             loose: vec![false; blocks],
         };
         for node in state.nodes() {
@@ -57,6 +59,7 @@ impl Column {
         let block = node.index() / BLOCK;
         let gained = free > std::mem::replace(&mut self.free[node.index()], free);
         self.loose[block] |= !gained;
+        self.least[block] = self.least[block].min(free);
         let mut at = self.loose.len() + block;
         while gained && at > 0 && self.most[at] < free {
             self.most[at] = free;
@@ -81,19 +84,17 @@ impl Column {
 pub(crate) struct NodeOrderIndex {
     /// A power of two, or zero while everything here is to be rebuilt.
     pub(super) blocks: usize,
-    /// The best key under each position, down to single nodes.
-    pub(super) keys: Vec<Key>,
+    /// The least of each side under each position, down to single nodes.
+    pub(super) keys: Vec<[Key; 2]>,
     /// By resource. An unused one is empty.
     pub(super) columns: Vec<Column>,
     columns_built: usize,
     /// When a node under each position last gained room or moved up the order.
     pub(super) improved: Vec<u64>,
     pub(super) clock: u64,
-    pub(super) floors: HashMap<(u64, Size), Floors>,
+    pub(super) floors: HashMap<(u64, Size, [i64; 2]), Floors>,
     by_name: Vec<NodeId>,
-    weights: Vec<(ResourceId, f64)>,
-    /// By node, then by weight. With the columns' own, it spares a placement a visit to the node.
-    capacities: Vec<f64>,
+    pub(super) rates: Rates,
 }
 
 impl NodeOrderIndex {
@@ -132,75 +133,49 @@ impl NodeOrderIndex {
         self.by_name.sort_by_key(|node| state.node_name(*node));
 
         self.blocks = state.present.len().div_ceil(BLOCK).next_power_of_two();
-        self.weights = weights(state);
+        self.rates = Rates::new(state);
         let leaves = self.blocks * BLOCK;
-        self.keys = vec![NO_NODE; 2 * leaves];
-        self.capacities = vec![0.0; leaves * self.weights.len()];
-        state.nodes().for_each(|node| self.note_capacities(state, node));
-        for (rank, node) in self.by_name.iter().enumerate() {
-            self.keys[leaves + node.index()] = self.score(state, *node) << RANK_BITS | rank as Key;
+        self.keys = vec![[NO_NODE; 2]; 2 * leaves];
+        for (rank, node) in (0..).zip(&self.by_name) {
+            self.keys[leaves + node.index()] = self.keys_of(state, *node, rank);
         }
         for at in (1..leaves).rev() {
-            self.keys[at] = self.keys[2 * at].min(self.keys[2 * at + 1]);
+            self.keys[at] = lower(self.keys[2 * at], self.keys[2 * at + 1]);
         }
         self.improved = vec![0; 2 * self.blocks];
         self.drop_columns();
     }
 
-    fn note_capacities(&mut self, state: &ClusterState, node: NodeId) {
-        let capacities = &mut self.capacities[node.index() * self.weights.len()..];
-        for (capacity, (resource, _)) in capacities.iter_mut().zip(&self.weights) {
-            *capacity = state.allocatable(node, *resource) as f64;
-        }
+    fn keys_of(&self, state: &ClusterState, node: NodeId, rank: Key) -> [Key; 2] {
+        self.rates.of_node(state, node).sides().map(|side| side << RANK_BITS | rank)
     }
 
-    /// YuniKorn's: the weighted mean of the shares in use, over the weighted resources that the node has.
-    fn score(&self, state: &ClusterState, node: NodeId) -> u64 {
-        let used = &state.node_info(node).used;
-        let capacities = &self.capacities[node.index() * self.weights.len()..];
-        let (mut shares, mut total) = (0.0, 0.0);
-        for ((resource, weight), capacity) in self.weights.iter().zip(capacities) {
-            if *capacity > 0.0 {
-                shares += weight * saturate(used.get(*resource)) as f64 / capacity;
-                total += weight;
-            }
-        }
-        let usage =
-            if total > 0.0 { ((shares / total * FULL + 0.5) as u64).min(MAX_SCORE) } else { 0 };
-        match state.node_order.policy {
-            NodePolicy::Fair => usage,
-            NodePolicy::BinPacking | NodePolicy::Fragmentation => MAX_SCORE - usage,
-        }
-    }
-
-    pub(crate) fn key(&self, node: NodeId) -> Key {
-        self.keys[self.blocks * BLOCK + node.index()]
-    }
-
-    pub(super) fn node_with(&self, key: Key) -> NodeId {
-        self.by_name[(key % (1 << RANK_BITS)) as usize]
+    pub(crate) fn node_with(&self, key: Key) -> NodeId {
+        self.by_name[(key & RANK) as usize]
     }
 
     pub(crate) fn node_changed(&mut self, state: &ClusterState, node: NodeId, was_present: bool) {
-        if !was_present || self.weights != weights(state) {
+        if !was_present || self.rates.are_outdated(state) {
             self.invalidate();
         }
         if self.blocks == 0 {
             return;
         }
-        self.note_capacities(state, node);
+        if state.is_present(node) {
+            self.rates.set(state, node);
+        }
         for (resource, column) in (0..).map(ResourceId).zip(&mut self.columns) {
             if let Some(allocatable) = column.allocatable.get_mut(node.index()) {
                 *allocatable = state.allocatable(node, resource);
             }
         }
-        self.refresh(state, node, (0..self.columns.len() as u32).map(ResourceId));
+        self.refresh(state, node, true, (0..self.columns.len() as u32).map(ResourceId));
     }
 
-    /// A pod of this size has come or gone.
+    /// Follows a pod of this size that has come or gone.
     pub(crate) fn load_changed(&mut self, state: &ClusterState, node: NodeId, size: &Size) {
         if state.is_present(node) {
-            self.refresh(state, node, size.iter().map(|(resource, _)| resource));
+            self.refresh(state, node, false, size.iter().map(|(resource, _)| resource));
         }
     }
 
@@ -208,18 +183,19 @@ impl NodeOrderIndex {
         &mut self,
         state: &ClusterState,
         node: NodeId,
+        is_resized: bool,
         resources: impl Iterator<Item = ResourceId>,
     ) {
         if self.blocks == 0 {
             return;
         }
-        let (old, present) = (self.key(node), state.is_present(node));
-        let mut key = if present {
-            (self.score(state, node) << RANK_BITS) | (old % (1 << RANK_BITS))
-        } else {
-            NO_NODE
+        let mut at = self.blocks * BLOCK + node.index();
+        let old = self.keys[at];
+        let mut keys = match state.is_present(node) {
+            true => self.keys_of(state, node, old[0] & RANK),
+            false => [NO_NODE; 2],
         };
-        let mut improved = key < old;
+        let mut improved = is_resized || lower(keys, old) != old;
         let used = &state.node_info(node).used;
         for resource in resources {
             if let Some(column) =
@@ -228,10 +204,9 @@ impl NodeOrderIndex {
                 improved |= column.set(node, used.get(resource));
             }
         }
-        let mut at = self.blocks * BLOCK + node.index();
-        while at > 0 && self.keys[at] != key {
-            self.keys[at] = key;
-            key = key.min(self.keys[at ^ 1]);
+        while at > 0 && self.keys[at] != keys {
+            self.keys[at] = keys;
+            keys = lower(keys, self.keys[at ^ 1]);
             at /= 2;
         }
         if improved {
@@ -244,7 +219,7 @@ impl NodeOrderIndex {
         }
     }
 
-    /// The free amount of each node, by id. Call [`NodeOrderIndex::prepare`] first.
+    /// Gives the free amount of each node, by id. Call [`NodeOrderIndex::prepare`] first.
     pub(crate) fn free(&self, resource: ResourceId) -> &[i64] {
         &self.columns[resource.index()].free
     }
@@ -253,8 +228,22 @@ impl NodeOrderIndex {
         size.iter().all(|(resource, amount)| amount <= self.columns[resource.index()].free[node])
     }
 
-    pub(crate) fn keep_with_room(&self, size: &Size, nodes: &mut NodeSet) {
-        keep(nodes, |node| self.has_room(size, node.index()));
+    /// Drops the nodes without room. Most blocks are all or nothing, and take one comparison.
+    pub(crate) fn keep_with_room(&mut self, size: &Size, nodes: &mut NodeSet) {
+        for (resource, amount) in size.iter() {
+            let Column { free, least, most, .. } = &mut self.columns[resource.index()];
+            for (block, (word, least)) in nodes.as_mut_slice().iter_mut().zip(least).enumerate() {
+                if *least >= amount || *word == 0 {
+                    continue;
+                } else if most[self.blocks + block] < amount {
+                    *word = 0;
+                } else {
+                    let roomy;
+                    (roomy, *least) = scan::with_room(&free[block * BLOCK..][..BLOCK], amount);
+                    *word &= roomy;
+                }
+            }
+        }
     }
 
     /// Finds the present nodes that have less than this free.
@@ -273,10 +262,6 @@ impl NodeOrderIndex {
     }
 }
 
-fn weights(state: &ClusterState) -> Vec<(ResourceId, f64)> {
-    if state.node_order.weights.is_empty() {
-        return vec![(ResourceId::VCORE, 1.0), (ResourceId::MEMORY, 1.0)];
-    }
-    let weighted = state.node_order.weights.iter().filter(|(_, weight)| *weight > 0.0);
-    weighted.filter_map(|(name, weight)| Some((state.resources.find(name)?, *weight))).collect()
+fn lower([a, b]: [Key; 2], [c, d]: [Key; 2]) -> [Key; 2] {
+    [a.min(c), b.min(d)]
 }

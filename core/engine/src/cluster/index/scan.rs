@@ -18,6 +18,12 @@ vectorised! {
         amounts.iter().copied().fold(i64::MIN, i64::max)
     }
 
+    /// Gives a bit for each of a block's nodes that has `amount` free, and the least that any has.
+    pub(crate) fn with_room(free: &[i64], amount: i64) -> (usize, i64) {
+        let bits = free.iter().enumerate().map(|(at, free)| usize::from(*free >= amount) << at);
+        (bits.fold(0, |word, bit| word | bit), free.iter().copied().fold(i64::MAX, i64::min))
+    }
+
     /// Lowers each of `copies` to how often `amount` goes into the node's `free`.
     pub(crate) fn limit_copies(copies: &mut [f64], free: &[f64], amount: f64) {
         for (copies, free) in copies.iter_mut().zip(free) {

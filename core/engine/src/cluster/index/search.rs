@@ -1,14 +1,13 @@
-//! Branch and bound for the first node in the order that a pod accepts.
+//! Branch and bound for the node of least cost that a pod accepts.
 
-use super::order::{Key, NO_NODE, NodeOrderIndex};
+use super::order::{Key, MAX_KEY, NO_NODE, NodeOrderIndex, RANK_BITS};
 use super::scan::BLOCK;
-use crate::cluster::state::{NodeSet, members};
-use crate::ids::NodeId;
-use crate::resource::Size;
+use super::usage::{Amounts, Load};
+use crate::cluster::state::{ClusterState, NodeSet, Shape, members};
+use crate::ids::{NodeId, ResourceId};
 
 /// What all floors together may take before they are dropped.
 const MAX_FLOOR_BYTES: usize = 32 << 20;
-
 /// Up to this many nodes are quicker to try one by one than to search for.
 const MAX_FEW: usize = 32;
 
@@ -22,25 +21,46 @@ pub(crate) struct Mask {
 
 impl Mask {
     pub(crate) fn new(id: u64, nodes: NodeSet) -> Self {
-        let few = nodes.ones().nth(MAX_FEW).is_none().then(|| members(&nodes).collect());
-        Self { id, nodes, few }
+        Self { id, few: is_few(&nodes).then(|| members(&nodes).collect()), nodes }
     }
 }
 
+fn is_few(nodes: &NodeSet) -> bool {
+    nodes.ones().nth(MAX_FEW).is_none()
+}
+
 /// What earlier searches learnt for one mask and size: under each position, no node of the mask with
-/// room has a better key. It holds until something there improves. Without it, an idle pool that the
-/// pod may not use, or full nodes under `binpacking`, would make every block look promising.
+/// room costs less. It holds until something there improves. Without it, an idle pool that the pod
+/// may not use, nodes of several sizes, or full nodes under `binpacking`, would make every block look
+/// promising.
 pub(super) type Floors = Vec<Floor>;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(super) struct Floor {
     key: Key,
     learnt: u64,
 }
 
+/// A pod, as the order sees it.
+pub(crate) struct Query<'a> {
+    shape: &'a Shape,
+    amounts: Amounts,
+    /// What it adds to each side of a node's key, at least.
+    least: [Key; 2],
+    /// kube-scheduler skips balanced allocation for a pod that requests no CPU or memory.
+    pub(crate) is_balanced: bool,
+}
+
+impl Query<'_> {
+    #[inline]
+    fn combine(&self, [a, b]: [Key; 2], [c, d]: [Key; 2]) -> Key {
+        if self.is_balanced { (a + c).max(b + d) } else { (a + c).midpoint(b + d) }
+    }
+}
+
 struct Search<'a> {
     order: &'a mut NodeOrderIndex,
-    size: &'a Size,
+    query: &'a Query<'a>,
     mask: &'a [usize],
     within: Option<&'a [usize]>,
     accepts: &'a dyn Fn(NodeId) -> bool,
@@ -49,31 +69,68 @@ struct Search<'a> {
 }
 
 impl NodeOrderIndex {
-    /// Finds the first node of `mask` and `within` that has room and is accepted. Call [`NodeOrderIndex::prepare`] first.
-    pub(crate) fn first(
+    /// Readies the index for a shape.
+    #[inline]
+    pub(crate) fn query<'a>(&mut self, state: &ClusterState, shape: &'a Shape) -> Query<'a> {
+        self.prepare(state, &shape.size);
+        let amounts = self.rates.amounts_of(state, shape);
+        let least = self.rates.least_sides(&amounts).map(|side| side << RANK_BITS);
+        let is_balanced = shape.size.iter().next().is_some_and(|(id, _)| id <= ResourceId::MEMORY);
+        Query { shape, amounts, least, is_balanced }
+    }
+
+    /// Gives the node's load once the pod is there.
+    pub(crate) fn load_with(&self, state: &ClusterState, query: &Query, node: NodeId) -> Load {
+        let (own, added) =
+            (self.rates.of_node(state, node), self.rates.of_pod(&query.amounts, node));
+        Load { usage: own.usage + added.usage, skew: own.skew + added.skew }
+    }
+
+    #[inline]
+    fn cost(&self, query: &Query, node: NodeId) -> Key {
+        let added = self.rates.of_pod(&query.amounts, node).sides().map(|side| side << RANK_BITS);
+        query.combine(self.keys[self.blocks * BLOCK + node.index()], added)
+    }
+
+    /// Finds the least cost below `limit`, among the nodes of `mask` and `within` that have room and
+    /// are accepted. [`NodeOrderIndex::node_with`] gives its node.
+    pub(crate) fn least_cost(
         &mut self,
-        size: &Size,
-        mask: &Mask,
-        within: Option<&NodeSet>,
+        query: &Query,
+        (mask, within): (&Mask, Option<&NodeSet>),
+        limit: Key,
         accepts: &dyn Fn(NodeId) -> bool,
-    ) -> Option<NodeId> {
+    ) -> Option<Key> {
+        let (size, limit) = (&query.shape.size, limit.min(MAX_KEY));
+        let (sides, bound) = (self.keys[1], query.combine(self.keys[1], query.least));
+        if bound >= limit {
+            return None;
+        }
         let passes = |node: NodeId| {
             within.is_none_or(|within| within.contains(node.index()))
+                && mask.nodes.contains(node.index())
                 && self.has_room(size, node.index())
                 && accepts(node)
         };
-        if let Some(few) = &mask.few {
-            let mut best = NO_NODE;
-            for node in few {
-                if self.key(*node) < best && passes(*node) {
-                    best = self.key(*node);
-                }
+        let least_of = |nodes: &mut dyn Iterator<Item = NodeId>| {
+            let mut best = limit;
+            for node in nodes.filter(|node| mask.nodes.contains(node.index())) {
+                best = Some(self.cost(query, node))
+                    .filter(|it| *it < best && passes(node))
+                    .unwrap_or(best);
             }
-            return (best != NO_NODE).then(|| self.node_with(best));
+            (best < limit).then_some(best)
+        };
+        if let Some(few) = &mask.few {
+            return least_of(&mut few.iter().copied());
         }
-        let leader = self.node_with(self.keys[1]);
-        if mask.nodes.contains(leader.index()) && passes(leader) {
-            return Some(leader);
+        let side = usize::from(sides[1] + query.least[1] > sides[0] + query.least[0]);
+        let leader = self.node_with(sides[side]);
+        if self.cost(query, leader) == bound && passes(leader) {
+            return Some(bound);
+        }
+        if let Some(few) = within.filter(|within| is_few(within)) {
+            return least_of(&mut members(few));
         }
 
         let positions = 2 * self.blocks;
@@ -81,25 +138,28 @@ impl NodeOrderIndex {
             self.floors.clear();
         }
         // A size that is searched for only once is not worth the memory.
-        let subject = (mask.id, size.clone());
+        let subject = (mask.id, size.clone(), query.shape.rules.stand_in);
         let floors = match self.floors.get_mut(&subject) {
-            Some(floors) if floors.is_empty() => vec![Floor::default(); positions],
+            Some(floors) if floors.is_empty() => {
+                vec![Floor { key: Key::MIN, learnt: 0 }; positions]
+            }
             Some(floors) => std::mem::take(floors),
             None => Floors::new(),
         };
         let (mask, within) = (mask.nodes.as_slice(), within.map(NodeSet::as_slice));
-        let mut search = Search { order: self, size, mask, within, accepts, floors, best: NO_NODE };
+        let mut search = Search { order: self, query, mask, within, accepts, floors, best: limit };
         search.visit(1, search.bound(1));
         let Search { floors, best, .. } = search;
         self.floors.insert(subject, floors);
-        (best != NO_NODE).then(|| self.node_with(best))
+        (best < limit).then_some(best)
     }
 }
 
 impl Search<'_> {
     fn bound(&self, at: usize) -> Key {
         let floor = self.floors.get(at).filter(|floor| floor.learnt >= self.order.improved[at]);
-        self.order.keys[at].max(floor.map_or(0, |floor| floor.key))
+        let bound = self.query.combine(self.order.keys[at], self.query.least);
+        floor.map_or(bound, |floor| floor.key.max(bound))
     }
 
     /// Looks under `at` for a better node. Returns the position's floor.
@@ -107,12 +167,8 @@ impl Search<'_> {
         if bound >= self.best {
             return bound;
         }
-        let columns = &self.order.columns;
-        let floor = if self
-            .size
-            .iter()
-            .any(|(resource, amount)| columns[resource.index()].most[at] < amount)
-        {
+        let (columns, size) = (&self.order.columns, &self.query.shape.size);
+        let floor = if size.iter().any(|(id, amount)| columns[id.index()].most[at] < amount) {
             NO_NODE
         } else if at >= self.order.blocks {
             self.scan(at - self.order.blocks, bound)
@@ -132,7 +188,7 @@ impl Search<'_> {
         let word = |words: &[usize]| words.get(block).copied().unwrap_or(0);
         let admitted = word(self.mask);
         let mut untried = admitted & self.within.map_or(usize::MAX, word);
-        let (order, first) = (&*self.order, block * BLOCK);
+        let (order, query, first) = (&*self.order, self.query, block * BLOCK);
         let keys = &order.keys[order.blocks * BLOCK + first..][..BLOCK];
 
         // Nodes outside `within` go unseen, so nothing is learnt about them.
@@ -141,13 +197,15 @@ impl Search<'_> {
         while untried != 0 {
             let offset = untried.trailing_zeros() as usize % BLOCK;
             untried &= untried - 1;
-            let key = keys[offset];
+            let mut key = query.combine(keys[offset], query.least);
             if key < self.best {
-                if !order.has_room(self.size, first + offset) {
+                if !order.has_room(&query.shape.size, first + offset) {
                     crowded = true;
                     continue;
                 }
-                if (self.accepts)(NodeId((first + offset) as u32)) {
+                let node = NodeId((first + offset) as u32);
+                key = order.cost(query, node);
+                if key < self.best && (self.accepts)(node) {
                     self.best = key;
                     if key == bound {
                         return bound;
@@ -157,9 +215,11 @@ impl Search<'_> {
             floor = floor.min(key);
         }
         if crowded && self.best == before {
-            self.size
+            query
+                .shape
+                .size
                 .iter()
-                .for_each(|(resource, _)| self.order.columns[resource.index()].tighten(block));
+                .for_each(|(id, _)| self.order.columns[id.index()].tighten(block));
         }
         floor
     }

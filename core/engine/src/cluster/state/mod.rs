@@ -17,7 +17,7 @@ pub(crate) use node_set::{NodeSet, both, keep, members};
 use crate::config::NodeOrder;
 use crate::cow_vec::{CowVec, Shared, unshare};
 use crate::ids::{IdPool, NodeId, PodId, QueueId, ResourceId, ShapeId};
-use crate::model::{Assignment, Labels, Name, Profile, Rules, Taint};
+use crate::model::{Assignment, ImageId, Labels, Name, Profile, Rules, Taint};
 use crate::resource::{ResourceTable, Size, Totals, saturate};
 
 /// Cloning costs what changes afterwards, not the cluster's size.
@@ -25,6 +25,7 @@ use crate::resource::{ResourceTable, Size, Totals, saturate};
 pub(crate) struct ClusterState {
     pub(in crate::cluster) resources: ResourceTable,
     pub(in crate::cluster) node_order: Arc<NodeOrder>,
+    pub(in crate::cluster) orders_as_yunikorn: bool,
     pub(in crate::cluster) capacity: Totals,
     pub(in crate::cluster) layout_version: u64,
     flavors: Arc<Vec<Flavor>>,
@@ -33,6 +34,8 @@ pub(crate) struct ClusterState {
     pub(in crate::cluster) node_ids: Arc<IdPool>,
     pub(in crate::cluster) present: Arc<NodeSet>,
     pub(in crate::cluster) node_infos: CowVec<Shared<NodeInfo>>,
+    /// By node, sorted, with their sizes.
+    pub(in crate::cluster) images: CowVec<Arc<[(ImageId, i64)]>>,
     pub(in crate::cluster) hold_count: usize,
     /// The leaves whose reservations the present asker passes.
     pub(in crate::cluster) passed: Vec<QueueId>,
@@ -64,6 +67,8 @@ pub(crate) struct Node {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct NodeInfo {
     pub(in crate::cluster) used: Totals,
+    /// The sum of its pods' [`Rules::stand_in`].
+    pub(in crate::cluster) stand_in: [i64; 2],
     pub(in crate::cluster) pods: Vec<PodId>,
     pub(in crate::cluster) holds: Vec<PodId>,
 }
@@ -85,13 +90,16 @@ pub(crate) enum Placement {
     On(NodeId),
 }
 
+/// The label under which a shape carries its pods' owner. No pod can have it.
+pub(crate) static REPLICA_OF: Name = Name::new_static("#replica-of");
+
 /// Pods that every rule treats alike.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Shape {
     pub(in crate::cluster) size: Size,
     pub(in crate::cluster) priority: i32,
     pub(in crate::cluster) namespace: Name,
-    /// Only those that some selector reads.
+    /// Only those that some selector reads, and [`REPLICA_OF`].
     pub(in crate::cluster) labels: Labels,
     pub(in crate::cluster) rules: Arc<Rules>,
 }

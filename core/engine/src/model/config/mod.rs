@@ -126,14 +126,22 @@ pub struct LimitConfig {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeOrder {
-    pub policy: NodePolicy,
+    /// `None` if the queue file names none.
+    pub named: Option<NodePolicy>,
     /// Empty weighs `vcore` and `memory` equally.
     pub weights: Vec<(Name, f64)>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+impl NodeOrder {
+    pub fn policy(&self) -> NodePolicy {
+        self.named.unwrap_or(NodePolicy::Auto)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NodePolicy {
-    #[default]
+    /// Packs accelerators, keeps other pods off their nodes, and otherwise takes the least used.
+    Auto,
     Fair,
     BinPacking,
     /// Avoids stranding GPUs behind exhausted CPU or memory.
@@ -141,9 +149,12 @@ pub enum NodePolicy {
 }
 
 impl NodePolicy {
+    pub const ALL: [Self; 4] = [Self::Auto, Self::Fair, Self::BinPacking, Self::Fragmentation];
+
     /// Its spelling in a queue file.
     pub fn name(self) -> &'static str {
         match self {
+            Self::Auto => "auto",
             Self::Fair => "fair",
             Self::BinPacking => "binpacking",
             Self::Fragmentation => "fragmentation",

@@ -16,7 +16,7 @@ use self::pod_set::PodSet;
 use self::timers::Timers;
 pub(super) use self::timers::{Timer, backoff};
 use crate::cluster::Cluster;
-use crate::config::PartitionConfig;
+use crate::config::{NodePolicy, PartitionConfig};
 use crate::event::{Cause, Event, ObjectKind, ObjectRef};
 use crate::ids::{PodId, QueueId};
 use crate::model::{Name, Options, Output, Policy, Time};
@@ -70,18 +70,31 @@ impl WaitingPods {
     }
 }
 
+/// Puts the node order in force. Returns the queue file with the order that the policy implies.
+fn order_nodes(
+    cluster: &mut Cluster,
+    mut config: Arc<PartitionConfig>,
+    policy: &Policy,
+) -> Arc<PartitionConfig> {
+    if policy.orders_as_yunikorn && config.node_order.named.is_none() {
+        Arc::make_mut(&mut config).node_order.named = Some(NodePolicy::Fair);
+    }
+    cluster.set_node_order(&config.node_order, policy.orders_as_yunikorn);
+    config
+}
+
 impl State {
     pub fn new(options: Options, config: Arc<PartitionConfig>) -> Self {
         let mut cluster = Cluster::default();
-        cluster.set_node_order(&config.node_order);
         cluster.set_flavors(&config.flavors);
+        let config = order_nodes(&mut cluster, config, &options.policy);
         let queues = Queues::new(config, options.policy, cluster.resources_mut());
         Self { cluster, queues, workloads: Workloads::new(options), ..Self::default() }
     }
 
     /// Puts a new queue file in force.
     pub fn configure(&mut self, config: Arc<PartitionConfig>) {
-        self.cluster.set_node_order(&config.node_order);
+        let config = order_nodes(&mut self.cluster, config, &self.workloads.options.policy);
         self.queues.configure(config, self.cluster.resources_mut(), self.workloads.now);
         self.changes += 1;
     }

@@ -9,25 +9,28 @@ use super::{Node, World};
 
 impl World {
     pub(super) fn filter<'a>(&self, pod: &Profile, mut nodes: Vec<&'a Node>) -> Vec<&'a Node> {
+        nodes.retain(|node| {
+            self.passes_alone(pod, node) && self.has_ports(pod, node) && self.has_volumes(pod, node)
+        });
+        self.keep_spread(pod, &mut nodes);
+        self.keep_near(pod, &mut nodes);
+        self.keep_apart(pod, &mut nodes);
+        nodes
+    }
+
+    /// By the node's own properties and its free resources.
+    pub(super) fn passes_alone(&self, pod: &Profile, node: &Node) -> bool {
         let rules = &*pod.rules;
         let cordon = Taint {
             key: "node.kubernetes.io/unschedulable".into(),
             value: Name::default(),
             effect: TaintEffect::NoSchedule,
         };
-        nodes.retain(|node| {
-            (!node.cordoned || tolerates(rules, &cordon))
-                && node.is_selected_by(rules)
-                && node.is_tolerated_by(rules)
-                && rules.node_features.iter().all(|it| node.features.contains(it))
-                && self.has_room(pod, node)
-                && self.has_ports(pod, node)
-                && self.has_volumes(pod, node)
-        });
-        self.keep_spread(pod, &mut nodes);
-        self.keep_near(pod, &mut nodes);
-        self.keep_apart(pod, &mut nodes);
-        nodes
+        (!node.cordoned || tolerates(rules, &cordon))
+            && node.is_selected_by(rules)
+            && node.is_tolerated_by(rules)
+            && rules.node_features.iter().all(|it| node.features.contains(it))
+            && self.has_room(pod, node)
     }
 
     fn has_room(&self, pod: &Profile, node: &Node) -> bool {

@@ -4,6 +4,7 @@
 
 mod filters;
 mod labels;
+mod packing;
 pub mod random;
 mod ranking;
 mod volumes;
@@ -22,6 +23,7 @@ pub struct Node {
     pub taints: Vec<Taint>,
     pub cordoned: bool,
     pub features: Vec<Name>,
+    pub images: Vec<(ImageId, i64)>,
     pub allocatable: Resources,
 }
 
@@ -35,6 +37,7 @@ impl Node {
             taints: Some(TaintUpdate { taints: self.taints.clone(), ..TaintUpdate::default() }),
             cordoned: Some(self.cordoned),
             features: Some(self.features.clone()),
+            images: Some(self.images.clone()),
             ..NodeUpdate::default()
         }
     }

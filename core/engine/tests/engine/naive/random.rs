@@ -26,6 +26,7 @@ const TAINT_KEYS: [&str; 4] = ["dedicated", "dedicated", "spot", "node.kubernete
 const EFFECTS: [TaintEffect; 3] =
     [TaintEffect::NoSchedule, TaintEffect::NoExecute, TaintEffect::PreferNoSchedule];
 pub const FEATURES: [&str; 2] = ["RestartAllContainersOnContainerExits", "VolumeBindMountOptions"];
+const IMAGES: [(ImageId, i64); 3] = [(1, 90 << 20), (2, 700 << 20), (3, 9 << 30)];
 const DRIVER: &str = "csi.example.com";
 const CLAIMS: u32 = 8;
 
@@ -120,8 +121,7 @@ impl Random {
     }
 
     pub fn order(&mut self) -> NodeOrder {
-        let policies = [NodePolicy::Fair, NodePolicy::BinPacking, NodePolicy::Fragmentation];
-        NodeOrder { policy: self.pick(&policies), weights: Vec::new() }
+        NodeOrder { named: self.maybe(60, |it| it.pick(&NodePolicy::ALL)), weights: Vec::new() }
     }
 
     /// The nodes and shared objects that a cluster starts with. Half of the nodes have migrated EBS.
@@ -179,6 +179,7 @@ impl Random {
                 effect: it.pick(&EFFECTS),
             }),
             cordoned: self.chance(8),
+            images: self.some(self.odds[5], |it| it.pick(&IMAGES)),
             features: self.some(70, |it| it.name(&FEATURES)),
             allocatable: allocatable.into_iter().collect(),
         }
@@ -187,11 +188,12 @@ impl Random {
     /// The same node with one part changed.
     fn altered(&mut self, old: &Node) -> Node {
         let (old, new) = (old.clone(), self.node(old.name.clone()));
-        match self.rng.u32(0..5) {
+        match self.rng.u32(0..6) {
             0 => Node { labels: new.labels, ..old },
             1 => Node { taints: new.taints, ..old },
             2 => Node { cordoned: !old.cordoned, ..old },
             3 => Node { features: new.features, ..old },
+            4 => Node { images: new.images, ..old },
             _ => Node { allocatable: new.allocatable, ..old },
         }
     }
@@ -255,6 +257,12 @@ impl Random {
                 ..Disk::default()
             }),
             node_features: self.some(selectors / 3, |it| it.name(&FEATURES)),
+            replica_of: self
+                .maybe(preferences + 10, |it| it.numbered("set", 2))
+                .unwrap_or_default(),
+            stand_in: [(request[0].1, 100), (request[1].1, 200 << 20)]
+                .map(|(asked, stand_in)| if asked == 0 { stand_in } else { 0 }),
+            images: self.some(preferences, |it| it.pick(&IMAGES).0),
             ..Rules::default()
         };
         rules.spread.extend(self.some(preferences, |it| it.spread(true)));

@@ -139,7 +139,7 @@ fn nodes_are_ordered_by_weighted_usage() {
         (NodePolicy::Fair, heavy_cpu.clone(), "n2"),
         (NodePolicy::BinPacking, heavy_cpu, "n1"),
     ] {
-        let node_order = NodeOrder { policy, weights };
+        let node_order = NodeOrder { named: Some(policy), weights };
         let mut world = world_of(PartitionConfig { node_order, ..file([queue("q", 0, 0)]) });
         for (name, used) in [("n1", (90, 50)), ("n2", (60, 90))] {
             add_node(&mut world, name, pair((100, 100)));

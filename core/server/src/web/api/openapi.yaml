@@ -228,7 +228,7 @@ components:
         created: *integer
     Explanation:
       type: object
-      required: [namespace, name, queue, reason, placeInLine, totalNodes, feasibleNodes, summary, diagnosis, funnel, remedies, nodeReasons, notes]
+      required: [namespace, name, queue, reason, placeInLine, totalNodes, feasibleNodes, bestNodes, summary, diagnosis, funnel, remedies, nodeReasons, notes]
       properties:
         namespace: *string
         name: *string
@@ -239,6 +239,16 @@ components:
         feasibleNodes: &strings {type: array, items: {type: string}}
         summary: {type: string, description: kube-scheduler's tally. Empty if a node fits.}
         diagnosis: {type: string, description: Ends with the notes.}
+        bestNodes:
+          type: array
+          items:
+            type: object
+            required: [node, points, parts, stranded]
+            properties:
+              node: *string
+              points: *integer
+              parts: {type: array, items: {type: object, required: [score, points], properties: {score: *string, points: *integer}}}
+              stranded: {type: [number, "null"]}
         funnel: {type: array, items: {type: object, required: [rule, nodesLeft], properties: {rule: *string, nodesLeft: *integer}}}
         remedies: {type: array, items: {type: object, required: [change, nodes], properties: {change: *string, nodes: *strings}}}
         nodeReasons: *strings

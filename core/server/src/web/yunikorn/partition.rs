@@ -63,7 +63,7 @@ pub(super) fn partition(Scope { cluster, partition, snapshot }: &Scope) -> Objec
         [] => BTreeMap::from([("memory", 1.0), ("vcore", 1.0)]),
         set => set.iter().map(|(resource, weight)| (resource.as_str(), *weight)).collect(),
     };
-    let policy = config.node_order.policy.name();
+    let policy = config.node_order.policy().name();
     let mut applications = BTreeMap::from([("total".to_owned(), 0u64)]);
     let past = snapshot.finished_applications().chain(snapshot.rejected_applications());
     for application in snapshot.applications().chain(past) {

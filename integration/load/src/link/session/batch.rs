@@ -169,6 +169,9 @@ fn profile(plan: &Plan, ask: u32) -> pb::Profile {
         labels: [(JOB_LABEL.into(), job.clone())].into(),
         ..pb::Profile::default()
     };
+    if kind.replicas {
+        profile.replica_of.clone_from(&job);
+    }
     if kind.unique {
         profile.labels.insert("pod".into(), format!("pod-{ask}"));
     }

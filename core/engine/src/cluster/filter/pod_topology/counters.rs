@@ -12,7 +12,10 @@ use crate::cluster::index::{Context, SelectorIndex};
 use crate::cluster::sleepers::Sleepers;
 use crate::cluster::state::{ClusterState, Shape};
 use crate::ids::{IdPool, NodeId, PodId, ShapeId, slot};
+use crate::model::PodTerm;
 
+/// A running pod's required affinity draws the pods that it names this much, as in kube-scheduler.
+const HARD_AFFINITY_WEIGHT: i32 = 1;
 /// Scopes remembered for counters still to come. Those in use are kept alive by their counters.
 const MAX_SCOPES: usize = 1024;
 
@@ -151,19 +154,14 @@ impl Counters {
         }
         self.searches_left -= 1;
         for (id, shape) in state.live_shapes() {
-            let preferred = shape.rules.preferred_pods.iter().map(|rule| &rule.term);
-            let mut terms = shape.rules.anti_affinity.iter().chain(preferred);
-            if terms.any(|term| counter::term_matches(state, term, checked)) {
+            if declared_terms(shape).any(|(term, _)| counter::term_matches(state, term, checked)) {
                 self.declare(id, shape);
             }
         }
     }
 
     fn declare(&mut self, id: ShapeId, shape: &Shape) {
-        let required = shape.rules.anti_affinity.iter().map(|term| (term, None));
-        let preferred =
-            shape.rules.preferred_pods.iter().map(|rule| (&rule.term, Some(rule.weight)));
-        for (term, weight) in required.chain(preferred) {
+        for (term, weight) in declared_terms(shape) {
             let counter = self.acquire(Subject::Declaring(term.clone(), weight), id);
             let declared = &mut slot(&mut self.by_shape, id.index()).declared;
             if !declared.contains(&counter) {
@@ -322,4 +320,12 @@ impl Counters {
         self.eligible.clear();
         self.generation += 1;
     }
+}
+
+/// Lists the terms by which a running pod bears on others: those that repel have no weight.
+fn declared_terms(shape: &Shape) -> impl Iterator<Item = (&PodTerm, Option<i32>)> {
+    let rules = &shape.rules;
+    let preferred = rules.preferred_pods.iter().map(|rule| (&rule.term, Some(rule.weight)));
+    let attracting = rules.affinity.iter().map(|term| (term, Some(HARD_AFFINITY_WEIGHT)));
+    rules.anti_affinity.iter().map(|term| (term, None)).chain(preferred).chain(attracting)
 }

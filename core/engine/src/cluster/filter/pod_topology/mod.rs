@@ -13,7 +13,8 @@ mod rules;
 use std::sync::Arc;
 
 use counters::Counters;
-use rules::{Rule, RuleKind, TopologyCheck};
+use rules::TopologyCheck;
+pub(crate) use rules::{HOSTNAME, Rule, RuleKind};
 use smallvec::SmallVec;
 
 use crate::cluster::framework::*;

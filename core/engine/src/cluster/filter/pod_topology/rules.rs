@@ -8,15 +8,18 @@ use smallvec::SmallVec;
 use super::counter::{Counter, Counts, Scope, Subject, term_matches};
 use crate::cluster::framework::ReasonSink;
 use crate::cluster::index::{DomainId, Topology};
-use crate::cluster::state::{ClusterState, NodeSet, Shape};
+use crate::cluster::state::{ClusterState, NodeSet, REPLICA_OF, Shape};
 use crate::ids::{NodeId, PodId};
-use crate::model::{Labels, PodTerm, Selector, Spread};
+use crate::model::{Labels, Name, Operator, PodTerm, Requirement, Selector, Spread};
 
+pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
+/// kube-scheduler's default constraints, each with its `maxSkew`.
+const DEFAULT_SPREAD: [(&str, u32); 2] = [(HOSTNAME, 3), ("topology.kubernetes.io/zone", 5)];
 /// With more domains than this, gathering the open ones costs more than trying nodes in turn.
 const MAX_DOMAINS_TO_GATHER: usize = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum RuleKind {
+pub(crate) enum RuleKind {
     /// `slack` is the skew allowed, less one if the pod counts itself.
     Spread {
         rule: usize,
@@ -30,22 +33,24 @@ pub(super) enum RuleKind {
     AntiAffinity,
     Repelled,
     Preference(i64),
-    SoftSpread,
+    SoftSpread {
+        max_skew: u32,
+        is_default: bool,
+    },
 }
 
 /// Lists the counters that a shape's own rules need.
 pub(super) fn subjects(state: &ClusterState, shape: &Shape) -> Vec<(RuleKind, Subject)> {
     let rules = &shape.rules;
     let mut subjects = Vec::new();
-    for (position, rule) in rules.spread.iter().enumerate() {
+    for (position, rule) in rules.spread.iter().chain(&default_spread(shape)).enumerate() {
         let (term, scope) = spreading(shape, rule);
         let slack = i64::from(rule.max_skew) - i64::from(term_matches(state, &term, shape));
         let hard =
             RuleKind::Spread { rule: position, slack, min_domains: rule.min_domains as usize };
-        subjects.push((
-            if rule.preferred { RuleKind::SoftSpread } else { hard },
-            Subject::Spreading(term, scope),
-        ));
+        let soft =
+            RuleKind::SoftSpread { max_skew: rule.max_skew, is_default: rules.spread.is_empty() };
+        subjects.push((if rule.preferred { soft } else { hard }, Subject::Spreading(term, scope)));
     }
     for first in 0..rules.affinity.len() {
         let mut terms: Vec<PodTerm> = rules.affinity.iter().map(as_own).collect();
@@ -62,6 +67,22 @@ pub(super) fn subjects(state: &ClusterState, shape: &Shape) -> Vec<(RuleKind, Su
         ));
     }
     subjects
+}
+
+/// Gives the constraints of a replica that has none of its own.
+fn default_spread(shape: &Shape) -> Vec<Spread> {
+    let owner = shape.labels.get(&REPLICA_OF).filter(|_| shape.rules.spread.is_empty());
+    let Some(owner) = owner else { return Vec::new() };
+    let (key, values) = (REPLICA_OF.clone(), vec![owner.clone()]);
+    let requirements = vec![Requirement { key, operator: Operator::In, values }];
+    let spread = |(key, max_skew)| Spread {
+        selector: Some(Selector { requirements: requirements.clone() }),
+        topology_key: Name::new_static(key),
+        max_skew,
+        preferred: true,
+        ..Spread::default()
+    };
+    DEFAULT_SPREAD.map(spread).into()
 }
 
 /// Reads a term as the pod's own. For the pod that it is placing, kube-scheduler also tries the namespace selector on no labels at
@@ -85,7 +106,7 @@ fn spreading(shape: &Shape, rule: &Spread) -> (PodTerm, Scope) {
     let same_kind = rules.spread.iter().filter(|other| other.preferred == rule.preferred);
     let scope = Scope {
         key: rule.topology_key.clone(),
-        all_keys: same_kind.map(|other| other.topology_key.clone()).collect(),
+        all_keys: same_kind.chain([rule]).map(|other| other.topology_key.clone()).collect(),
         selectors: (!rule.ignore_node_affinity)
             .then(|| (rules.node_selector.clone(), rules.required_nodes.clone())),
         tolerations: rule.honor_taints.then(|| rules.tolerations.clone()),
@@ -95,10 +116,10 @@ fn spreading(shape: &Shape, rule: &Spread) -> (PodTerm, Scope) {
 
 /// One rule, with the counter that answers it.
 pub(crate) struct Rule<'a> {
-    pub(super) kind: RuleKind,
+    pub(crate) kind: RuleKind,
     pub(super) counter: &'a Counter,
     pub(super) counts: &'a Counts,
-    pub(super) topology: &'a Topology,
+    pub(crate) topology: &'a Topology,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -122,7 +143,7 @@ pub(crate) struct TopologyCheck<'a> {
 
 impl RuleKind {
     pub(super) fn is_preference(self) -> bool {
-        matches!(self, Self::Preference(_) | Self::SoftSpread)
+        matches!(self, Self::Preference(_) | Self::SoftSpread { .. })
     }
 }
 
@@ -163,13 +184,18 @@ impl Rule<'_> {
             RuleKind::Spread { rule, .. } => Reason::Spread { rule, unlabelled },
             RuleKind::Affinity { .. } => Reason::Affinity,
             RuleKind::AntiAffinity => Reason::AntiAffinity,
-            RuleKind::Repelled | RuleKind::Preference(_) | RuleKind::SoftSpread => Reason::Repelled,
+            RuleKind::Repelled | RuleKind::Preference(_) | RuleKind::SoftSpread { .. } => {
+                Reason::Repelled
+            }
         }
     }
 
-    /// Gives a preferred term's weight. `None` for a spread constraint.
-    pub(crate) fn weight(&self) -> Option<i64> {
-        if let RuleKind::Preference(weight) = self.kind { Some(weight) } else { None }
+    pub(crate) fn key(&self) -> &str {
+        &self.counter.subject.term().topology_key
+    }
+
+    pub(crate) fn occupied_domains(&self) -> usize {
+        self.counts.by_domain.len()
     }
 
     /// Gives the nodes that a spread constraint counts.
