@@ -40,7 +40,7 @@ impl Driver {
 
     pub fn feed_batches(&mut self, batches: Vec<Vec<Input>>) {
         for batch in batches {
-            batch.into_iter().for_each(|input| self.engine.apply(input, self.now));
+            self.engine.apply_all(batch, self.now);
             self.settle(|_| {});
         }
     }
@@ -59,7 +59,7 @@ impl Driver {
                 }
             }
             self.allocated += results.len();
-            results.into_iter().for_each(|input| self.engine.apply(input, self.now));
+            self.engine.apply_all(results, self.now);
             self.turns += 1;
             if self.turns.is_multiple_of(TURNS_PER_SNAPSHOT) {
                 self.snapshot = Some(self.engine.snapshot());

@@ -1,5 +1,6 @@
 //! Pods as they come, move and go.
 
+use std::array::from_fn;
 use std::sync::Arc;
 
 use super::Cluster;
@@ -111,7 +112,7 @@ impl Cluster {
             return;
         }
         info.used.add(&shape.size);
-        info.stand_in = [0, 1].map(|at| info.stand_in[at] + shape.rules.stand_in[at]);
+        info.stand_in = from_fn(|at| info.stand_in[at] + shape.rules.stand_in[at]);
         insert_sorted(&mut info.pods, pod);
         order.load_changed(state, node, &shape.size);
         flavor_quota.iter_mut().for_each(|quota| quota.note(state, pod, node, true));
@@ -144,7 +145,7 @@ impl Cluster {
             return sleepers.node_eased(node);
         }
         info.used.subtract(&shape.size);
-        info.stand_in = [0, 1].map(|at| info.stand_in[at] - shape.rules.stand_in[at]);
+        info.stand_in = from_fn(|at| info.stand_in[at] - shape.rules.stand_in[at]);
         remove_sorted(&mut info.pods, pod);
         order.load_changed(state, node, &shape.size);
         flavor_quota.iter_mut().for_each(|quota| quota.note(state, pod, node, false));

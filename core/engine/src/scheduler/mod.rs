@@ -115,6 +115,16 @@ impl Engine {
         pods.collect_queue_outputs();
     }
 
+    /// Applies each input in turn, reading ahead the records that the next ones need.
+    pub fn apply_all(&mut self, inputs: Vec<Input>, now: Time) {
+        let mut inputs = inputs.into_iter();
+        while inputs.len() > 0 {
+            let count = inputs.len().min(pods::LOOKAHEAD);
+            self.pods.look_ahead(&inputs.as_slice()[..count]);
+            inputs.by_ref().take(count).for_each(|input| self.apply(input, now));
+        }
+    }
+
     /// Does about `budget` allocations' worth of work. Returns whether more is left to do at `now`.
     pub fn schedule(&mut self, now: Time, budget: usize) -> bool {
         let pods = &mut self.pods;

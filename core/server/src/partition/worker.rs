@@ -170,8 +170,7 @@ impl Worker<'_> {
     }
 
     fn apply(&mut self, inputs: Vec<Input>) {
-        let (inputs, now) = (self.with_operators_taints(inputs), self.now());
-        inputs.into_iter().for_each(|input| self.engine.apply(input, now));
+        self.engine.apply_all(self.with_operators_taints(inputs), self.now());
         self.mark_changed();
     }
 

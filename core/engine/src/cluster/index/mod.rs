@@ -8,7 +8,7 @@ mod selectors;
 mod usage;
 
 pub(crate) use nodes::{Carriers, Context, DomainId, NodeIndex, Topology, TopologyId};
-pub(crate) use order::{Key, NodeOrderIndex, RANK_BITS};
+pub(crate) use order::{Key, NodeOrderIndex};
 pub(crate) use search::{Mask, Query};
 pub(crate) use selectors::{ByLabel, SelectorIndex};
-pub(crate) use usage::FULL;
+pub(crate) use usage::{FULL, RANK_BITS};

@@ -7,13 +7,11 @@ use foldhash::HashMap;
 
 use super::scan::{self, BLOCK};
 use super::search::Floors;
-use super::usage::{FULL, Rates};
+use super::usage::{FULL, RANK_BITS, Rates};
 use crate::cluster::state::{ClusterState, NodeSet, members};
 use crate::ids::{NodeId, ResourceId, slot};
 use crate::resource::{Size, saturate};
 
-/// A key is a cost above the node's rank by name, which leaves room for 16 million nodes.
-pub(crate) const RANK_BITS: u32 = 24;
 const RANK: Key = (1 << RANK_BITS) - 1;
 /// Resources kept as columns at once. Pods seldom ask for more than a handful.
 const MAX_COLUMNS: usize = 64;
@@ -146,8 +144,10 @@ impl NodeOrderIndex {
         self.drop_columns();
     }
 
+    #[inline]
     fn keys_of(&self, state: &ClusterState, node: NodeId, rank: Key) -> [Key; 2] {
-        self.rates.of_node(state, node).sides().map(|side| side << RANK_BITS | rank)
+        let [plus, minus] = self.rates.of_node(state, node).sides();
+        [plus | rank, minus | rank]
     }
 
     pub(crate) fn node_with(&self, key: Key) -> NodeId {

@@ -1,6 +1,6 @@
 //! Branch and bound for the node of least cost that a pod accepts.
 
-use super::order::{Key, MAX_KEY, NO_NODE, NodeOrderIndex, RANK_BITS};
+use super::order::{Key, MAX_KEY, NO_NODE, NodeOrderIndex};
 use super::scan::BLOCK;
 use super::usage::{Amounts, Load};
 use crate::cluster::state::{ClusterState, NodeSet, Shape, members};
@@ -74,7 +74,7 @@ impl NodeOrderIndex {
     pub(crate) fn query<'a>(&mut self, state: &ClusterState, shape: &'a Shape) -> Query<'a> {
         self.prepare(state, &shape.size);
         let amounts = self.rates.amounts_of(state, shape);
-        let least = self.rates.least_sides(&amounts).map(|side| side << RANK_BITS);
+        let least = self.rates.least_sides(&amounts);
         let is_balanced = shape.size.iter().next().is_some_and(|(id, _)| id <= ResourceId::MEMORY);
         Query { shape, amounts, least, is_balanced }
     }
@@ -88,7 +88,7 @@ impl NodeOrderIndex {
 
     #[inline]
     fn cost(&self, query: &Query, node: NodeId) -> Key {
-        let added = self.rates.of_pod(&query.amounts, node).sides().map(|side| side << RANK_BITS);
+        let added = self.rates.of_pod(&query.amounts, node).sides();
         query.combine(self.keys[self.blocks * BLOCK + node.index()], added)
     }
 

@@ -4,8 +4,6 @@
 //! of two sums, usage plus skew and usage less skew, and each of those is the node's part plus the
 //! pod's. So a tree of the nodes' parts bounds the cost for any pod.
 
-use smallvec::SmallVec;
-
 use crate::cluster::state::{ClusterState, Shape};
 use crate::config::NodePolicy;
 use crate::ids::{NodeId, ResourceId};
@@ -13,6 +11,8 @@ use crate::resource::saturate;
 
 /// The usage of a full node. One step is 16 bytes in 256 GiB.
 pub(crate) const FULL: i64 = 1 << 34;
+/// A key is a cost above the node's rank by name, which leaves room for 16 million nodes.
+pub(crate) const RANK_BITS: u32 = 24;
 /// A node that is overcommitted more than this counts as that.
 const MAX_LOAD: i64 = 4 * FULL;
 
@@ -24,32 +24,45 @@ pub(crate) struct Load {
 }
 
 impl Load {
+    /// Gives the two sums, with room below each for a rank.
+    #[inline]
     pub(super) fn sides(self) -> [i64; 2] {
-        [self.usage + self.skew, self.usage - self.skew]
+        [(self.usage + self.skew) << RANK_BITS, (self.usage - self.skew) << RANK_BITS]
     }
 }
+
+/// CPU and memory with their stand-in requests, for usage; then without, for skew.
+type Terms = [f64; 4];
 
 /// What a unit of each resource adds to a node's load.
 #[derive(Default)]
 pub(super) struct Rates {
     weights: Vec<(ResourceId, f64)>,
-    /// By node: for usage, one for each weight; then for skew, CPU's and memory's.
-    by_node: Vec<f64>,
-    /// The least and the greatest of each rate.
-    least: Vec<f64>,
-    greatest: Vec<f64>,
+    by_node: Vec<Terms>,
+    least: Terms,
+    greatest: Terms,
+    /// The other resources that have a weight, each with its rates by node and the least of them.
+    others: Vec<(ResourceId, Vec<f64>, f64)>,
 }
 
-/// A pod's amounts, in the order of the rates.
-pub(super) type Amounts = SmallVec<[f64; 4]>;
+/// What a pod, or all the pods on a node, request.
+#[derive(Default)]
+pub(super) struct Amounts {
+    terms: Terms,
+    others: Vec<f64>,
+}
 
 impl Rates {
     pub(super) fn new(state: &ClusterState) -> Self {
-        let weights = weights(state);
-        let width = weights.len() + 2;
-        let (least, greatest) = (vec![f64::MAX; width], vec![f64::MIN; width]);
-        let by_node = vec![0.0; state.present.len() * width];
-        let mut rates = Self { weights, by_node, least, greatest };
+        let (weights, nodes) = (weights(state), state.present.len());
+        let others = weights.iter().filter(|(id, _)| *id > ResourceId::MEMORY);
+        let mut rates = Self {
+            others: others.map(|(id, _)| (*id, vec![0.0; nodes], f64::MAX)).collect(),
+            weights,
+            by_node: vec![Terms::default(); nodes],
+            least: [f64::MAX; 4],
+            greatest: [f64::MIN; 4],
+        };
         state.nodes().for_each(|node| rates.set(state, node));
         rates
     }
@@ -69,70 +82,75 @@ impl Rates {
         };
         let has = |resource| state.allocatable(node, resource) > 0;
         let per_unit = |resource| FULL as f64 / state.allocatable(node, resource) as f64;
-        let total: f64 = self.weights.iter().filter(|it| has(it.0)).map(|it| it.1).sum();
-        let usage = (self.weights.iter())
-            .map(|&(id, weight)| if has(id) { sign * weight / total * per_unit(id) } else { 0.0 });
-        let is_balanced =
-            !state.orders_as_yunikorn && has(ResourceId::VCORE) && has(ResourceId::MEMORY);
-        let skew = [(ResourceId::VCORE, 0.5), (ResourceId::MEMORY, -0.5)]
-            .map(|(id, half)| if is_balanced { balance * half * per_unit(id) } else { 0.0 });
-        for (position, rate) in usage.chain(skew).enumerate() {
-            self.by_node[node.index() * self.least.len() + position] = rate;
-            self.least[position] = self.least[position].min(rate);
-            self.greatest[position] = self.greatest[position].max(rate);
+        let weights = || self.weights.iter().filter(|(id, _)| has(*id));
+        let total: f64 = weights().map(|(_, weight)| weight).sum();
+        let usage = |id| {
+            let weight = weights().find(|(other, _)| *other == id);
+            weight.map_or(0.0, |(_, weight)| sign * weight / total * per_unit(id))
+        };
+        let (cpu, memory) = (ResourceId::VCORE, ResourceId::MEMORY);
+        let is_balanced = !state.orders_as_yunikorn && has(cpu) && has(memory);
+        let skew = |id, half: f64| if is_balanced { balance * half * per_unit(id) } else { 0.0 };
+        let terms = [usage(cpu), usage(memory), skew(cpu, 0.5), skew(memory, -0.5)];
+        for (at, rate) in terms.into_iter().enumerate() {
+            self.least[at] = self.least[at].min(rate);
+            self.greatest[at] = self.greatest[at].max(rate);
+        }
+        self.by_node[node.index()] = terms;
+        for (id, rates, least) in &mut self.others {
+            rates[node.index()] = usage(*id);
+            *least = least.min(rates[node.index()]);
         }
     }
 
     /// Usage counts stand-in requests, and skew does not, as in kube-scheduler.
-    fn amounts(
-        &self,
-        amount: impl Fn(ResourceId) -> i64,
-        stand_in: [i64; 2],
-    ) -> impl Iterator<Item = f64> {
-        let skew = [ResourceId::VCORE, ResourceId::MEMORY].map(|id| amount(id) as f64);
-        let usage = self.weights.iter().map(move |&(id, _)| {
-            amount(id) as f64 + stand_in.get(id.index()).map_or(0.0, |it| *it as f64)
-        });
-        usage.chain(skew)
+    #[inline]
+    fn amounts(&self, amount: impl Fn(ResourceId) -> i64, stand_in: [i64; 2]) -> Amounts {
+        let (cpu, memory) = (amount(ResourceId::VCORE) as f64, amount(ResourceId::MEMORY) as f64);
+        let terms = [cpu + stand_in[0] as f64, memory + stand_in[1] as f64, cpu, memory];
+        let mut others = Vec::new();
+        self.others.iter().for_each(|(id, ..)| others.push(amount(*id) as f64));
+        Amounts { terms, others }
     }
 
     /// YuniKorn looks at the nodes as they are, so to it every pod is empty.
+    #[inline]
     pub(super) fn amounts_of(&self, state: &ClusterState, shape: &Shape) -> Amounts {
         match state.orders_as_yunikorn {
-            true => Amounts::new(),
-            false => self.amounts(|id| shape.size.get(id), shape.rules.stand_in).collect(),
+            true => Amounts::default(),
+            false => self.amounts(|id| shape.size.get(id), shape.rules.stand_in),
         }
     }
 
+    #[inline]
     pub(super) fn of_node(&self, state: &ClusterState, node: NodeId) -> Load {
         let info = state.node_info(node);
-        load(self.on(node), self.amounts(|id| saturate(info.used.get(id)), info.stand_in))
+        self.of_pod(&self.amounts(|id| saturate(info.used.get(id)), info.stand_in), node)
     }
 
+    #[inline]
     pub(super) fn of_pod(&self, amounts: &Amounts, node: NodeId) -> Load {
-        load(self.on(node), amounts.iter().copied())
+        amounts.load(&self.by_node[node.index()], self.others.iter().map(|it| it.1[node.index()]))
     }
 
     /// Bounds the pod's sides on any node. The bound is exact when the nodes are of one size.
+    #[inline]
     pub(super) fn least_sides(&self, amounts: &Amounts) -> [i64; 2] {
-        let [least, greatest] =
-            [&self.least, &self.greatest].map(|it| load(it, amounts.iter().copied()));
-        [least.usage + least.skew, least.usage - greatest.skew]
-    }
-
-    fn on(&self, node: NodeId) -> &[f64] {
-        &self.by_node[node.index() * self.least.len()..][..self.least.len()]
+        let least = amounts.load(&self.least, self.others.iter().map(|(.., least)| *least));
+        let greatest = amounts.load(&self.greatest, std::iter::empty());
+        [least.sides()[0], Load { skew: greatest.skew, ..least }.sides()[1]]
     }
 }
 
-#[inline]
-fn load(rates: &[f64], amounts: impl Iterator<Item = f64>) -> Load {
-    let (mut usage, mut skew) = (0.0, 0.0);
-    for (position, (rate, amount)) in rates.iter().zip(amounts).enumerate() {
-        *if position + 2 < rates.len() { &mut usage } else { &mut skew } += rate * amount;
+impl Amounts {
+    #[inline]
+    fn load(&self, rates: &Terms, other_rates: impl Iterator<Item = f64>) -> Load {
+        let term = |at: usize| rates[at] * self.terms[at];
+        let others = other_rates.zip(&self.others);
+        let usage = others.fold(term(0) + term(1), |sum, (rate, amount)| sum + rate * amount);
+        let skew = ((term(2) + term(3)) as i64).clamp(-MAX_LOAD / 2, MAX_LOAD / 2);
+        Load { usage: (usage as i64).clamp(-MAX_LOAD, MAX_LOAD), skew }
     }
-    let usage = (usage as i64).clamp(-MAX_LOAD, MAX_LOAD);
-    Load { usage, skew: (skew as i64).clamp(-MAX_LOAD / 2, MAX_LOAD / 2) }
 }
 
 fn weights(state: &ClusterState) -> Vec<(ResourceId, f64)> {

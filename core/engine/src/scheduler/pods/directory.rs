@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 use std::hash::BuildHasher;
 
-use hashbrown::HashTable;
-
+use super::key_table::KeyTable;
 use crate::ids::{AppId, IdPool, PodId, slot};
 use crate::model::Name;
 use crate::scheduler::state::State;
@@ -12,8 +11,7 @@ use crate::workloads::{Owner, Workloads};
 
 #[derive(Default)]
 pub(super) struct Directory {
-    /// Each pod with its key's hash, so that growing the table reads no pod's record.
-    by_key: HashTable<(u32, PodId)>,
+    by_key: KeyTable,
     hasher: foldhash::fast::RandomState,
     ids: IdPool,
     sequence: u64,
@@ -24,13 +22,8 @@ pub(super) struct Directory {
     unadmitted: BTreeSet<(Name, PodId)>,
 }
 
-/// Repeats a hash in both halves, since the table reads its lowest and its highest bits.
-fn widen(hash: u32) -> u64 {
-    u64::from(hash) << 32 | u64::from(hash)
-}
-
 impl Directory {
-    fn hash(&self, key: &str) -> u32 {
+    pub fn hash(&self, key: &str) -> u32 {
         self.hasher.hash_one(key) as u32
     }
 
@@ -39,26 +32,37 @@ impl Directory {
     }
 
     pub fn find(&self, workloads: &Workloads, key: &str) -> Option<PodId> {
-        let hash = self.hash(key);
-        let found =
-            self.by_key.find(widen(hash), |it| it.0 == hash && workloads.pod(it.1).key == key);
-        found.map(|(_, id)| *id)
+        self.hashing_to(self.hash(key)).find(|id| workloads.pod(*id).key == key)
+    }
+
+    pub fn hashing_to(&self, hash: u32) -> impl Iterator<Item = PodId> {
+        self.by_key.get(hash)
+    }
+
+    pub fn peek(&self, hash: u32) -> PodId {
+        self.by_key.peek(hash)
+    }
+
+    pub fn position(&self, id: PodId) -> Option<u32> {
+        self.positions.get(id.index()).copied()
+    }
+
+    pub fn listed_at(&self, app: AppId, id: PodId) -> Option<PodId> {
+        self.pods_of(app).get(self.position(id)? as usize).copied()
     }
 
     /// Hands out an id and an arrival number for a key that is not in use. An empty key is not indexed.
     pub fn add(&mut self, key: &str) -> (PodId, u64) {
         let (id, hash) = (PodId(self.ids.take()), self.hash(key));
         if !key.is_empty() {
-            self.by_key.insert_unique(widen(hash), (hash, id), |(hash, _)| widen(*hash));
+            self.by_key.insert(hash, id);
         }
         self.sequence += 1;
         (id, self.sequence)
     }
 
     pub fn remove(&mut self, id: PodId, key: &str) {
-        if let Ok(entry) = self.by_key.find_entry(widen(self.hash(key)), |it| it.1 == id) {
-            entry.remove();
-        }
+        self.by_key.remove(self.hash(key), id);
         self.ids.give_back(id.0);
     }
 

@@ -2,6 +2,8 @@
 
 mod directory;
 mod gangs;
+mod key_table;
+mod lookahead;
 mod terminating;
 
 use std::ops::{Deref, DerefMut};
@@ -9,6 +11,7 @@ use std::sync::Arc;
 
 use self::directory::Directory;
 use self::gangs::GangIndex;
+pub(super) use self::lookahead::LOOKAHEAD;
 use self::terminating::Deadlines;
 use super::holds::{Nominations, Reservations};
 use super::state::{State, WORK_PER_ALLOCATION};

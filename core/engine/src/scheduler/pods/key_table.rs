@@ -1,0 +1,117 @@
+//! Pods by the hash of their key.
+//!
+//! The table is larger than a core's cache. With open addressing a lookup and the insertion after
+//! it touch one line, whose place follows from the hash alone, so it can be read ahead of time.
+//! With a general hash table and no such reading, lookups and the stalls after them took an eighth
+//! of the engine benchmark's `plain`.
+
+use crate::ids::PodId;
+
+const SMALLEST: usize = 64;
+const VACANT: Slot = Slot { hash: 0, pod: PodId(u32::MAX) };
+
+#[derive(Clone, Copy, PartialEq)]
+struct Slot {
+    hash: u32,
+    pod: PodId,
+}
+
+pub(super) struct KeyTable {
+    /// A power of two of them, at most three quarters in use.
+    slots: Vec<Slot>,
+    len: usize,
+}
+
+impl Default for KeyTable {
+    fn default() -> Self {
+        Self { slots: vec![VACANT; SMALLEST], len: 0 }
+    }
+}
+
+impl KeyTable {
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Lists the pods whose keys have this hash.
+    pub(super) fn get(&self, hash: u32) -> impl Iterator<Item = PodId> {
+        let run = self.probe(hash).map(|at| self.slots[at]).take_while(|slot| *slot != VACANT);
+        run.filter(move |slot| slot.hash == hash).map(|slot| slot.pod)
+    }
+
+    /// Reads whichever pod is in the slot where a lookup would start.
+    pub(super) fn peek(&self, hash: u32) -> PodId {
+        self.slots[self.home(hash)].pod
+    }
+
+    pub(super) fn insert(&mut self, hash: u32, pod: PodId) {
+        self.len += 1;
+        if 4 * self.len > 3 * self.slots.len() {
+            let larger = vec![VACANT; 2 * self.slots.len()];
+            let old = std::mem::replace(&mut self.slots, larger);
+            old.into_iter().filter(|slot| *slot != VACANT).for_each(|slot| self.put(slot));
+        }
+        self.put(Slot { hash, pod });
+    }
+
+    pub(super) fn remove(&mut self, hash: u32, pod: PodId) {
+        let mut run = self.probe(hash).take_while(|at| self.slots[*at] != VACANT);
+        let Some(mut hole) = run.find(|at| self.slots[*at].pod == pod) else { return };
+        self.len -= 1;
+        // Each later slot of the run moves up if the hole is on its way from its home.
+        let mask = self.slots.len() - 1;
+        let mut at = (hole + 1) & mask;
+        while self.slots[at] != VACANT {
+            let home = self.home(self.slots[at].hash);
+            if at.wrapping_sub(home) & mask >= at.wrapping_sub(hole) & mask {
+                self.slots[hole] = self.slots[at];
+                hole = at;
+            }
+            at = (at + 1) & mask;
+        }
+        self.slots[hole] = VACANT;
+    }
+
+    fn put(&mut self, slot: Slot) {
+        if let Some(at) = self.probe(slot.hash).find(|at| self.slots[*at] == VACANT) {
+            self.slots[at] = slot;
+        }
+    }
+
+    fn home(&self, hash: u32) -> usize {
+        hash as usize & (self.slots.len() - 1)
+    }
+
+    fn probe(&self, hash: u32) -> impl Iterator<Item = usize> + use<> {
+        let (home, count) = (self.home(hash), self.slots.len());
+        (home..home + count).map(move |at| at & (count - 1))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn it_agrees_with_a_set_although_hashes_collide_and_runs_wrap_around() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let hash_of = |pod: u32| (pod % 97).wrapping_mul(3).wrapping_sub(20);
+        let (mut table, mut expected) = (KeyTable::default(), BTreeSet::new());
+        for _ in 0..5_000 {
+            let pod = random.u32(..300);
+            let hash = hash_of(pod);
+            if expected.insert(pod) {
+                table.insert(hash, PodId(pod));
+            } else {
+                expected.remove(&pod);
+                table.remove(hash, PodId(pod));
+            }
+            let hash = hash_of(random.u32(..300));
+            let found: BTreeSet<_> = table.get(hash).map(|pod| pod.0).collect();
+            assert!(found.iter().eq(expected.iter().filter(|pod| hash_of(**pod) == hash)));
+            assert_eq!(table.len(), expected.len());
+        }
+    }
+}
