@@ -327,11 +327,7 @@ impl Planner<'_> {
             PreemptionCause::Queues { .. }
                 if is_lower && !pod.critical && pod.required_node().is_none() =>
             {
-                // Its claim is in the usage already.
-                bound
-                    .guarded
-                    .iter()
-                    .all(|it| self.stakes(*it, &[id], &[]).all(|it| it.excess >= it.used))
+                bound.guarded.iter().all(|it| self.stakes(*it, &[id], &[]).all(|it| it.excess >= 0))
             }
             _ => false,
         }

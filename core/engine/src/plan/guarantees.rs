@@ -72,7 +72,9 @@ impl Planner<'_> {
         self.queues.guaranteed(queue).iter().filter_map(move |&(resource, guarantee)| {
             let used =
                 Some(self.usage(pods.iter().copied(), queue, resource)).filter(|it| *it > 0)?;
-            let excess = self.projected(queue, resource, victims) - i128::from(guarantee);
+            // A nominee may yet lose its room, and must not have cost a running pod its guarantee.
+            let claimed = self.workloads.claimed.get(queue, resource);
+            let excess = self.projected(queue, resource, victims) - claimed - i128::from(guarantee);
             Some(Stake { resource, guarantee, excess, used })
         })
     }

@@ -59,7 +59,7 @@ impl Tenancy {
                     self.record.warned.insert(event.regarding.namespace, event.time);
                 }
                 Output::Event(event) if event.reason() == "Preempted" => {
-                    self.check_eviction(&event, kind, &before)
+                    self.check_eviction(&event, kind)
                 }
                 _ => {}
             }
@@ -82,12 +82,7 @@ impl Tenancy {
         self.guarantees.get(spec.tenant).copied().unwrap_or(0)
     }
 
-    fn check_eviction(
-        &mut self,
-        event: &Event,
-        kind: ReleaseKind,
-        before: &BTreeMap<Name, (Name, bool)>,
-    ) {
+    fn check_eviction(&mut self, event: &Event, kind: ReleaseKind) {
         let (name, by) = (&event.regarding.name, &event.related().unwrap().name);
         let ((victim, fate, _), asker) = (self.pods[name].clone(), self.spec(by).clone());
         assert!(!victim.critical, "promise 1: {name} is critical, and is evicted");
@@ -105,12 +100,7 @@ impl Tenancy {
             "promise 1: the budget of {name} is broken before its grace is over"
         );
 
-        // Pods that wait for their victims count as usage.
-        let is_nominee = |pod: &Name| {
-            [before, &self.record.holds].iter().any(|it| it.get(pod).is_some_and(|it| it.1))
-        };
-        let usage =
-            self.usage(victim.tenant, |pod| self.world.placed.contains_key(pod) || is_nominee(pod));
+        let usage = self.usage(victim.tenant, |pod| self.record.started.contains_key(pod));
         let follows_its_gang = self.pods.iter().any(|(other, pod)| {
             matches!(pod.1, Fate::Leaving(_)) && self.is_same_unit(name, other)
         });
