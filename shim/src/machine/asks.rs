@@ -15,6 +15,7 @@ use super::context::{Context, Mode};
 use super::gangs::{Gangs, Reading};
 use super::task::Task;
 use crate::gangs::is_placeholder;
+use crate::objects::workloads::lineage;
 use crate::objects::{Kind, Namespace, Object, ObjectMeta};
 use crate::rate::{SECOND, Time};
 use crate::translate::{self, NamespaceQuota};
@@ -238,13 +239,20 @@ impl Asks {
         let quota_fault = self.quota_faults.get(namespace).filter(|_| record.node.is_empty());
         // Elsewhere health does not matter, and each change of it would cost a message.
         let health = (cache.count_budgets(namespace, 1) > 0).then(|| translate::health(pod));
-        pb::Ask {
+        let mut ask = pb::Ask {
             quota_fault: quota_fault.cloned().unwrap_or_default(),
             health: health.unwrap_or_default().into(),
             critical: cx.options.is_critical(pod) || (application.is_empty() && pod.is_static()),
             expendable: pod.spec.priority.unwrap_or(0) < cx.options.expendable_pods_priority_cutoff,
             ..translate::ask(pod, application, class)
+        };
+        let find = |kind, name: &str| cache.object(&(kind, namespace.clone(), name.into()));
+        if !application.is_empty()
+            && let Some(workload) = lineage(&pod.metadata, find).top
+        {
+            translate::inherit_movable(&mut ask, pod, workload.metadata());
         }
+        ask
     }
 
     /// Takes the pod off the core's books, and its application too if it was the last.

@@ -5,7 +5,7 @@ use smol_str::SmolStr;
 
 use super::selector::strings;
 use super::{Charge, Identity, NamespaceQuota, key_fault};
-use crate::objects::{Map, Namespace, Pod, PriorityClass, unix_nanos};
+use crate::objects::{Map, Namespace, ObjectMeta, Pod, PriorityClass, unix_nanos};
 
 pub(crate) const APP_ID: &str = "yunikorn.apache.org/app-id";
 pub(crate) const QUEUE: &str = "yunikorn.apache.org/queue";
@@ -99,7 +99,7 @@ pub fn ask(pod: &Pod, application_id: &str, class: Option<&PriorityClass>) -> pb
         ..Default::default()
     };
     let faults = (!application_id.is_empty())
-        .then(|| [key_fault(metadata), Identity::fault(pod), is_movable(pod).err()]);
+        .then(|| [key_fault(metadata), Identity::fault(pod), is_movable(metadata).err()]);
     pb::Ask {
         allocation: Some(allocation),
         name: metadata.name.as_str().into(),
@@ -111,7 +111,7 @@ pub fn ask(pod: &Pod, application_id: &str, class: Option<&PriorityClass>) -> pb
         gated: pod.is_gated(),
         faults: faults.into_iter().flatten().flatten().collect(),
         endless: metadata.owner_references.iter().any(|it| ENDLESS_OWNERS.contains(&&*it.kind)),
-        movable: is_movable(pod) == Ok(true),
+        movable: is_movable(metadata) == Ok(true),
         deletion_unix_nanos: metadata.deletion_timestamp.map_or(0, unix_nanos),
         ..Default::default()
     }
@@ -126,10 +126,19 @@ pub fn health(pod: &Pod) -> pb::ask::Health {
     }
 }
 
-fn is_movable(pod: &Pod) -> Result<bool, String> {
-    let value = pod.metadata.annotations.text(MOVABLE).unwrap_or("false");
+fn is_movable(metadata: &ObjectMeta) -> Result<bool, String> {
+    let value = metadata.annotations.text(MOVABLE).unwrap_or("false");
     let fault = |_| format!("Annotation {MOVABLE} is {value:?}, and must be \"true\" or \"false\"");
     value.trim().to_ascii_lowercase().parse().map_err(fault)
+}
+
+/// Has the ask of a pod that does not say whether it is movable follow the pod's workload.
+pub fn inherit_movable(ask: &mut pb::Ask, pod: &Pod, workload: &ObjectMeta) {
+    match is_movable(workload) {
+        _ if pod.metadata.annotations.text(MOVABLE).is_some() => {}
+        Ok(movable) => ask.movable = movable,
+        Err(fault) => ask.faults.push(format!("{fault}, on the pod's owner {}", workload.name)),
+    }
 }
 
 /// When the pod began to run, in Unix nanoseconds. 0 if it is not bound, or that is not known.

@@ -12,7 +12,9 @@ pub(crate) mod size;
 pub(crate) mod storage;
 
 pub(crate) use application::{APP_ID, QUEUE, charged_application, queue};
-pub use application::{application, application_id, ask, health, names_application, started};
+pub use application::{
+    application, application_id, ask, health, inherit_movable, names_application, started,
+};
 pub(crate) use charge::{CHARGE, Charge, Identity, USER_INFO, UserInfo};
 pub(crate) use keys::key_fault;
 pub use profile::{Profiles, profile};

@@ -1,81 +1,46 @@
 //! Who may be evicted for whom.
 
-use std::time::Duration;
-
 use rustc_hash::FxHashMap;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::guarantees::{Side, Stake};
+use super::resorts::Waiver;
 use super::victims::{Basis, Victim};
 use super::{Planner, PreemptionCause};
 use crate::config::properties::PreemptionPolicy;
 use crate::ids::{NodeId, PodId, QueueId, ResourceId, ShapeId};
-use crate::model::Name;
 use crate::resource::Size;
-use crate::workloads::{GangId, Phase, PodRecord, PodState, Request, Role};
-
-/// How long a disruption budget that blocks a guarantee is obeyed, unless a queue says otherwise.
-const BUDGET_GRACE: Duration = Duration::from_secs(10 * 60);
-
-/// How far a plan goes. Each is tried only if those before it fail, and includes them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) enum Resort {
-    #[default]
-    Plain,
-    /// Takes the room of nominees that the asker could evict once they had landed.
-    Displacing,
-    /// Takes work that is partly inside its queue's guarantee.
-    Straddling,
-    PastBudgets,
-}
-
-/// A protection that is set aside, only to learn whether it is what keeps the asker waiting.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Waiver {
-    Priority,
-    MinRunTime,
-    QueuePolicy,
-}
-
-/// What has kept pods off a plan so far.
-#[derive(Clone, Default)]
-pub(super) struct Protections {
-    /// The resorts that would get past some of it.
-    pub(super) resorts: SmallVec<[Resort; 3]>,
-    /// A disruption budget: its namespace and name, and whether its grace is `never`.
-    pub(super) budget: Option<(Name, Name, bool)>,
-    pub(super) waivers: SmallVec<[Waiver; 3]>,
-}
+use crate::workloads::{GangId, PodRecord, PodState, Request, Role};
 
 /// One asker's rights, with what has been worked out about each leaf and gang so far.
 pub(super) struct PreemptorContext {
     pub(super) cause: PreemptionCause,
-    priority: i32,
+    pub(super) priority: i32,
     expendable: bool,
     gang: Option<GangId>,
-    size: Size,
+    pub(super) size: Size,
     /// From the asker's leaf to the root.
     pub(super) path: Side,
     /// Victims come from this queue's subtree.
     fence: Option<QueueId>,
     leaves: FxHashMap<QueueId, VictimBound>,
     /// How many members are above the minimum, and the lowest of their ranks, per gang and group.
-    surplus: FxHashMap<(GangId, Option<usize>), (usize, u32)>,
+    pub(super) surplus: FxHashMap<(GangId, Option<usize>), (usize, u32)>,
     /// Two nodes with room for each shape that might be moved.
     pub(super) other_nodes: FxHashMap<ShapeId, [Option<NodeId>; 2]>,
 }
 
 /// How far the asker reaches into one leaf.
 #[derive(Default)]
-struct VictimBound {
+pub(super) struct VictimBound {
     /// The highest priority that may be evicted there for the asker's priority, node or quota.
     by_priority: Option<i64>,
     /// The same for its guarantee. `None` unless it is under that.
     by_guarantee: Option<i64>,
     /// Priority shields nothing that a guarded queue holds of these beyond its guarantee.
-    reclaimable: SmallVec<[ResourceId; 2]>,
+    pub(super) reclaimable: SmallVec<[ResourceId; 2]>,
     /// The queues whose guarantees a victim there draws on.
-    guarded: Side,
+    pub(super) guarded: Side,
     /// A fence, or the leaf's own policy, keeps an asker out that has a claim there.
     is_closed: bool,
 }
@@ -97,7 +62,7 @@ impl PreemptorContext {
         }
     }
 
-    fn bound(&mut self, planner: &Planner<'_>, leaf: QueueId) -> &VictimBound {
+    pub(super) fn bound(&mut self, planner: &Planner<'_>, leaf: QueueId) -> &VictimBound {
         if !self.leaves.contains_key(&leaf) {
             self.leaves.insert(leaf, planner.bound_in(self, leaf));
         }
@@ -131,22 +96,6 @@ impl Planner<'_> {
             && self.queues.properties(queue).preemption_policy == policy
     }
 
-    /// Whether this plan goes as far as `resort`. If not, a later one may.
-    pub(super) fn resorts_to(&mut self, resort: Resort) -> bool {
-        if self.resort < resort && !self.protections.resorts.contains(&resort) {
-            self.protections.resorts.push(resort);
-        }
-        self.resort >= resort
-    }
-
-    /// Whether this protection is set aside. If not, it is noted as one that has mattered.
-    fn waives(&mut self, waiver: Waiver) -> bool {
-        if !self.protections.waivers.contains(&waiver) {
-            self.protections.waivers.push(waiver);
-        }
-        self.waiver == Some(waiver)
-    }
-
     /// On what basis the asker may evict the pod after `victims`, guarantees and budgets aside.
     pub(super) fn eligibility(
         &mut self,
@@ -173,7 +122,7 @@ impl Planner<'_> {
     }
 
     /// Whether the pod is of a kind, in a state and of an age to be a victim of anyone's.
-    fn is_evictable(&mut self, id: PodId) -> bool {
+    pub(super) fn is_evictable(&mut self, id: PodId) -> bool {
         let (pod, spared) = (self.pod(id), &self.workloads.spared);
         if pod.critical || !(pod.state == PodState::Bound || pod.role == Role::Absent) {
             return false;
@@ -331,208 +280,5 @@ impl Planner<'_> {
             }
             _ => false,
         }
-    }
-
-    /// Adds a pod to the victims, with the rest of its gang if it is not above the minimum, unless
-    /// one of them is not eligible, or a guarantee or a budget forbids it.
-    pub(super) fn take(
-        &mut self,
-        context: &mut PreemptorContext,
-        id: PodId,
-        victims: &mut Vec<Victim>,
-    ) -> bool {
-        let before = victims.len();
-        let taken = self.try_take(context, id, victims).is_some();
-        if !taken {
-            victims.truncate(before);
-        }
-        taken
-    }
-
-    fn try_take(
-        &mut self,
-        context: &mut PreemptorContext,
-        id: PodId,
-        victims: &mut Vec<Victim>,
-    ) -> Option<()> {
-        let basis = self.eligibility(context, id, victims)?;
-        let whole_gang = self.takes_whole_gang(context, id, victims);
-        let mut pods: SmallVec<[PodId; 1]> = smallvec![id];
-        if let Some(gang) = whole_gang {
-            let placed = self
-                .workloads
-                .members(gang)
-                .filter(|(_, pod)| pod.state.is_placed() && pod.has_room());
-            pods = placed
-                .map(|(id, _)| id)
-                .filter(|id| victims.iter().all(|it| it.pod != *id))
-                .collect();
-            self.work += pods.len();
-            pods.iter()
-                .all(|pod| self.goes_with(context, *pod, id, basis, victims))
-                .then_some(())?;
-        }
-        let straddles = self.check_guarantees(context, basis, &pods, victims)?;
-        for pod in pods {
-            let past_budget = self.check_budgets(context, basis, pod, victims)?;
-            let (node, assignment) = (self.cluster.node_of(pod)?, self.cluster.assignment_of(pod));
-            victims.push(Victim {
-                pod,
-                node,
-                basis,
-                past_budget,
-                assignment,
-                whole_gang,
-                straddles,
-            });
-        }
-        Some(())
-    }
-
-    /// Whether a member may be evicted along with `first`, which takes its whole gang.
-    fn goes_with(
-        &mut self,
-        context: &mut PreemptorContext,
-        id: PodId,
-        first: PodId,
-        basis: Basis,
-        victims: &[Victim],
-    ) -> bool {
-        let (pod, leaf) = (self.pod(id), self.leaf_of(self.pod(first)));
-        let is_trusted = self.workloads.options.policy.trusts_required_node;
-        match (basis, leaf) {
-            (Basis::RequiredNode, _) if !is_trusted && pod.priority >= context.priority => false,
-            // A gang that borrows is not shielded by one member, such as a launcher with no GPU.
-            (Basis::Guarantee, Some(leaf))
-                if self.leaf_of(pod) == Some(leaf)
-                    && !context.bound(self, leaf).reclaimable.is_empty()
-                    && !context.bound(self, leaf).guarded.is_empty() =>
-            {
-                self.is_evictable(id)
-            }
-            _ => self.eligibility(context, id, victims).is_some(),
-        }
-    }
-
-    /// The gang that could not go on without this pod, after `victims`.
-    pub(super) fn takes_whole_gang(
-        &mut self,
-        context: &mut PreemptorContext,
-        id: PodId,
-        victims: &[Victim],
-    ) -> Option<GangId> {
-        let (workloads, pod) = (self.workloads, self.pod(id));
-        let gang_id = pod
-            .gang
-            .filter(|_| context.cause != PreemptionCause::Draining && !pod.is_departing())?;
-        let gang = workloads.gang(gang_id);
-        if gang.phase == Phase::Dissolved {
-            return None;
-        }
-        if gang.groups().is_empty() {
-            return pod.in_minimum.then_some(gang_id);
-        }
-        let group = gang.group_of(pod);
-        let minimum = gang.minimum(group?);
-        let alike = |other: &PodRecord| other.gang == pod.gang && gang.group_of(other) == group;
-        let (surplus, first_elastic_rank) =
-            *context.surplus.entry((gang_id, group)).or_insert_with(|| {
-                self.work += gang.members.len();
-                let runs = |pod: &PodRecord| {
-                    pod.state.is_placed() && pod.role != Role::Absent && pod.has_room()
-                };
-                let running = workloads.members(gang_id).filter(|(_, pod)| alike(pod) && runs(pod));
-                let mut ranks: Vec<_> = running.map(|(_, pod)| pod.rank()).collect();
-                ranks.sort_unstable();
-                (ranks.len().saturating_sub(minimum), ranks.get(minimum).copied().unwrap_or(0))
-            });
-        let taken = victims.iter().filter(|victim| alike(workloads.pod(victim.pod))).count();
-        (taken >= surplus || pod.rank() < first_elastic_rank).then_some(gang_id)
-    }
-
-    /// Checks that each guarantee that the pods draw on is exceeded in something that the asker needs.
-    /// `None` if they must stay, and otherwise whether their going takes a queue below its guarantee.
-    fn check_guarantees(
-        &mut self,
-        context: &mut PreemptorContext,
-        basis: Basis,
-        pods: &[PodId],
-        victims: &[Victim],
-    ) -> Option<bool> {
-        if matches!(basis, Basis::Critical | Basis::Expendable | Basis::Moved | Basis::Draining) {
-            return Some(false);
-        }
-        let mut guarded = Side::new();
-        for leaf in pods.iter().filter_map(|pod| self.leaf_of(self.pod(*pod))) {
-            for queue in &context.bound(self, leaf).guarded {
-                guarded.extend((!guarded.contains(queue)).then_some(*queue));
-            }
-        }
-        let is_needed = |it: &Stake| {
-            context.size.get(it.resource) > 0
-                || matches!(basis, Basis::QuotaCut | Basis::RequiredNode)
-        };
-        let mut straddles = false;
-        for queue in guarded {
-            let stakes: SmallVec<[Stake; 2]> = self.stakes(queue, pods, victims).collect();
-            let mut exceeded = stakes.iter().filter(|it| it.excess > 0 && is_needed(it));
-            if !stakes.iter().any(Stake::straddles) {
-                (stakes.is_empty() || exceeded.next().is_some()).then_some(())?;
-                continue;
-            }
-            // Such work could not preempt back, so the queues cannot take turns. But where the
-            // cluster is too small for both guarantees, a single pod that came first stays.
-            let both_fit = |it: &Stake| {
-                let own_side = self.side(context.path[0], queue);
-                let own = self.guarantee_of(&own_side, it.resource).unwrap_or(0);
-                i128::from(own) + i128::from(it.guarantee)
-                    <= self.queues.capacity().get(it.resource)
-            };
-            let may_go = basis == Basis::Guarantee
-                && self.workloads.options.policy.reclaims_borrowed_room
-                && exceeded.any(|it| pods.len() > 1 || both_fit(it));
-            straddles = true;
-            (may_go && self.resorts_to(Resort::Straddling)).then_some(())?;
-        }
-        Some(straddles)
-    }
-
-    /// Checks the pod's disruption budget. `None` if it must stay, and otherwise the budget that its
-    /// going would break, if any.
-    fn check_budgets(
-        &mut self,
-        context: &PreemptorContext,
-        basis: Basis,
-        id: PodId,
-        victims: &[Victim],
-    ) -> Option<Option<Name>> {
-        let Some(budget) = self.objection(id, victims).filter(|_| basis != Basis::Draining) else {
-            return Some(None);
-        };
-        let namespace = &self.cluster.profile_of(id).namespace;
-
-        let has_grace = matches!(basis, Basis::Guarantee | Basis::Expendable);
-        let is_never = has_grace && self.budget_grace(id, context.path[0]) == Duration::MAX;
-        self.protections
-            .budget
-            .get_or_insert_with(|| (namespace.clone(), budget.clone(), is_never));
-        let may_break = basis == Basis::Critical || (has_grace && !is_never);
-        (may_break && self.resorts_to(Resort::PastBudgets)).then_some(Some(budget))
-    }
-
-    /// The name of the budget that would refuse to evict the pod along with the other `victims`.
-    pub(super) fn objection(&self, id: PodId, victims: &[Victim]) -> Option<Name> {
-        let subject = |id: PodId| {
-            Some((&**self.cluster.profile_of(id), self.pod(id).health))
-                .filter(|_| self.pod(id).role != Role::Absent)
-        };
-        let others = victims.iter().filter(|it| it.pod != id).filter_map(|it| subject(it.pod));
-        self.workloads.budgets.objection(subject(id)?, others).cloned()
-    }
-
-    /// How long the victim's budget is obeyed after a warning: as its queue says, or else the asker's.
-    pub(crate) fn budget_grace(&self, victim: PodId, asker: QueueId) -> Duration {
-        let mut leaves = self.leaf_of(self.pod(victim)).into_iter().chain([asker]);
-        leaves.find_map(|leaf| self.queues.properties(leaf).budget_grace).unwrap_or(BUDGET_GRACE)
     }
 }

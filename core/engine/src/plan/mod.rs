@@ -13,8 +13,10 @@ mod packing;
 mod passing;
 mod preemption;
 mod quota_cut;
+mod resorts;
 mod search;
 mod status;
+mod taking;
 mod victims;
 
 pub(crate) use cause::PreemptionCause;
@@ -22,7 +24,7 @@ pub(crate) use preemption::{PreemptionPlan, VictimCostCache};
 pub(crate) use status::Detail;
 pub(crate) use victims::{Basis, DrainingNodes, Victim};
 
-use self::eligibility::{Protections, Resort, Waiver};
+use self::resorts::{Protections, Resort, Waiver};
 use crate::cluster::{Cluster, NodeSet};
 use crate::ids::{NodeId, PodId, QueueId};
 use crate::model::Time;

@@ -1,6 +1,6 @@
 //! Whether preemption would help a waiting unit, and if not, which setting is in the way.
 
-use super::eligibility::Waiver;
+use super::resorts::Waiver;
 use super::status::{Detail, listed};
 use super::victims::{Basis, Victim};
 use super::{Planner, PreemptionCause, VictimCostCache};

@@ -5,7 +5,8 @@ use std::collections::BinaryHeap;
 
 use rustc_hash::FxHashMap;
 
-use super::eligibility::{PreemptorContext, Protections, Resort};
+use super::eligibility::PreemptorContext;
+use super::resorts::{Protections, Resort};
 use super::victims::{Cost, DrainingNodes, Shortfall, Victim};
 use super::{Placements, Planner, PreemptionCause};
 use crate::cluster::{self, FlavorSet, NodeSet};

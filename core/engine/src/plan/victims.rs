@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 
 use smallvec::SmallVec;
 
-use super::eligibility::{PreemptorContext, Resort};
+use super::eligibility::PreemptorContext;
+use super::resorts::Resort;
 use super::{Planner, PreemptionCause};
 use crate::cluster::NodeSet;
 use crate::ids::{NodeId, PodId, ResourceId};

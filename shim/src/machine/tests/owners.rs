@@ -292,3 +292,13 @@ fn a_gang_of_many_slices_is_not_declared_for_each_pod_but_is_before_its_last() {
     assert_eq!(last.groups.iter().filter(|group| group.min_members == 2).count(), 200);
     assert!(declarations < 40, "{declarations}");
 }
+
+#[test]
+fn a_pod_is_as_movable_as_its_job_unless_it_says_otherwise() {
+    let mut bench = watching(Kind::Job);
+    let movable = |object, value| annotated(object, json!({"berth.dev/movable": value}));
+    bench.apply(movable(object(Kind::Job, "j", json!({"spec": {"template": {}}})), "true"));
+    bench.apply(owned(pod("a"), Kind::Job, "j"));
+    bench.apply(movable(owned(pod("b"), Kind::Job, "j"), "false"));
+    assert_eq!(Vec::from_iter(bench.asks().iter().map(|ask| ask.movable)), [true, false]);
+}

@@ -246,11 +246,14 @@ impl Reservations {
             return Some(placements);
         }
         let others = state.workloads.reservations.clone();
-        let mut yielding: Vec<_> = state.plan(|planner| {
-            let outranked =
-                others.values().filter(|it| it.leaf != leaf && planner.outranks(request, it));
-            outranked.map(|held| held.leaf).collect()
+        let mut outranked: Vec<_> = state.plan(|planner| {
+            others.values().filter(|it| it.leaf != leaf && planner.outranks(request, it)).collect()
         });
+        // The last in line is the first to lose its place, since it could take it from none of the rest.
+        outranked.sort_by_cached_key(|it| {
+            state.queues.place_of_leaf(it.leaf, state.pod(it.request.lead).priority)
+        });
+        let mut yielding = Vec::from_iter(outranked.iter().map(|held| held.leaf));
         if yielding.is_empty() {
             return None;
         }

@@ -14,6 +14,7 @@ use crate::support::*;
 
 /// The first puts a budget on every pod, and the last has no guarantee.
 const TENANTS: [&str; 4] = ["a", "b", "c", "d"];
+const ONCE_FAILED: [u64; 2] = [249, 328];
 const NODE_CORES: i64 = 8;
 
 #[derive(Clone, Default)]
@@ -224,7 +225,7 @@ impl Tenancy {
 
 #[test]
 fn hostile_tenants_break_no_promise_and_preemption_settles() {
-    let runs = super::for_each_seed(8, &[], |seed| {
+    let runs = super::for_each_seed(8, &ONCE_FAILED, |seed| {
         let mut run = Tenancy::new(seed);
         for _ in 0..60 {
             (0..run.rng.u8(..3)).for_each(|_| run.submit());
