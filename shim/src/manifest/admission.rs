@@ -6,9 +6,9 @@ use std::sync::Arc;
 use smol_str::SmolStr;
 
 use super::input::{Input, is_stored};
+use super::offline_kinds::Limit;
 use crate::objects::{
-    Kind, Map, Namespace, Object, ObjectMeta, Pod, PodSpec, PriorityClass, Quantity, ResourceList,
-    Resources, Toleration, objects,
+    Kind, Map, Namespace, Object, Pod, PodSpec, PriorityClass, Quantity, Resources, Toleration,
 };
 use crate::translate::size::{container_totals, is_pod_level};
 
@@ -18,40 +18,6 @@ const SYSTEM_CLASSES: [(&str, i32); 2] =
     [("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000)];
 pub(super) const NOT_READY: &str = "node.kubernetes.io/not-ready";
 pub(super) const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
-
-objects! {
-    pub(super) struct LimitRange {
-        "metadata" => metadata: ObjectMeta,
-        "spec" => spec: LimitRangeSpec,
-    }
-
-    pub(super) struct LimitRangeSpec {
-        "limits" => limits: Vec<Limit>,
-    }
-
-    pub(super) struct Limit {
-        "type" => subject: SmolStr,
-        "min" => min: ResourceList,
-        "max" => max: ResourceList,
-        "default" => default_limit: ResourceList,
-        "defaultRequest" => default_request: ResourceList,
-    }
-
-    pub(super) struct RuntimeClass {
-        "metadata" => metadata: ObjectMeta,
-        "overhead" => overhead: Overhead,
-        "scheduling" => scheduling: RuntimeScheduling,
-    }
-
-    pub(super) struct Overhead {
-        "podFixed" => pod_fixed: ResourceList,
-    }
-
-    pub(super) struct RuntimeScheduling {
-        "nodeSelector" => node_selector: Map,
-        "tolerations" => tolerations: Vec<Toleration>,
-    }
-}
 
 pub(super) fn complete_nodes(input: &mut Input) {
     let mut without_pods = Vec::new();

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use smol_str::{SmolStr, format_smolstr};
 
-use super::admission::{LimitRange, RuntimeClass};
-use super::workloads::{Replicated, ReplicatedKind};
+use super::offline_kinds::{LimitRange, Replicated, ReplicatedKind, RuntimeClass};
 use crate::objects::workloads::{CronJob, TrainJob, TrainingRuntime};
 use crate::objects::{Kind, Node, Object, ObjectMeta, Pod};
 

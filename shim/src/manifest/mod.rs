@@ -8,6 +8,7 @@ mod budgets;
 mod cluster;
 mod input;
 mod later;
+mod offline_kinds;
 mod read;
 mod sequence;
 mod volumes;

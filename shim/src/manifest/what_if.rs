@@ -8,7 +8,8 @@ use foldhash::HashSet;
 use smol_str::{SmolStr, format_smolstr};
 
 use super::input::{Input, PodEntry};
-use super::workloads::{ReplicatedKind, daemons, is_active, owner};
+use super::offline_kinds::ReplicatedKind;
+use super::workloads::{daemons, is_active, owner};
 use super::{LoadError, MAX_PODS};
 use crate::objects::{Kind, Node, Object, ObjectMeta, Pod, Taint};
 

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::document::Document;
 use super::{Fault, Head};
 use crate::manifest::input::{Item, Parent};
-use crate::manifest::workloads::ReplicatedKind;
+use crate::manifest::offline_kinds::ReplicatedKind;
 use crate::objects::Kind;
 
 const TRAINER: &str = "trainer.kubeflow.org/v1alpha1";

@@ -13,7 +13,6 @@ use smol_str::SmolStr;
 use super::input::{Input, Name, PodEntry, Wait, uid};
 use super::{LoadError, MAX_PODS, Purpose, volumes};
 use crate::objects::{Kind, LabelSelector, ObjectMeta, OwnerReference, PersistentVolumeClaim, Pod};
-pub(super) use replicas::{Replicated, ReplicatedKind};
 
 const REVISION_HASH: &str = "controller-revision-hash";
 

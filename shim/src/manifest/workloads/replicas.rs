@@ -8,49 +8,10 @@ use super::{
 };
 use crate::manifest::LoadError;
 use crate::manifest::input::{Input, PodEntry};
-use crate::objects::{LabelSelector, ObjectMeta, OwnerReference, Pod, objects};
+use crate::manifest::offline_kinds::{Replicated, ReplicatedKind};
+use crate::objects::{ObjectMeta, OwnerReference, Pod};
 
 const TEMPLATE_HASH: &str = "pod-template-hash";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(in crate::manifest) enum ReplicatedKind {
-    Deployment,
-    ReplicaSet,
-    ReplicationController,
-    DaemonSet,
-}
-
-impl ReplicatedKind {
-    pub const ALL: [Self; 4] =
-        [Self::Deployment, Self::ReplicaSet, Self::ReplicationController, Self::DaemonSet];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Deployment => "Deployment",
-            Self::ReplicaSet => "ReplicaSet",
-            Self::ReplicationController => "ReplicationController",
-            Self::DaemonSet => "DaemonSet",
-        }
-    }
-
-    pub fn api_version(self) -> &'static str {
-        if self == Self::ReplicationController { "v1" } else { "apps/v1" }
-    }
-}
-
-objects! {
-    pub(in crate::manifest) struct Replicated {
-        "metadata" => metadata: ObjectMeta,
-        "spec" => spec: ReplicatedSpec,
-    }
-
-    pub(in crate::manifest) struct ReplicatedSpec {
-        "template" => template: Option<Pod>,
-        /// A ReplicationController's is a plain map, and is not read.
-        "selector" => selector: Option<LabelSelector>,
-        "replicas" => replicas: Option<u32>,
-    }
-}
 
 pub(super) fn make_all(
     input: &Input,
