@@ -12,7 +12,6 @@ pub mod gangs;
 mod health;
 pub mod hub;
 pub mod install;
-pub mod lease;
 mod live;
 mod machine;
 pub mod manifest;

@@ -6,7 +6,7 @@ use kube::Client;
 use tokio::sync::watch;
 
 use crate::events::dns_name;
-use crate::lease::{Election, LeaseOptions, Role, Term};
+use crate::live::lease::{Election, LeaseOptions, Role, Term};
 use crate::machine::CatchUp;
 use crate::{Health, Options};
 

@@ -29,6 +29,8 @@ pub struct Declaration {
     pub prompt_minimum: u32,
     /// By role, the pods that have succeeded, as the owner counts them.
     pub succeeded: Vec<(SmolStr, u32)>,
+    /// By how much the minimum has been raised since a member was last bound.
+    pub raised_by: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -116,6 +118,7 @@ impl Declaration {
             retry: self.retry,
             levels: self.levels.0.iter().map(SmolStr::to_string).collect(),
             levels_scoped: self.levels.1,
+            raised_by: self.raised_by,
         }
     }
 }

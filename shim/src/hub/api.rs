@@ -8,9 +8,9 @@ use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::lease::Role;
 pub(super) use crate::live::client::text;
 use crate::live::client::{self, Failure};
+use crate::live::lease::Role;
 
 const DEADLINE: Duration = Duration::from_secs(10);
 

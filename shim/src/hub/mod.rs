@@ -35,8 +35,8 @@ pub use self::metrics::HubMetrics;
 use self::work_queue::{Job, Key, WorkQueue, key_of};
 use self::write::Writer;
 use crate::events::Reporter;
-use crate::lease::{Election, LeaseOptions};
 use crate::live::client::Failure;
+use crate::live::lease::{Election, LeaseOptions};
 use crate::placement::KIND;
 
 /// The rest between two rounds over every placement, which bounds how late a change of room or

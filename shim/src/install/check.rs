@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use super::{DEADLINE, find};
 use crate::Error;
-use crate::lease::{NAMES_NAMESPACE, lease_of};
 use crate::live::client::{self, Failure, rule, text};
+use crate::live::lease::{NAMES_NAMESPACE, lease_of};
 use crate::machine::LAST_GOOD;
 use crate::objects::Kind;
 

@@ -4,6 +4,7 @@ pub(crate) mod client;
 mod connect;
 #[cfg(test)]
 mod fuzz;
+pub mod lease;
 #[cfg(test)]
 mod tests;
 mod watch;
@@ -20,7 +21,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::backend::{Backend, Outcome, Report, Time, Write, WriteId};
-use crate::lease::Term;
+use crate::live::lease::Term;
 use crate::objects::Kind;
 use crate::{Metrics, Options};
 pub use connect::connect;

@@ -11,7 +11,7 @@ use super::client::Failure;
 use super::write::perform;
 use crate::Health;
 use crate::backend::{Outcome, Report, Write, WriteId};
-use crate::lease::Term;
+use crate::live::lease::Term;
 
 /// Far longer than a busy API server takes over a bind.
 const SLOW: Duration = Duration::from_secs(1);

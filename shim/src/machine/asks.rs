@@ -128,10 +128,14 @@ impl Asks {
     }
 
     /// The record for a decision's bind to leave. `None` if its pod has changed application since.
-    pub fn charge_for(&self, decision: &pb::Decision) -> Option<SmolStr> {
+    pub fn charge_for(&self, decision: &pb::Decision, gangs: &Gangs) -> Option<SmolStr> {
         let application = &self.sent.get(decision.key.as_str())?.application;
         let is_current = decision.application.is_empty() || decision.application == *application;
-        self.applications.record_of(application).filter(|_| is_current).cloned()
+        let record = self.applications.record_of(application).filter(|_| is_current)?;
+        Some(match gangs.minimum_of(&decision.key) {
+            Some(minimum) => translate::with_gang_minimum(record, minimum),
+            None => record.clone(),
+        })
     }
 
     /// Brings the core up to date with the pod, if it is not.

@@ -39,6 +39,8 @@ pub(super) struct Record {
     pub patch_in_flight: Option<Box<StatusPatch>>,
     /// The record of its charge, as first seen with its node. A later edit changes nothing.
     pub charge: Option<SmolStr>,
+    /// The minimum that its gang had when it was bound, by that record. 0 if none.
+    pub gang_minimum: u32,
     pub arrival: u64,
     list: u64,
 }
@@ -134,7 +136,16 @@ impl Cache {
             self.arrivals += 1;
             let (version, node, patch_in_flight) = Default::default();
             let (pod, arrival) = (pod.clone(), self.arrivals);
-            Record { pod, version, node, patch_in_flight, charge: None, arrival, list }
+            Record {
+                pod,
+                version,
+                node,
+                patch_in_flight,
+                charge: None,
+                gang_minimum: 0,
+                arrival,
+                list,
+            }
         });
         record.list = list;
         // The watch trails our own patches. A list is believed even so, since etcd may have been restored.
@@ -143,7 +154,9 @@ impl Cache {
         }
         let is_first_sight = record.version.is_empty() || record.pod.node().is_none();
         if pod.node().is_some() && is_first_sight {
-            record.charge = charge.flatten().or(record.charge.take());
+            let charge = charge.flatten();
+            record.gang_minimum = charge.as_deref().map_or(0, translate::gang_minimum);
+            record.charge = charge.or(record.charge.take());
         }
         if !hides_bind && (pod.node().is_some() || record.pod.node().is_some()) {
             record.node = pod.spec.node_name.clone();

@@ -181,7 +181,7 @@ impl Shim {
                 }
                 _ if cx.mode != Mode::Schedule => {}
                 Reply::Decision(decision) => {
-                    let charge = asks.charge_for(&decision);
+                    let charge = asks.charge_for(&decision, gangs);
                     if let Some(uid) = binds.start(decision, charge, &trace, cache, cx) {
                         statuses.cancel(&uid);
                     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use smol_str::SmolStr;
+use smol_str::{SmolStr, format_smolstr};
 
 use super::application::{application_id, generated_id, queue};
 use super::keys::nearest;
@@ -120,6 +120,24 @@ impl Charge {
     pub fn record(&self) -> SmolStr {
         serde_json::to_string(self).unwrap_or_default().into()
     }
+}
+
+/// The part of a record that is the pod's own, and not its application's.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct GangPart {
+    gang_minimum: u32,
+}
+
+/// Adds to a record the minimum that the pod's gang has at its bind.
+pub(crate) fn with_gang_minimum(record: &str, minimum: u32) -> SmolStr {
+    let fields = record.strip_suffix('}').unwrap_or(record);
+    format_smolstr!(r#"{fields},"gangMinimum":{minimum}}}"#)
+}
+
+/// 0 if the record has none.
+pub(crate) fn gang_minimum(record: &str) -> u32 {
+    serde_json::from_str::<GangPart>(record).unwrap_or_default().gang_minimum
 }
 
 fn user_info(pod: &Pod) -> Result<Option<UserInfo>, String> {

@@ -15,7 +15,9 @@ pub(crate) use application::{APP_ID, QUEUE, charged_application, queue};
 pub use application::{
     application, application_id, ask, health, inherit_movable, names_application, started,
 };
-pub(crate) use charge::{CHARGE, Charge, Identity, USER_INFO, UserInfo};
+pub(crate) use charge::{
+    CHARGE, Charge, Identity, USER_INFO, UserInfo, gang_minimum, with_gang_minimum,
+};
 pub(crate) use keys::key_fault;
 pub use profile::{Profiles, profile};
 pub(crate) use quota::NamespaceQuota;

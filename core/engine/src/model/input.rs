@@ -204,6 +204,8 @@ pub struct Gang {
     pub levels: Vec<Name>,
     /// A level's domain is named by the values of every level down to it.
     pub levels_scoped: bool,
+    /// By how much the minimum has been raised since a member was last bound.
+    pub raised_by: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -38,8 +38,9 @@ pub(crate) struct GangRecord {
     pub(crate) absent: BTreeMap<Name, u32>,
     pub(crate) oversize: Option<Oversize>,
     /// How much of today's minimum it has once had on nodes. Having less is a loss; a minimum that
-    /// was raised since is not. `None` means all.
+    /// was raised since is not. `None` means all but `raised_by`.
     pub(crate) had: Option<usize>,
+    pub(crate) raised_by: usize,
     pub(crate) mending: Option<Mending>,
 }
 

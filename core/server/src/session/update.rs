@@ -165,6 +165,7 @@ impl Profiles {
             topology: topology(&gang.topology_key, gang.topology_preferred)?,
             levels: convert::list(&gang.levels, MAX_LIST_ITEMS, "levels", |it| id(it, "level"))?,
             levels_scoped: gang.levels_scoped,
+            raised_by: gang.raised_by,
         })
     }
 }

@@ -36,6 +36,8 @@ pub(super) struct Gang {
     pub census: Census,
     pub placeholders: Placeholders,
     pub review_at: Option<Time>,
+    /// The highest minimum under which a member was bound, while any is. 0 if none records one.
+    bound_minimum: u32,
     /// For members whose group depends on a rank that they do not show, by role.
     ranks: BTreeMap<SmolStr, Ranks>,
 }
@@ -79,6 +81,7 @@ impl Gang {
             self.placeholders.add(&member.group(), record);
         } else if stage.is_active() {
             self.active.insert(record.arrival, record.uid().clone());
+            self.bound_minimum = self.bound_minimum.max(record.gang_minimum);
         }
         let mut is_news = false;
         if let Some(is_bound) = stage.is_bound().filter(|_| !counts_alike(old, Some(new))) {
@@ -126,6 +129,14 @@ impl Gang {
             self.review_at = Some(due);
             cx.after(delay, Task::ReviewGang(id.to_owned()));
         }
+    }
+
+    /// By how much `minimum` is above the one under which its members were bound.
+    pub fn raised_by(&mut self, minimum: u32) -> u32 {
+        if self.census.bound == 0 {
+            self.bound_minimum = 0;
+        }
+        if self.bound_minimum == 0 { 0 } else { minimum.saturating_sub(self.bound_minimum) }
     }
 
     /// Works out what the gang needs now.

@@ -50,6 +50,12 @@ impl Gangs {
         Some(&self.memberships.get(uid)?.member.gang)
     }
 
+    /// The minimum that the core knows of the pod's gang.
+    pub fn minimum_of(&self, uid: &str) -> Option<u32> {
+        let gang = self.by_id.get(&self.memberships.get(uid)?.member.gang)?;
+        Some(gang.declared.as_ref()?.minimum())
+    }
+
     /// Every pod that is in a gang, and neither finished nor a placeholder.
     pub fn active_members(&self) -> impl Iterator<Item = &Uid> {
         self.by_id.values().flat_map(|gang| gang.active.values())
@@ -191,6 +197,7 @@ impl Gangs {
         if let Some(delay) = self.histories.count_finished(&mut declaration, &gang.census, cx) {
             gang.review_after(delay, id, cx);
         }
+        declaration.raised_by = gang.raised_by(declaration.minimum());
         if gang.declared.as_ref() != Some(&declaration) {
             let message = declaration.message(&mut cx.outbox.profiles);
             cx.send(Update::Gang(message));

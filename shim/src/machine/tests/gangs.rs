@@ -202,3 +202,24 @@ fn a_topology_or_a_larger_count_holds_whichever_member_brings_it() {
         assert_eq!((last, warnings), (Some(("rack".into(), 3)), 1));
     }
 }
+
+#[test]
+fn a_new_shim_knows_from_the_binds_that_a_minimum_was_raised() {
+    let mut old = Bench::new();
+    old.given([kueue("a", "1")]);
+    old.decide("a", "n1");
+    old.writes();
+    let Write::Bind { charge, .. } = old.accept().remove(0) else { panic!("not a bind") };
+    for (count, raised_by) in [("1", 0), ("3", 2)] {
+        let mut bench = Bench::unlisted(Mode::Schedule, |_| {});
+        bench.apply(kueue("b", count));
+        bench.apply(annotated(on("n1", kueue("a", count)), json!({"berth.dev/charge": charge})));
+        bench.listed();
+        bench.connect();
+        let last = bench.updates().into_iter().rev().find_map(|update| match update {
+            Update::Gang(gang) => Some(gang.raised_by),
+            _ => None,
+        });
+        assert_eq!(last, Some(raised_by));
+    }
+}

@@ -14,4 +14,5 @@ mod races;
 mod recovery;
 mod shadow;
 mod status;
+mod tenants;
 mod volumes;

@@ -21,7 +21,7 @@ pub(super) struct MinMembers {
 impl GangController<'_> {
     pub(super) fn gather(&mut self) {
         let minimum = match self.gang().declaration.clone() {
-            _ if self.started_long_ago() => Some(MinMembers::default()),
+            _ if self.started_long_ago() || self.started_smaller() => Some(MinMembers::default()),
             Declaration::Undeclared => None,
             Declaration::Groups(_) => self.minimum_of_groups(),
             Declaration::Placeholders(total) => self.minimum_of_placeholders(&total),
@@ -38,6 +38,14 @@ impl GangController<'_> {
             }
             Some(minimum) => self.enqueue(minimum, self.any_member(PodRecord::has_room)),
         }
+    }
+
+    /// Whether it has on nodes all of the minimum that it had before that was raised.
+    fn started_smaller(&self) -> bool {
+        let gang = self.gang();
+        let is_bound = |pod: &PodRecord| pod.role == Role::Real && pod.state == PodState::Bound;
+        let bound = || self.members().filter(|(_, pod)| is_bound(pod)).count();
+        gang.raised_by > 0 && bound() >= gang.total_minimum().saturating_sub(gang.raised_by).max(1)
     }
 
     /// Takes the gang out of line, with no claim to the room that was reserved for it.

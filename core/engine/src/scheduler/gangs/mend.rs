@@ -25,11 +25,12 @@ impl GangController<'_> {
         let missing: Vec<_> = census.iter().enumerate().map(missing).collect();
         let minimum = gang.total_minimum();
         let has = minimum - missing.iter().sum::<usize>();
-        let had = gang.had.unwrap_or(minimum).clamp(has, minimum);
+        let had = gang.had.unwrap_or(minimum.saturating_sub(gang.raised_by)).clamp(has, minimum);
         // YuniKorn's task groups are a gang only while they start, unless a domain confines them.
         let stays_whole = gang.retry || tree.has_required_level();
         let mut withheld: Vec<_> = missing.iter().map(|it| stays_whole && *it > 0).collect();
-        if gang.had != Some(had) {
+        // Until the shim has told all, the declaration may lack what the members record.
+        if gang.had != Some(had) && self.pods.is_scheduling() {
             self.gang_mut().had = Some(had);
         }
 

@@ -59,7 +59,7 @@ impl GangController<'_> {
 
 /// Creates or replaces a declaration, which is routine while a gang starts and runs.
 pub(super) fn declare(pods: &mut Pods, declared: Gang) {
-    let Gang { hard, retry, timeout, .. } = declared;
+    let Gang { hard, retry, timeout, raised_by, .. } = declared;
     let name = declared.id.clone();
     let tree = match GroupTree::new(declared) {
         Ok(tree) => tree,
@@ -74,6 +74,7 @@ pub(super) fn declare(pods: &mut Pods, declared: Gang) {
     }
     let gang = controller.gang_mut();
     (gang.hard, gang.retry, gang.timeout) = (hard, retry, timeout);
+    gang.raised_by = raised_by as usize;
     pods.changes += 1;
     pods.mark_gang(id);
 }

@@ -108,6 +108,18 @@ fn a_raised_minimum_that_finds_no_room_costs_no_running_member() {
 }
 
 #[test]
+fn a_new_core_tells_a_raised_minimum_from_lost_members() {
+    for (raised_by, deleted) in [(2, 0), (1, 2), (0, 2)] {
+        let mut world = cluster(&[("a1", 3)], 1);
+        (0..2).for_each(|rank| world.add(ranked("w", rank).on(&format!("a1-{rank}"))));
+        world.declare(Gang { raised_by, ..tree(None, [group("w", 4, None)]) });
+        world.add_ranks("w", 2..4);
+        world.wait(3_600);
+        assert_eq!(world.released(ReleaseKind::Timeout).len(), deleted, "raised by {raised_by}");
+    }
+}
+
+#[test]
 fn task_groups_with_no_domain_are_never_evicted_for_a_replacement() {
     let mut world = running(2);
     world.declare(Gang { retry: false, hard: true, ..tree(None, [late(group("w", 2, None))]) });
