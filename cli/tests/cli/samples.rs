@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 
 use crate::results::{events, pod, pods, reasons, simulate_with, text};
-use crate::support::{berth_with_stdin, shared};
+use crate::support::shared;
 
 struct Samples(PathBuf);
 
@@ -160,9 +160,7 @@ fn a_hard_gang_starts_whole_or_not_at_all() {
 
 #[test]
 #[ignore = "needs ../shared"]
-fn an_operators_kind_is_skipped_and_counted() {
-    let samples = Samples::find();
-    let run = berth_with_stdin(&["simulate", "-"], node("8") + &samples.workload("tf-job"));
-    assert!(run.stderr.contains("skipped 1 object of other kinds: 1 TFJob"), "{}", run.stderr);
-    assert_eq!(run.text(), "No pod is pending.\n");
+fn a_tf_job_gives_the_pods_of_its_roles() {
+    let job = Samples::find().workload("tf-job");
+    assert_eq!(reasons(&simulate_with(&(node("8") + &job), &["-"])), [""; 6]);
 }

@@ -61,6 +61,18 @@ impl QueueState {
         }
     }
 
+    /// The rank that an application of this leaf would have at another priority.
+    pub(super) fn with_priority(&self, leaf: QueueId, mut rank: SortKey, priority: i32) -> SortKey {
+        let properties = self.properties(leaf);
+        let place = match (properties.priority_second, properties.fair) {
+            (false, _) => &mut rank.0,
+            (true, false) => &mut rank.1,
+            (true, true) => &mut rank.2,
+        };
+        *place = descending(priority);
+        rank
+    }
+
     /// The place of an application's entry with this priority, creation time and arrival number.
     pub(crate) fn place_in_leaf(
         &self,

@@ -104,6 +104,10 @@ impl<'a> Generator<'a> {
             Type::Enum => self.rng.i64(1..self.schema.enumerations[field.type_name()] as i64),
             _ => pick(self.rng, vocabulary::numbers(place)),
         };
+        if matches!(field.r#type(), Type::Fixed64 | Type::Double) {
+            encode_key(field.number() as u32, WireType::SixtyFourBit, out);
+            return out.extend(number.to_le_bytes());
+        }
         encode_key(field.number() as u32, WireType::Varint, out);
         encode_varint(number as u64, out);
     }

@@ -141,7 +141,7 @@ impl System {
             Fault::SecondCopy => {
                 let flags = ["--cluster-id", "second", "--lease-seconds", LEASE_SECONDS];
                 let mut second = self.plane.berth_run(&flags);
-                second.logged("berth_shim::lease").await;
+                second.logged("berth_shim::live::lease").await;
                 sleep(pause * 3).await;
             }
             Fault::RestartEtcd => self.plane.restart_etcd().await,

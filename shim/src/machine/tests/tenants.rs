@@ -59,7 +59,8 @@ impl World {
         let metadata =
             json!({"namespace": namespace, "labels": labels, "annotations": annotations});
         let old = self.pods.remove(name);
-        let object = old.as_ref().map_or_else(|| pod(name), |it| it.object.clone());
+        let object =
+            old.as_ref().map_or_else(|| annotated(pod(name), json!({})), |it| it.object.clone());
         let mut object = merged(object, json!({"metadata": metadata}));
         let stored = match old.filter(|it| it.is_bound) {
             Some(old) => Stored { object, ..old },

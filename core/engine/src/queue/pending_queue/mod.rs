@@ -41,6 +41,8 @@ pub(super) struct PendingQueue {
     awake_queues: Forest<SortKey>,
     /// The awake ones whose first entry fits in their guarantee.
     owed_queues: Forest<SortKey>,
+    /// Those whose key there is old. The order matters only once a sibling would borrow.
+    stale_owed: DirtyIds,
     // The highest priority that waits, asleep or not, has heaps of its own.
     waiting_buckets: Forest<Reverse<i32>>,
     waiting_apps: Forest<Reverse<i32>>,

@@ -106,8 +106,10 @@ impl PendingQueue {
         let lent = highest.map(|it| it.0).filter(|_| state.policy.blocked_asks_lend_priority);
         // The buckets of a parked group have one priority, so any will do to order them.
         let rank = highest.map(|_| state.application_rank(id, lent.unwrap_or(0)));
-        let awake = self.awake_buckets.least(app.awake_buckets).and_then(|(Reverse(own), _)| {
-            if lent.is_some() || own == 0 { rank } else { Some(state.application_rank(id, own)) }
+        let own = self.awake_buckets.least(app.awake_buckets).map(|(Reverse(own), _)| own);
+        let awake = own.zip(rank).map(|(own, rank)| match lent {
+            None if own != 0 => state.with_priority(app.leaf, rank, own),
+            _ => rank,
         });
         let queue = slot(&mut self.queues, app.leaf.0);
         self.waiting_apps.set(&mut queue.waiting_apps, id.0, highest);
@@ -123,7 +125,11 @@ impl PendingQueue {
     fn reorder_lineage(&mut self, leaf: QueueId, state: &QueueState) {
         for (id, queue) in state.lineage(leaf) {
             self.unpublished_queues.mark(id.0);
-            let first = self.first_entry(id, state);
+            let top = self.queues[id.index()].awake_children.top();
+            if top.is_some_and(|child| self.is_owed(child) == Some(false)) {
+                self.reorder_owed(state);
+            }
+            let (was_owed, first) = (self.is_owed(id.0), self.first_entry(id, state));
             self.queues[id.index()].first = first;
             let Some(parent) = queue.parent else { break };
             let highest = self.queue_priority(id, state);
@@ -135,7 +141,26 @@ impl PendingQueue {
             let parent = slot(&mut self.queues, parent.0);
             self.waiting_queues.set(&mut parent.waiting_children, id.0, highest.map(Reverse));
             self.awake_queues.set(&mut parent.awake_children, id.0, rank);
-            self.owed_queues.set(&mut parent.owed_children, id.0, owed);
+            if owed.is_some() && was_owed == Some(true) {
+                self.stale_owed.mark(id.0);
+            } else {
+                self.owed_queues.set(&mut parent.owed_children, id.0, owed);
+            }
+        }
+    }
+
+    fn is_owed(&self, queue: u32) -> Option<bool> {
+        self.queues[queue as usize].first?.is_owed
+    }
+
+    fn reorder_owed(&mut self, state: &QueueState) {
+        while let Some(id) = self.stale_owed.pop() {
+            if self.is_owed(id) == Some(true)
+                && let Some(parent) = state.queue(QueueId(id)).parent
+            {
+                let heap = &mut self.queues[parent.index()].owed_children;
+                self.owed_queues.set(heap, id, Some(self.awake_queues.key(id)));
+            }
         }
     }
 

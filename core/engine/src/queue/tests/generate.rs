@@ -74,7 +74,7 @@ fn settings(random: &mut Rng) -> QueueSettings {
     ];
     let mut settings = QueueSettings {
         guaranteed: cores(random.i64(-6..8).max(0)),
-        max: cores(random.i64(-10..12).max(0)),
+        max: Some(random.i64(-10..12)).filter(|max| *max >= 0).map(cores).unwrap_or_default(),
         max_applications: random.u64(..10).saturating_sub(6),
         ..QueueSettings::default()
     };

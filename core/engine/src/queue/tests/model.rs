@@ -167,7 +167,7 @@ impl Model {
                     || self.sum(Status::Running, member) + self.sum(Status::Claiming, member);
                 let running =
                     || self.apps.values().filter(|a| a.counted && member(a)).count() as u64;
-                cores(max).is_some_and(|max| used() + pod.cores > max)
+                max.get("vcore").is_some_and(|max| used() + pod.cores > max)
                     || (!app.counted && max_running > 0 && running() >= max_running)
             };
             let ModelQueue { settings, limits, .. } = &self.queues[path];

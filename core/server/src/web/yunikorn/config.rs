@@ -60,7 +60,7 @@ impl Spelling {
     fn partition(self, partition: &PartitionConfig) -> Value {
         let weights = partition.node_order.weights.iter().map(|(name, it)| (name.as_str(), *it));
         let order = [
-            ("Type", json!(partition.node_order.policy().name())),
+            ("Type", json!(partition.node_order.named.map(|it| it.name()))),
             ("ResourceWeights", weights.collect()),
         ];
         let preemption = [

@@ -36,7 +36,7 @@ async fn clusters_partitions_and_rules() {
     assert_eq!((&partition["capacity"], &partition["totalContainers"]), (&capacity, &json!(1)));
     assert_eq!(
         partition["nodeSortingPolicy"],
-        json!({"type": "fair", "resourceWeights": {"memory": 1.0, "vcore": 1.0}})
+        json!({"type": "auto", "resourceWeights": {"memory": 1.0, "vcore": 1.0}})
     );
     let counts = json!({"Accepted": 1, "Completed": 1, "Rejected": 1, "Running": 1, "total": 4});
     assert_eq!(partition["applications"], counts);

@@ -99,6 +99,13 @@ impl Counters {
         })
     }
 
+    /// Whether it is known already that no rule concerns the shape.
+    #[inline]
+    pub(super) fn spare(&self, id: ShapeId) -> bool {
+        self.by_subject.is_empty()
+            && self.by_shape.get(id.index()).is_some_and(|it| it.own.is_some())
+    }
+
     fn prepare(&mut self, cx: Context, id: ShapeId) {
         let state = cx.state;
         if slot(&mut self.by_shape, id.index()).own.is_none() {

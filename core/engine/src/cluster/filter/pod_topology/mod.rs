@@ -34,7 +34,8 @@ impl PodTopology {
         cx: Context<'a>,
         shape: ShapeId,
     ) -> impl Iterator<Item = Rule<'a>> {
-        self.0.rules(cx, shape).filter(|rule| rule.kind.is_preference())
+        let rules = (!self.0.spare(shape)).then(|| self.0.rules(cx, shape));
+        rules.into_iter().flatten().filter(|rule| rule.kind.is_preference())
     }
 }
 
@@ -89,6 +90,9 @@ impl Filter for PodTopology {
     }
 
     fn prepare<'a>(&'a mut self, cx: Context<'a>, id: ShapeId) -> Option<TopologyCheck<'a>> {
+        if self.0.spare(id) {
+            return None;
+        }
         let mut rules = self.0.rules(cx, id).filter(|rule| !rule.kind.is_preference()).peekable();
         rules.peek()?;
         let (shape, mut required): (_, SmallVec<_>) = (cx.state.shape(id), rules.collect());

@@ -112,11 +112,8 @@ impl Filter for Volumes {
 
     #[inline]
     fn prepare<'a>(&'a mut self, cx: Context<'a>, shape: ShapeId) -> Option<VolumeCheck<'a>> {
-        let (shape, storage) =
-            (Some(cx.state.shape(shape)).filter(|it| has_volumes(it))?, &self.storage);
-        self.last_plan.take_if(|(planned, _)| !Arc::ptr_eq(planned, shape));
-        let plan = || (shape.clone(), VolumePlan::new(cx.state, storage, shape));
-        Some(VolumeCheck { storage, shape, plan: &self.last_plan.get_or_insert_with(plan).1 })
+        let shape = cx.state.shape(shape);
+        has_volumes(shape).then(|| self.check(cx, shape))
     }
 
     #[inline]
@@ -134,6 +131,15 @@ impl Filter for Volumes {
 }
 
 impl Volumes {
+    /// Out of line, so that a pod with no volumes pays nothing for it.
+    #[inline(never)]
+    fn check<'a>(&'a mut self, cx: Context<'a>, shape: &'a Arc<Shape>) -> VolumeCheck<'a> {
+        let storage = &self.storage;
+        self.last_plan.take_if(|(planned, _)| !Arc::ptr_eq(planned, shape));
+        let plan = || (shape.clone(), VolumePlan::new(cx.state, storage, shape));
+        VolumeCheck { storage, shape, plan: &self.last_plan.get_or_insert_with(plan).1 }
+    }
+
     /// Follows a pod that has begun or stopped using its claims.
     fn mounts_changed(
         &mut self,
