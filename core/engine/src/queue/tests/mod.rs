@@ -41,6 +41,7 @@ impl Run {
         let queues = Queues::new(config.clone(), policy, &mut resources);
         let mut model = Model::default();
         model.lends_priority = policy.blocked_asks_lend_priority;
+        model.ignores_zero_max = policy.ignores_zero_max;
         model.configure(&config);
         let (now, blocked) = (Time(0), BTreeSet::new());
         let mut run = Self {

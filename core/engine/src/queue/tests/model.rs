@@ -72,6 +72,7 @@ pub(super) struct Model {
     pub(super) ignore_cores: bool,
     /// Pods that cannot run count towards priorities too.
     pub(super) lends_priority: bool,
+    pub(super) ignores_zero_max: bool,
     queues: BTreeMap<String, ModelQueue>,
     template: QueueSettings,
     queues_made: u64,
@@ -176,7 +177,9 @@ impl Model {
             let user_limit = for_user(&app.user).or_else(|| for_user("*"));
             let group_limit =
                 limits.iter().find(|l| group.is_some_and(|group| l.groups.contains(group)));
-            breaks(&settings.max, settings.max_applications, &|_| true)
+            let is_unbounded = self.ignores_zero_max && cores(&settings.max).is_none();
+            let max = if is_unbounded { &Resources::default() } else { &settings.max };
+            breaks(max, settings.max_applications, &|_| true)
                 || user_limit
                     .is_some_and(|l| breaks(&l.max, l.max_applications, &|a| a.user == app.user))
                 || group_limit.is_some_and(|l| {
