@@ -266,9 +266,13 @@ impl Model {
 
     /// In millionths.
     fn share(&self, path: &str, used: i64) -> i64 {
-        let nearest_max = lineage(path).find_map(|path| cores(&self.queues[path].settings.max));
-        used * 1_000_000
-            / cores(&self.queues[path].settings.guaranteed).or(nearest_max).unwrap_or(self.cores)
+        let max = |path| self.queues[path].settings.max.get("vcore");
+        let nearest_max =
+            lineage(path).find_map(|path| max(path).filter(|it| *it > 0 || !self.ignores_zero_max));
+        match cores(&self.queues[path].settings.guaranteed).or(nearest_max).unwrap_or(self.cores) {
+            0 => used.min(1) * 1_000_000,
+            whole => used * 1_000_000 / whole,
+        }
     }
 
     pub(super) fn assert_state_match(&self, state: &QueueState, resources: &ResourceTable) {
