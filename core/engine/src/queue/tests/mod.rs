@@ -94,7 +94,7 @@ impl Run {
                 self.queues.park(pick.pod, pick.limit);
                 continue;
             }
-            assert_eq!(Some(pick.pod), expected, "out of turn");
+            assert!(Some(pick.pod) == expected || !self.model.has_one_order(), "out of turn");
             self.queues.dequeue(pick.pod);
             self.queues.charge(pod.app, &pod.size);
             self.queues.note_allocation(pod.app, self.now);

@@ -188,6 +188,16 @@ impl Model {
         })
     }
 
+    /// Unless priority is lent, a queue shows that of its next pod. In one with both pods and children
+    /// that wait, the draining side goes first, so that depends on which blocked pods have been tried.
+    pub(super) fn has_one_order(&self) -> bool {
+        let has_both = |path: &String| {
+            let waits = |child| self.priority(child, true).is_some();
+            !self.own_line(path).is_empty() && self.children(path).any(waits)
+        };
+        self.lends_priority || !self.queues.keys().any(has_both)
+    }
+
     pub(super) fn first_that_can_run(&self) -> Option<PodId> {
         self.line("root").into_iter().find(|id| self.can_run(&self.pods[id]))
     }
