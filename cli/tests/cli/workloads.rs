@@ -466,3 +466,48 @@ fn a_bundles_other_files_are_skipped_and_a_dump_with_logs_is_explained() {
         );
     }
 }
+
+#[test]
+fn a_role_that_a_later_stage_needs_ready_holds_room_for_that_stage() {
+    let job = |name: &str, count: u32, size: u32, after: &str| {
+        let spec = format!("{{parallelism: {count}, template: {{spec: {{{}}}}}}}", gpus(size));
+        format!("{{name: {name}, template: {{spec: {spec}}}, dependsOn: [{after}]}}")
+    };
+    let after = "{name: init, status: Complete}, {name: server, status: Ready}";
+    let jobs = [job("init", 1, 0, ""), job("server", 2, 8, ""), job("worker", 1, 8, after)];
+    let spec = format!("replicatedJobs: [{}]", jobs.join(", "));
+    let input = ["a", "b"].map(|name| object("jobset.x-k8s.io/v1alpha2", "JobSet", name, &spec));
+    let result = run(&input.concat(), false);
+    let servers = bound(&result).into_iter().filter(|name| name.contains("server"));
+    assert_eq!(servers.count(), 2, "{result}");
+}
+
+#[test]
+fn a_volcano_task_that_another_depends_on_starts_whole_whatever_the_jobs_minimum() {
+    let launcher = format!("{{spec: {{{}}}}}", gpus(0));
+    let tasks = format!(
+        "{{name: w, replicas: 4, template: {}}}, {{name: l, replicas: 1, dependsOn: {{name: [w]}}, template: {launcher}}}",
+        template()
+    );
+    let spec = format!("minAvailable: 2, tasks: [{tasks}]");
+    assert_whole_or_absent(&object("batch.volcano.sh/v1alpha1", "Job", "j", &spec), 5);
+}
+
+#[test]
+fn a_job_with_kubernetes_own_gang_policy_starts_whole() {
+    let policy = "scheduling: {schedulingPolicy: {gang: {}}}";
+    let spec = format!("parallelism: 4, {policy}, template: {}", template());
+    assert_whole_or_absent(&object("batch/v1", "Job", "j", &spec), 4);
+}
+
+#[test]
+fn the_hosts_of_an_elastic_ray_replica_start_together() {
+    let group = format!(
+        "groupName: g, replicas: 2, minReplicas: 1, numOfHosts: 2, template: {}",
+        template()
+    );
+    let head = format!("headGroupSpec: {{template: {{spec: {{{}}}}}}}", gpus(0));
+    let spec = format!("enableInTreeAutoscaling: true, {head}, workerGroupSpecs: [{{{group}}}]");
+    let input = object("ray.io/v1", "RayCluster", "r", &spec);
+    assert_eq!([false, true].map(|short| bound(&run(&input, short)).len()), [5, 3]);
+}

@@ -150,6 +150,18 @@ pub(super) fn declaration(
             }
             rank = end;
         }
+        if let Some(size) = role.elastic_run {
+            let ranks = census.groups.values().filter(|it| it.role == role.name).map(|it| it.rank);
+            let mut ranks = Vec::from_iter(ranks.filter(|rank| rank / size * size >= min));
+            ranks.sort_unstable();
+            for rank in ranks {
+                // A topology may cut the run into smaller groups.
+                let first = rank / size * size;
+                let end = path.iter().map(|step| step.end_of(first)).fold(u32::MAX, u32::min);
+                let leaf = tree.group(&path, rank);
+                tree.need_if_any(leaf, &role.name, end - first);
+            }
+        }
         reach = reach.and(Reach::of_pod(&template.metadata));
         succeeded.push((role.name.clone(), role.succeeded));
     }
@@ -253,7 +265,10 @@ impl<'a> Owner<'a> {
 /// The groups from the gang down to a member of the role.
 fn path(role: &Role) -> Result<Vec<Step>, String> {
     let mut steps = topology::steps(&role.name, &role.template.metadata, role.slice.as_ref())?;
-    let cut = role.leader_every.map_or(Cut::Whole, Cut::Leaders);
+    let cut = match role.elastic_run {
+        Some(size) => Cut::Slices { size, offset: 0 },
+        None => role.leader_every.map_or(Cut::Whole, Cut::Leaders),
+    };
     steps.push(Step { cut, ..Step::named(role.name.clone()) });
     Ok(steps)
 }

@@ -71,6 +71,12 @@ impl Tree {
         (group.role, group.template) = (role.into(), template);
     }
 
+    /// Has a leaf outside the gang's minimum placed whole or not at all.
+    pub fn need_if_any(&mut self, leaf: usize, role: &str, size: u32) {
+        self.need(leaf, role, size, None);
+        self.nodes[leaf].group.optional = true;
+    }
+
     /// Meets each step's minimums, from the leaves up.
     pub fn apply_steps(&mut self) {
         for index in (0..self.nodes.len()).rev() {

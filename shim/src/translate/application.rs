@@ -111,7 +111,8 @@ pub fn ask(pod: &Pod, application_id: &str, class: Option<&PriorityClass>) -> pb
         gated: pod.is_gated(),
         faults: faults.into_iter().flatten().flatten().collect(),
         endless: metadata.owner_references.iter().any(|it| ENDLESS_OWNERS.contains(&&*it.kind)),
-        movable: is_movable(metadata) == Ok(true),
+        // Nothing would make a pod with no owner again.
+        movable: is_movable(metadata) == Ok(true) && !metadata.owner_references.is_empty(),
         deletion_unix_nanos: metadata.deletion_timestamp.map_or(0, unix_nanos),
         ..Default::default()
     }
@@ -199,11 +200,14 @@ mod tests {
     }
 
     #[test]
-    fn a_pod_is_movable_only_if_it_says_so_and_any_other_word_is_a_fault() {
+    fn a_pod_is_movable_only_if_it_has_an_owner_and_says_so_and_any_other_word_is_a_fault() {
         for (value, movable, faults) in
             [("true", true, 0), ("True", true, 0), ("false", false, 0), ("yes", false, 1)]
         {
-            let ask = ask(&pod("", &format!("berth.dev/movable: '{value}'")), "app", None);
+            let mut pod = pod("", &format!("berth.dev/movable: '{value}'"));
+            assert!(!ask(&pod, "app", None).movable, "it has no owner");
+            pod.metadata.owner_references.push(Default::default());
+            let ask = ask(&pod, "app", None);
             assert_eq!((ask.movable, ask.faults.len()), (movable, faults), "{value}");
         }
     }

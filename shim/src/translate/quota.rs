@@ -93,9 +93,14 @@ fn resources(json: &str) -> Result<Value, String> {
 /// extended resource or a flavor.
 fn resource_meant(name: &str) -> Option<&str> {
     let of_resource_quota = ["requests.", "limits."].iter().find_map(|it| name.strip_prefix(it));
-    let is_variant = |known: &&str| {
-        name != *known && name.trim().trim_end_matches('s').eq_ignore_ascii_case(known)
+    // Short names are too near real ones, such as nvidia.com/vgpu, to go by edit distance.
+    let letters = |word: &str| {
+        let mut letters = word.trim().trim_end_matches('s').to_ascii_lowercase().into_bytes();
+        letters.dedup();
+        letters.sort_unstable();
+        letters
     };
+    let is_variant = |known: &&str| name != *known && letters(name) == letters(known);
     of_resource_quota
         .or_else(|| ["cpu", "nvidia.com/gpu", "amd.com/gpu"].into_iter().find(is_variant))
         .or_else(|| slip_for(name, &["memory", "ephemeral-storage"]))
@@ -115,6 +120,12 @@ mod tests {
     fn read(annotations: &str) -> NamespaceQuota {
         let annotations = format!("{{{annotations}}}").replace("yk/", "yunikorn.apache.org/");
         NamespaceQuota::read("lab", &from_yaml(&annotations))
+    }
+
+    #[test]
+    fn swapped_or_doubled_letters_are_a_slip_and_another_letter_is_another_resource() {
+        let meant = ["nvidia.com/gup", "cpuu", "nvidia.com/vgpu", "tpu"].map(resource_meant);
+        assert_eq!(meant, [Some("nvidia.com/gpu"), Some("cpu"), None, None]);
     }
 
     #[test]

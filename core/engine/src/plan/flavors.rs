@@ -93,6 +93,19 @@ impl Planner<'_> {
         cheapest.or(mixed.flatten())
     }
 
+    /// Describes the limits on flavors that the whole request would pass.
+    pub(super) fn flavor_limits(&mut self, request: &Request, app: AppId) -> Vec<String> {
+        if self.flavor_quota(request.lead).is_none() {
+            return Vec::new();
+        }
+        let choices = self.flavor_choices(request);
+        let describe = |(_, it): &(_, Request)| {
+            let limit = self.queues.limit_for(app, &it.size)?;
+            Some(self.queues.describe_limit(limit, app, &it.size, self.cluster.resources()))
+        };
+        choices.iter().filter_map(describe).take(LIMITS_DESCRIBED).collect()
+    }
+
     /// Says which limits on flavors hold a unit back, if it has room or could have it without them.
     pub(super) fn flavor_status(&mut self, request: &Request, app: AppId) -> Option<WaitStatus> {
         self.flavor_quota(request.lead)?;

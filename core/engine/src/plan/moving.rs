@@ -33,7 +33,8 @@ impl Planner<'_> {
             return None;
         }
         let nearest = (request.members.len() == 1).then(|| self.nearest_nodes(request.lead));
-        let victims = self.find_moves(request, false, nearest.as_ref())?.plan.victims;
+        let mut victims = self.find_moves(request, false, nearest.as_ref())?.plan.victims;
+        victims.sort_by_key(|victim| self.cluster.node_name(victim.node));
         let whom = match self.workloads.options.hide_node_details {
             true => format!("{} of the running pods", victims.len()),
             false => listed(victims.iter().map(|victim| self.pod_name(victim.pod)).collect()),

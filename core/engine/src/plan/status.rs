@@ -135,6 +135,9 @@ impl Planner<'_> {
         }
         self.work += self.cluster.nodes().count();
         if self.detail != Detail::Cause {
+            if gang.is_some() {
+                status.notes.extend(self.flavor_limits(request, app));
+            }
             status.notes.push(self.preemption_outlook(request));
         }
         Some(status)

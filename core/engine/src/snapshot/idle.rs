@@ -202,16 +202,32 @@ impl Snapshot {
         let mut causes = Vec::from_iter(causes);
         causes.sort();
         let (each, queue) = (cluster.size_of(pod).get(tally.resource), self.pod(pod).queue());
+        let mut rest = Vec::new();
         for ((mut cause, short), node) in causes {
             if cause == IdleCause::Pending && !gang_fits {
                 cause = IdleCause::Scattered;
             }
             let (detail, most) = match (cause, short) {
                 (_, Some(short)) => (kubernetes_name(cluster.resources().name(short)), demand),
-                (IdleCause::Pending, _) => ("", demand.min(tally.left[&node] / each * each)),
+                (IdleCause::Pending, _) => {
+                    // Only so many of this kind fit. What they would leave has another cause.
+                    let copies = tally.left[&node] / each;
+                    let size = cluster.size_of(pod).iter().filter(|(_, amount)| *amount > 0);
+                    let room = size.map(|(id, amount)| (cluster.free(node, id) / amount, id));
+                    let scarce = room.filter(|(room, _)| *room < copies).min();
+                    let name = |id| kubernetes_name(cluster.resources().name(id));
+                    rest.push(match scarce {
+                        Some((_, id)) => (node, IdleCause::Stranded, name(id)),
+                        None => (node, IdleCause::Scattered, queue.map_or("", Name::as_str)),
+                    });
+                    ("", demand.min(scarce.map_or(copies, |(room, _)| room) * each))
+                }
                 _ => (queue.map_or("", Name::as_str), demand),
             };
             demand -= tally.blame(node, (cause, detail.to_owned()), most);
+        }
+        for (node, cause, detail) in rest {
+            demand -= tally.blame(node, (cause, detail.to_owned()), demand);
         }
     }
 

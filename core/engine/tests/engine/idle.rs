@@ -116,3 +116,10 @@ fn a_gang_is_pending_only_if_all_of_it_fits() {
         assert_idle(&mut world, expected);
     }
 }
+
+#[test]
+fn no_more_are_pending_than_the_pods_that_fit_would_take() {
+    let mut world = cluster(Options { observe_only: true, ..Options::default() }, 12, 0);
+    world.add_many(9, job("train", 4, 1));
+    assert_idle(&mut world, &[(Stranded, "cpu", 7), (NoDemand, "", 7), (Pending, "", 2)]);
+}

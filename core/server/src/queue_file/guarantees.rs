@@ -160,6 +160,10 @@ impl Queue<'_> {
             let keeps = format!("{path} can keep {resource} that {owner} is guaranteed");
             if gives_no_victim {
                 return report.warn(self.at, format!("{keeps}: it has `preemption.policy: disabled`, and no max within a guarantee of its own"));
+            } else if own.is_none()
+                && base.is_some_and(|it| least(it, |it| &it.guaranteed) > Some(0))
+            {
+                return report.warn(self.at, format!("{keeps}: its own guarantee names no flavor, and covers those nodes too; give it a guarantee or a max of {resource}"));
             } else if own.is_none() && !hides_priority {
                 return report.warn(self.at, format!("{keeps}: with no guarantee of its own in that, a higher priority shields its pods; give it one, or `priority.policy: fence`"));
             }

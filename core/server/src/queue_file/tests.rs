@@ -326,6 +326,10 @@ fn a_guarantee_that_may_not_be_honoured_is_warned_of() {
             beside("resources: {guaranteed: {gpu: 1}}, properties: {preemption.policy: disabled}"),
             "`preemption.policy: disabled`",
         ),
+        (
+            beside("resources: {guaranteed: {gpu: 1, h100: 1}}"),
+            "root.a can keep h100 that root.b is guaranteed: its own guarantee names no flavor",
+        ),
         (alone("properties: {preemption.policy: fence}"), "`preemption.policy: fence`"),
         (alone("properties: {preemption.reclaim: lower-priority}"), "a higher priority lets"),
         (alone("properties: {preemption.budgetgrace: never}"), "a disruption budget lets"),

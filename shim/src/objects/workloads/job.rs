@@ -22,6 +22,19 @@ objects! {
         "completions" => completions: Option<u32>,
         "completionMode" => completion_mode: SmolStr,
         "suspend" => suspend: bool,
+        "scheduling" => scheduling: JobScheduling,
+    }
+
+    pub struct JobScheduling {
+        "schedulingPolicy" => policy: JobPolicy,
+    }
+
+    pub struct JobPolicy {
+        "gang" => gang: Option<JobGang>,
+    }
+
+    pub struct JobGang {
+        "minCount" => min_count: Option<u32>,
     }
 
     pub struct JobStatus {
@@ -60,7 +73,9 @@ impl JobSpec {
 impl Adapter for Job {
     fn roles(&self) -> Result<Vec<Role<'_>>, String> {
         let field = "spec.template".to_owned();
+        let min_count = self.spec.scheduling.policy.gang.as_ref().and_then(|it| it.min_count);
         Ok(vec![Role {
+            min: self.spec.width().min(min_count.unwrap_or(u32::MAX)),
             completions: self.spec.completions,
             succeeded: self.status.succeeded,
             ..Role::new(ROLE, self.spec.width(), self.spec.template_at(&field)?, field)
@@ -83,7 +98,7 @@ impl Adapter for Job {
         Traits {
             is_suspended: self.spec.suspend,
             has_ended: holds_any(&self.status.conditions, &ends),
-            is_opt_in: true,
+            is_opt_in: self.spec.scheduling.policy.gang.is_none(),
             is_resizable: true,
             ..Default::default()
         }

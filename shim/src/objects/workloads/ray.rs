@@ -86,6 +86,7 @@ impl RayClusterSpec {
             Role {
                 min: if self.is_autoscaled { pods(group.min_replicas) } else { count },
                 slice: (hosts > 1).then_some(slice),
+                elastic_run: (hosts > 1 && self.is_autoscaled).then_some(hosts),
                 ..Role::new(&group.name, count, &group.template, field)
             }
         });

@@ -26,6 +26,8 @@ pub struct Role<'a> {
     /// In each run of this many ranks, the others are created only once the first is bound.
     pub leader_every: Option<u32>,
     pub slice: Option<Slice>,
+    /// Above the minimum, members are of use only in runs of this many ranks.
+    pub elastic_run: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,6 +93,17 @@ impl Stages {
                 }
             }
             completed.push(own);
+        }
+        // A role that must be ready for a later one, and that none waits to end, runs with it.
+        for (index, role) in roles.iter().enumerate().rev() {
+            let is_awaited =
+                |it: &usize| role.after.iter().any(|(name, _)| *name == roles[*it].name);
+            for earlier in (0..index).filter(is_awaited) {
+                let ends = completed.iter().any(|set| set.contains(&earlier));
+                if !ends && completed[earlier].is_subset(&completed[index]) {
+                    completed[earlier] = completed[index].clone();
+                }
+            }
         }
         let first_alike = |own| completed.iter().position(|other| other == own).unwrap_or(0);
         Self(completed.iter().map(first_alike).collect())

@@ -1,10 +1,12 @@
 //! Volcano's Job. Each task is a role.
 
+use std::collections::BTreeSet;
+
 use smol_str::{SmolStr, ToSmolStr, format_smolstr};
 
 use super::role::share_minimum;
 use super::{Adapter, Position, Role, Traits, Until, name_and_own, number};
-use crate::objects::{NetworkTopology, ObjectMeta, Pod, VOLCANO_TASK, objects};
+use crate::objects::{NetworkTopology, ObjectMeta, Pod, Present, VOLCANO_TASK, objects};
 
 const INDEX: &str = "volcano.sh/task-index";
 const VERSION: &str = "volcano.sh/job-version";
@@ -31,6 +33,7 @@ objects! {
         "minAvailable" => min_available: Option<u32>,
         "template" => template: Pod,
         "dependsOn" => depends_on: TaskNames,
+        "partitionPolicy" => partitions: Option<Present>,
     }
 
     pub struct TaskNames {
@@ -76,7 +79,14 @@ impl Adapter for VolcanoJob {
         // A minimum below the tasks' own goes first to those that the others wait for.
         roles.sort_by_key(|role| !role.after.is_empty());
         if spec.min_available > 0 {
+            let own = Vec::from_iter(roles.iter().map(|role| role.min));
             share_minimum(&mut roles, spec.min_available);
+            // A task is created only once those that it depends on have their own minimum.
+            let awaited =
+                BTreeSet::from_iter(spec.tasks.iter().flat_map(|it| &it.depends_on.names));
+            for (role, own) in roles.iter_mut().zip(own) {
+                role.min = role.min.max(if awaited.contains(&role.name) { own } else { 0 });
+            }
         }
         Ok(roles)
     }
@@ -102,12 +112,19 @@ impl Adapter for VolcanoJob {
 
     fn traits(&self) -> Traits<'_> {
         let phase = self.status.state.phase.as_str();
+        let partitions = self.spec.tasks.iter().find_map(|task| task.partitions.as_ref());
+        let partitions = partitions.map(|_| "spec.tasks[].partitionPolicy");
         Traits {
             is_suspended: matches!(phase, "Aborting" | "Aborted"),
             has_ended: matches!(phase, "Completed" | "Failed" | "Terminated"),
             is_resizable: true,
             queue: &self.spec.queue,
-            ignored: self.spec.network_topology.as_ref().map(|_| "spec.networkTopology"),
+            ignored: self
+                .spec
+                .network_topology
+                .as_ref()
+                .map(|_| "spec.networkTopology")
+                .or(partitions),
             ..Default::default()
         }
     }

@@ -298,3 +298,13 @@ fn a_large_pod_gets_a_reservation_once_its_flavor_has_quota_again() {
     world.wait(600);
     assert!(is_held(&mut world));
 }
+
+#[test]
+fn a_gang_too_large_for_the_nodes_is_told_of_its_flavors_limit_too() {
+    let mut world = cluster([with_quota("a", &[], &[("h100", 0)])]);
+    world.declare(gang("g", 5));
+    world.add_many(5, job("member", "a", 4).member("g", ""));
+    world.wait(5);
+    let message = world.message("member-0");
+    assert!(message.contains("limited to 0 h100"), "{message}");
+}
