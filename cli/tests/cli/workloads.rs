@@ -511,3 +511,11 @@ fn the_hosts_of_an_elastic_ray_replica_start_together() {
     let input = object("ray.io/v1", "RayCluster", "r", &spec);
     assert_eq!([false, true].map(|short| bound(&run(&input, short)).len()), [5, 3]);
 }
+
+#[test]
+fn each_partition_of_a_volcano_task_starts_whole() {
+    let policy = "partitionPolicy: {totalPartitions: 2, partitionSize: 2, minPartitions: 1}";
+    let spec = format!("tasks: [{{name: w, replicas: 4, {policy}, template: {}}}]", template());
+    let input = object("batch.volcano.sh/v1alpha1", "Job", "j", &spec);
+    assert_eq!([false, true].map(|short| bound(&run(&input, short)).len()), [4, 2]);
+}

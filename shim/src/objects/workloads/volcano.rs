@@ -6,7 +6,7 @@ use smol_str::{SmolStr, ToSmolStr, format_smolstr};
 
 use super::role::share_minimum;
 use super::{Adapter, Position, Role, Traits, Until, name_and_own, number};
-use crate::objects::{NetworkTopology, ObjectMeta, Pod, Present, VOLCANO_TASK, objects};
+use crate::objects::{NetworkTopology, ObjectMeta, Pod, VOLCANO_TASK, objects};
 
 const INDEX: &str = "volcano.sh/task-index";
 const VERSION: &str = "volcano.sh/job-version";
@@ -33,7 +33,13 @@ objects! {
         "minAvailable" => min_available: Option<u32>,
         "template" => template: Pod,
         "dependsOn" => depends_on: TaskNames,
-        "partitionPolicy" => partitions: Option<Present>,
+        "partitionPolicy" => partitions: Partitions,
+    }
+
+    pub struct Partitions {
+        "partitionSize" => size: u32,
+        "minPartitions" => min: u32,
+        "networkTopology" => network_topology: Option<NetworkTopology>,
     }
 
     pub struct TaskNames {
@@ -67,10 +73,14 @@ impl Adapter for VolcanoJob {
                 true => format_smolstr!("default{index}"),
                 false => task.name.clone(),
             };
+            let Partitions { size, min: partitions, .. } = task.partitions;
+            let own =
+                task.min_available.or((partitions > 0).then(|| partitions.saturating_mul(size)));
             Role {
+                elastic_run: (size > 1).then_some(size),
                 template: std::borrow::Cow::Owned(template),
                 field: format!("spec.tasks[{index}].template"),
-                min: task.replicas.min(task.min_available.unwrap_or(u32::MAX)),
+                min: task.replicas.min(own.unwrap_or(u32::MAX)),
                 after: task.depends_on.names.iter().map(|it| (it.clone(), Until::Ready)).collect(),
                 ..Role::without_template(&name, task.replicas)
             }
@@ -87,6 +97,10 @@ impl Adapter for VolcanoJob {
             for (role, own) in roles.iter_mut().zip(own) {
                 role.min = role.min.max(if awaited.contains(&role.name) { own } else { 0 });
             }
+        }
+        for role in &mut roles {
+            let whole = role.min.checked_next_multiple_of(role.elastic_run.unwrap_or(1));
+            role.min = whole.unwrap_or(u32::MAX).min(role.count);
         }
         Ok(roles)
     }
@@ -112,8 +126,9 @@ impl Adapter for VolcanoJob {
 
     fn traits(&self) -> Traits<'_> {
         let phase = self.status.state.phase.as_str();
-        let partitions = self.spec.tasks.iter().find_map(|task| task.partitions.as_ref());
-        let partitions = partitions.map(|_| "spec.tasks[].partitionPolicy");
+        let partitions =
+            self.spec.tasks.iter().find_map(|task| task.partitions.network_topology.as_ref());
+        let partitions = partitions.map(|_| "spec.tasks[].partitionPolicy.networkTopology");
         Traits {
             is_suspended: matches!(phase, "Aborting" | "Aborted"),
             has_ended: matches!(phase, "Completed" | "Failed" | "Terminated"),
