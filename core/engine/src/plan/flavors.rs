@@ -93,41 +93,44 @@ impl Planner<'_> {
         cheapest.or(mixed.flatten())
     }
 
-    /// Describes the limits on flavors that the whole request would pass.
-    pub(super) fn flavor_limits(&mut self, request: &Request, app: AppId) -> Vec<String> {
+    /// Finds the limit on each choice of flavors that has one, and whether every choice has.
+    pub(super) fn flavor_limits(
+        &mut self,
+        request: &Request,
+        app: AppId,
+    ) -> (Vec<(Limit, Size)>, bool) {
         if self.flavor_quota(request.lead).is_none() {
-            return Vec::new();
+            return (Vec::new(), false);
         }
-        let choices = self.flavor_choices(request);
-        let describe = |(_, it): &(_, Request)| {
-            let limit = self.queues.limit_for(app, &it.size)?;
-            Some(self.queues.describe_limit(limit, app, &it.size, self.cluster.resources()))
-        };
-        choices.iter().filter_map(describe).take(LIMITS_DESCRIBED).collect()
-    }
-
-    /// Says which limits on flavors hold a unit back, if it has room or could have it without them.
-    pub(super) fn flavor_status(&mut self, request: &Request, app: AppId) -> Option<WaitStatus> {
-        self.flavor_quota(request.lead)?;
         let choices = self.flavor_choices(request);
         let limit =
             |(_, it): &(_, Request)| Some((self.queues.limit_for(app, &it.size)?, it.size.clone()));
         let limits = Vec::from_iter(choices.iter().filter_map(limit));
+        let is_all_barred = limits.len() == choices.len();
+        (limits, is_all_barred)
+    }
+
+    pub(super) fn describe_limits(&self, limits: &[(Limit, Size)], app: AppId) -> Vec<String> {
+        let describe = |(limit, size): &(Limit, Size)| {
+            self.queues.describe_limit(*limit, app, size, self.cluster.resources())
+        };
+        limits.iter().take(LIMITS_DESCRIBED).map(describe).collect()
+    }
+
+    /// Says which limits on flavors hold a unit back, if it has room or could have it without them.
+    pub(super) fn flavor_status(&mut self, request: &Request, app: AppId) -> Option<WaitStatus> {
+        let (limits, is_all_barred) = self.flavor_limits(request, app);
         limits.first()?;
         let passed = self.passed_by(request);
         if self.would_place(request, passed.clone()).is_some() {
             return None;
         }
-        let is_all_barred = limits.len() == choices.len();
         if !is_all_barred {
             self.would_place_in_any_flavor(request, passed)?;
         }
         let mut notes = Vec::new();
         if self.detail != Detail::Cause {
-            let describe = |(limit, size): &(Limit, Size)| {
-                self.queues.describe_limit(*limit, app, size, self.cluster.resources())
-            };
-            notes.extend(limits.iter().take(LIMITS_DESCRIBED).map(describe));
+            notes = self.describe_limits(&limits, app);
             notes.dedup();
             if !is_all_barred {
                 notes.push("The nodes that it may still use have no room.".to_owned());

@@ -136,7 +136,8 @@ impl Planner<'_> {
         self.work += self.cluster.nodes().count();
         if self.detail != Detail::Cause {
             if gang.is_some() {
-                status.notes.extend(self.flavor_limits(request, app));
+                let (limits, _) = self.flavor_limits(request, app);
+                status.notes.extend(self.describe_limits(&limits, app));
             }
             status.notes.push(self.preemption_outlook(request));
         }
