@@ -1,5 +1,6 @@
 //! Reads users' files: bytes as text, and YAML and tables that remember their places.
 
+pub mod quantity;
 pub mod table;
 pub mod yaml;
 

@@ -24,22 +24,7 @@ impl Quantity {
 
     /// Reads text such as `40Gi`, `0.5` or `1e3`. What is finer than a billionth is rounded up.
     pub fn parse(text: &str) -> Option<Self> {
-        let (number, suffix) =
-            text.split_at(text.find(|it: char| it.is_ascii_alphabetic()).unwrap_or(text.len()));
-        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        let digits: i128 = [whole, fraction].concat().parse().ok()?;
-        let place = |names: &[&str]| names.iter().position(|it| *it == suffix).map(|it| it as i32);
-        let (twos, tens) = match (place(&BINARY), place(&DECIMAL)) {
-            _ if fraction.starts_with(['+', '-']) => return None,
-            (Some(place), _) => (10 * place, 9),
-            (_, Some(place)) => (0, 3 * place),
-            _ => (0, i32::from(suffix.strip_prefix(['e', 'E'])?.parse::<i16>().ok()?) + 9),
-        };
-        let tens = tens.checked_sub(fraction.len().try_into().ok()?)?;
-        let (size, scale) = (digits.unsigned_abs(), 10_u128.saturating_pow(tens.unsigned_abs()));
-        let size = size.saturating_mul(1 << twos);
-        let size = if tens < 0 { size.div_ceil(scale) } else { size.saturating_mul(scale) };
-        Some(Self(digits.signum() * size.min(Self::MAX as u128) as i128))
+        berth_text::quantity::parse(text, 9).map(|it| Self(it.clamp(-Self::MAX, Self::MAX)))
     }
 }
 
@@ -74,7 +59,7 @@ mod tests {
             assert_eq!(Quantity::parse(text).unwrap().to_string(), shown);
             assert_eq!(Quantity::parse(shown), Quantity::parse(text));
         }
-        for text in ["", "Gi", "1GB", "1.2.3", ".-5", "1e", "1 Gi", "1e99999"] {
+        for text in ["", "Gi", "1GB", "1.2.3", ".-5", "1e", "1 Gi", "1e99999999999"] {
             assert_eq!(Quantity::parse(text), None, "{text}");
         }
         assert!(Quantity::parse("1e300") > Some(Quantity::of(i64::MAX)));

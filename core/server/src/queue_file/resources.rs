@@ -9,21 +9,7 @@ use super::problem::{Position, Report, closest, quote};
 pub(super) const WELL_KNOWN: [&str; 5] =
     ["vcore", "memory", "pods", "nvidia.com/gpu", "ephemeral-storage"];
 
-const UNITS: [(&str, i64); 13] = [
-    ("", 1),
-    ("k", 1_000),
-    ("M", 1_000_000),
-    ("G", 1_000_000_000),
-    ("T", 1_000_000_000_000),
-    ("P", 1_000_000_000_000_000),
-    ("E", 1_000_000_000_000_000_000),
-    ("Ki", 1 << 10),
-    ("Mi", 1 << 20),
-    ("Gi", 1 << 30),
-    ("Ti", 1 << 40),
-    ("Pi", 1 << 50),
-    ("Ei", 1 << 60),
-];
+const UNITS: [&str; 13] = ["", "k", "M", "G", "T", "P", "E", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 
 /// The amounts under one key, each with its position.
 #[derive(Clone, Default)]
@@ -137,7 +123,6 @@ pub(super) fn check_name(
 
 /// Parses digits, optional blanks and a unit. `vcore` is counted in thousandths.
 fn quantity(resource: &str, text: &str) -> Result<i64, &'static str> {
-    const TOO_LARGE: &str = "it does not fit in 64 bits";
     let text = text.trim_ascii();
     let (digits, unit) =
         text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
@@ -153,13 +138,11 @@ fn quantity(resource: &str, text: &str) -> Result<i64, &'static str> {
         _ if digits.is_empty() => return Err("it must start with a digit"),
         _ => {}
     }
-    let number: i64 = digits.parse().map_err(|_| TOO_LARGE)?;
-    let factor = match unit.trim_ascii_start() {
-        "m" if cores => return Ok(number),
-        "m" => return Err("only vcore takes the unit m; megabytes are M or Mi"),
-        unit => UNITS.iter().find(|(suffix, _)| *suffix == unit).map(|(_, factor)| *factor),
+    let unit = match unit.trim_ascii_start() {
+        "m" if !cores => return Err("only vcore takes the unit m; megabytes are M or Mi"),
+        unit if unit == "m" || UNITS.contains(&unit) => unit,
+        _ => return Err("the units are k, M, G, T, P, E and Ki, Mi, Gi, Ti, Pi, Ei"),
     };
-    let factor = factor.ok_or("the units are k, M, G, T, P, E and Ki, Mi, Gi, Ti, Pi, Ei")?;
-    let scale = if cores { 1000 } else { 1 };
-    number.checked_mul(factor).and_then(|amount| amount.checked_mul(scale)).ok_or(TOO_LARGE)
+    let amount = berth_text::quantity::parse(&[digits, unit].concat(), if cores { 3 } else { 0 });
+    amount.and_then(|amount| amount.try_into().ok()).ok_or("it does not fit in 64 bits")
 }
