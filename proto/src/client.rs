@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 use tower::service_fn;
 
@@ -61,7 +62,11 @@ impl CoreAddress {
         Self { tls, ..self }
     }
 
-    pub async fn connect(&self) -> Result<Connection, ConnectError> {
+    pub fn connect(&self) -> BoxFuture<'_, Result<Connection, ConnectError>> {
+        Box::pin(self.open())
+    }
+
+    async fn open(&self) -> Result<Connection, ConnectError> {
         if self.in_process.is_some() {
             return self.connect_lazy();
         }

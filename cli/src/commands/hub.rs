@@ -73,6 +73,6 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         client,
         metrics,
     };
-    hub.run(stop).await;
+    hub.run(Box::pin(stop)).await;
     Ok(())
 }

@@ -227,7 +227,7 @@ impl Shim {
         core: CoreAddress,
         stop: impl Future<Output = ()> + Send + 'static,
     ) -> anyhow::Result<()> {
-        Ok(self.thread.spawn(self.service.run(self.cluster, core, stop)).await??)
+        Ok(self.thread.spawn(self.service.run(self.cluster, core, Box::pin(stop))).await??)
     }
 }
 

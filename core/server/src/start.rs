@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use berth_proto::client::CoreAddress;
+use futures::future::BoxFuture;
 use prometheus_client::registry::Registry as Metrics;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -83,7 +84,11 @@ pub struct Core {
 
 impl Core {
     /// Returns once the listeners accept connections.
-    pub async fn start(options: Options) -> Result<Self, StartError> {
+    pub fn start(options: Options) -> BoxFuture<'static, Result<Self, StartError>> {
+        Box::pin(Self::listen(options))
+    }
+
+    async fn listen(options: Options) -> Result<Self, StartError> {
         let Options { listen, http, queues, security, limits, federation } = options;
         security.check(listen, http)?;
         let mut background = JoinSet::new();

@@ -71,7 +71,11 @@ pub async fn run(args: &Args) {
     let (binds, mut bound) = unbounded_channel();
     let cluster = Cluster::Private(Box::new(Memory { reports, reporter: reporter.clone(), binds }));
     let service = Service::new(Options::default(), Duty::Schedule { lease: None });
-    tokio::spawn(service.run(cluster, CoreAddress::new(&address), std::future::pending()));
+    tokio::spawn(service.run(
+        cluster,
+        CoreAddress::new(&address),
+        Box::pin(std::future::pending()),
+    ));
     let mut schedule = async |name: &str| {
         report(applied(Kind::Pod, pod(name, "100m")));
         tokio::time::timeout(PATIENCE, bound.recv()).await.expect("a bind").expect("the shim runs")

@@ -23,6 +23,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use berth_proto::client::CoreAddress;
 use clap::ValueEnum;
+use futures::future::LocalBoxFuture;
 use tokio_util::sync::CancellationToken;
 
 pub use self::check::{Rule, Violation};
@@ -94,7 +95,11 @@ pub fn fresh_name() -> String {
 }
 
 /// Shows a progress bar if stderr is a terminal. On `stop` it cleans up, and then fails.
-pub async fn run(options: Options, stop: CancellationToken) -> Result<Report> {
+pub fn run(options: Options, stop: CancellationToken) -> LocalBoxFuture<'static, Result<Report>> {
+    Box::pin(measure(options, stop))
+}
+
+async fn measure(options: Options, stop: CancellationToken) -> Result<Report> {
     let measurement = if let Source::Workload(Workload::Federation, scale) = options.source {
         drive::unless_stopped(&stop, federation::run(&options, scale))
             .await?

@@ -5,6 +5,7 @@ use std::task::{Context, Poll, Waker};
 
 use berth_proto::berth::v1::{self as pb, reply::Reply, update::Update};
 use berth_proto::client::Connection;
+use futures::future::BoxFuture;
 
 use super::link::{Link, receive, traced};
 use crate::backend::{Backend, Outcome, Report, Time};
@@ -45,7 +46,15 @@ pub struct PodFate {
 }
 
 /// Schedules the cluster until nothing changes.
-pub async fn simulate(
+pub fn simulate<'a>(
+    core: &'a Connection,
+    cluster: &'a mut dyn Backend,
+    options: Options,
+) -> BoxFuture<'a, Result<Simulation, Error>> {
+    Box::pin(schedule_until_still(core, cluster, options))
+}
+
+async fn schedule_until_still(
     core: &Connection,
     cluster: &mut dyn Backend,
     options: Options,
@@ -77,14 +86,16 @@ pub async fn simulate(
 }
 
 /// Loads the cluster into a private partition, where nothing is scheduled.
-pub async fn observe(
-    core: &Connection,
-    cluster: &mut dyn Backend,
+pub fn observe<'a>(
+    core: &'a Connection,
+    cluster: &'a mut dyn Backend,
     options: Options,
-) -> Result<Simulation, Error> {
-    let mut run = Run::open(core, cluster, options, Mode::Observe).await?;
-    run.settle(false).await?;
-    Ok(run.finish())
+) -> BoxFuture<'a, Result<Simulation, Error>> {
+    Box::pin(async {
+        let mut run = Run::open(core, cluster, options, Mode::Observe).await?;
+        run.settle(false).await?;
+        Ok(run.finish())
+    })
 }
 
 struct Run<'a> {

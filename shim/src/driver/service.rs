@@ -1,12 +1,13 @@
 //! The shim as a service: on the real clock, outliving cores and leaderships.
 
 use std::future::{pending, poll_fn};
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use berth_proto::berth::v1 as pb;
 use berth_proto::client::{CoreAddress, describe};
+use futures::future::BoxFuture;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 use tonic::{Code, Status};
@@ -65,14 +66,22 @@ impl Service {
     }
 
     /// Runs until `stop`, then finishes the binds in flight and hands the cluster over.
-    pub async fn run(
+    pub fn run(
         self,
         cluster: Cluster,
         core: CoreAddress,
-        stop: impl Future<Output = ()>,
+        stop: BoxFuture<'static, ()>,
+    ) -> BoxFuture<'static, Result<(), Error>> {
+        Box::pin(self.serve(cluster, core, stop))
+    }
+
+    async fn serve(
+        self,
+        cluster: Cluster,
+        core: CoreAddress,
+        mut stop: BoxFuture<'static, ()>,
     ) -> Result<(), Error> {
         let Self { mut options, duty, queue_file, metrics } = self;
-        let mut stop = pin!(stop);
         let mut mode = Mode::Schedule;
         match duty {
             Duty::Schedule { lease: Some(lease) } => options.limits.write_deadline = lease / 3,

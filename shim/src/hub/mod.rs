@@ -79,8 +79,11 @@ struct Controller {
 
 impl Hub {
     /// Runs until `stop`, outliving the core and the API server.
-    pub async fn run(self, stop: impl Future<Output = ()>) {
-        let mut stop = pin!(stop);
+    pub fn run(self, stop: BoxFuture<'static, ()>) -> BoxFuture<'static, ()> {
+        Box::pin(self.serve(stop))
+    }
+
+    async fn serve(self, mut stop: BoxFuture<'static, ()>) {
         let lease = self.lease.map(|duration| LeaseOptions {
             namespace: self.namespace,
             // A shim's Lease starts with `berth-`, so no cluster's id can clash with this.

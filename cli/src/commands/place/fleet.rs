@@ -60,7 +60,7 @@ impl Fleet {
             let place = format!("{}: cluster {}", path.display(), member.name);
             let folder = path.parent().unwrap_or(Path::new(""));
             let (service, cluster) = member.load(folder).context(place.clone())?;
-            let shim = service.run(cluster, core.address(), pending());
+            let shim = service.run(cluster, core.address(), Box::pin(pending()));
             shims.spawn(async { shim.await.context(place) });
         }
         let connection = core.address().connect().await?;

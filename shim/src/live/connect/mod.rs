@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use http::header::USER_AGENT;
 use http::{HeaderValue, Request, Response, StatusCode, Uri};
 use hyper::body::Incoming;
@@ -42,10 +43,12 @@ pub(super) struct NoCredential(String);
 
 /// A client that never repeats a request on its own. Without a file it uses `KUBECONFIG`,
 /// `~/.kube/config` or the pod's service account. Its default namespace is the pod's, else `default`.
-pub async fn connect(kubeconfig: Option<&Path>) -> Result<Client, Error> {
-    connect_in(kubeconfig, |name| std::env::var(name).ok()).await.map_err(|error| {
-        let file = kubeconfig.map(|path| format!("{}: ", path.display())).unwrap_or_default();
-        Error::Kubeconfig(format!("{file}{error}"))
+pub fn connect(kubeconfig: Option<&Path>) -> BoxFuture<'_, Result<Client, Error>> {
+    Box::pin(async move {
+        connect_in(kubeconfig, |name| std::env::var(name).ok()).await.map_err(|error| {
+            let file = kubeconfig.map(|path| format!("{}: ", path.display())).unwrap_or_default();
+            Error::Kubeconfig(format!("{file}{error}"))
+        })
     })
 }
 
@@ -71,7 +74,11 @@ impl KubeContext {
     }
 
     /// Makes a client, as [`connect`] does.
-    pub async fn connect(&self) -> Result<Client, Error> {
+    pub fn connect(&self) -> BoxFuture<'_, Result<Client, Error>> {
+        Box::pin(self.make_client())
+    }
+
+    async fn make_client(&self) -> Result<Client, Error> {
         if self.name.is_none() || self.namespace()?.is_none() {
             return connect(self.file.as_deref()).await;
         }
