@@ -3,9 +3,9 @@
 
 use std::marker::PhantomData;
 
-use prost::Message;
-use prost::bytes::{Buf, BufMut};
-use prost::encoding::{DecodeContext, decode_key, skip_field};
+use prost::bytes::{Buf, BufMut, Bytes};
+use prost::encoding::{DecodeContext, WireType, check_wire_type, decode_key, skip_field};
+use prost::{DecodeError, Message, decode_length_delimiter};
 use tonic::Status;
 use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 
@@ -59,14 +59,78 @@ impl<T, U: Message + Default> Decoder for BoundedCodec<T, U> {
     type Error = Status;
 
     fn decode(&mut self, input: &mut DecodeBuf<'_>) -> Result<Option<U>, Status> {
-        let bytes = input.copy_to_bytes(input.remaining());
-        if has_too_many_items(&bytes) {
-            return Err(Status::resource_exhausted(format!(
-                "the message exceeds the limit of {MAX_MESSAGE_ITEMS} items; send several"
-            )));
-        }
+        let bytes = take_bounded(input)?;
         U::decode(&*bytes).map(Some).map_err(|error| Status::internal(error.to_string()))
     }
+}
+
+/// For a stream too busy to build each message whole. The caller reads its messages with [`items`].
+#[derive(Clone, Copy)]
+pub struct RawCodec;
+
+impl Codec for RawCodec {
+    type Encode = Vec<u8>;
+    type Decode = Bytes;
+    type Encoder = Self;
+    type Decoder = Self;
+
+    fn encoder(&mut self) -> Self {
+        Self
+    }
+
+    fn decoder(&mut self) -> Self {
+        Self
+    }
+}
+
+impl Encoder for RawCodec {
+    type Item = Vec<u8>;
+    type Error = Status;
+
+    fn encode(&mut self, message: Vec<u8>, out: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        out.put_slice(&message);
+        Ok(())
+    }
+}
+
+impl Decoder for RawCodec {
+    type Item = Bytes;
+    type Error = Status;
+
+    fn decode(&mut self, input: &mut DecodeBuf<'_>) -> Result<Option<Bytes>, Status> {
+        take_bounded(input).map(Some)
+    }
+}
+
+/// Lists the encoded messages in one repeated field. An error ends the list.
+pub fn items(mut rest: &[u8], field: u32) -> impl Iterator<Item = Result<&[u8], DecodeError>> {
+    let mut next = move || {
+        while !rest.is_empty() {
+            let mut after = std::mem::take(&mut rest);
+            let (tag, wire_type) = decode_key(&mut after)?;
+            let mut value = after;
+            skip_field(wire_type, tag, &mut after, DecodeContext::default())?;
+            if tag == field {
+                check_wire_type(WireType::LengthDelimited, wire_type)?;
+                let length = decode_length_delimiter(&mut value)?;
+                rest = after;
+                return Ok(value.get(..length));
+            }
+            rest = after;
+        }
+        Ok(None)
+    };
+    std::iter::from_fn(move || next().transpose())
+}
+
+fn take_bounded(input: &mut DecodeBuf<'_>) -> Result<Bytes, Status> {
+    let bytes = input.copy_to_bytes(input.remaining());
+    if has_too_many_items(&bytes) {
+        return Err(Status::resource_exhausted(format!(
+            "the message exceeds the limit of {MAX_MESSAGE_ITEMS} items; send several"
+        )));
+    }
+    Ok(bytes)
 }
 
 /// Counting stops at a malformed field, which the decoder then reports.
@@ -88,6 +152,23 @@ mod tests {
 
     use super::*;
     use crate::si::v1 as si;
+
+    #[test]
+    fn fuzz_items_are_those_that_a_whole_decoding_finds() {
+        let node = |id: &str| si::NodeInfo { node_id: id.into(), ..Default::default() };
+        let request =
+            si::NodeRequest { nodes: vec![node("a"), node(""), node("c")], rm_id: "rm".into() };
+        let encoded = request.encode_to_vec();
+        let inputs = prop_oneof![3 => damage::bytes(&encoded), 1 => Just(encoded.clone().into())];
+        fuzz(500, inputs, |bytes| {
+            let each = items(&bytes, 1).map(|item| si::NodeInfo::decode(item?));
+            let each: Result<Vec<_>, _> = each.collect();
+            si::NodeRequest::decode(&*bytes).is_ok_and(|whole| {
+                assert_eq!(each, Ok(whole.nodes));
+                true
+            })
+        });
+    }
 
     #[test]
     fn fuzz_item_counts() {

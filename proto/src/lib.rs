@@ -4,6 +4,11 @@ pub mod client;
 mod codec;
 mod dial;
 
+pub use codec::{RawCodec, items};
+
+/// The path of `berth.v1.Sessions.Open`.
+pub const SESSION_PATH: &str = "/berth.v1.Sessions/Open";
+
 /// Apache YuniKorn's scheduler interface.
 pub mod si {
     pub mod v1 {

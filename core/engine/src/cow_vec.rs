@@ -5,6 +5,12 @@ use std::ops::{Index, IndexMut};
 /// Unlike the standard `Arc`, it needs no atomic write to learn that it is not shared.
 pub(crate) use triomphe::Arc as Shared;
 
+use crate::prefetch::{prefetch, prefetch_line};
+
+/// A hash map whose clones share memory.
+pub(crate) type CowMap<K, V> =
+    imbl::GenericHashMap<K, V, foldhash::fast::RandomState, imbl::shared_ptr::DefaultSharedPtr>;
+
 const FANOUT: usize = 64;
 
 type Leaf<T> = Shared<[T; FANOUT]>;
@@ -24,6 +30,16 @@ impl<T: Clone + Default> CowVec<T> {
 
     pub(crate) fn get(&self, index: usize) -> Option<&T> {
         (index < self.len).then(|| &self[index])
+    }
+
+    /// Fetches the item, and the count of its chunk that a write reads.
+    #[inline]
+    pub(crate) fn prefetch(&self, index: usize) {
+        let branch = self.branches.get(index / (FANOUT * FANOUT));
+        if let Some(Some(leaf)) = branch.map(|it| &it[index / FANOUT % FANOUT]) {
+            prefetch_line(leaf.heap_ptr());
+            prefetch(&leaf[index % FANOUT]);
+        }
     }
 
     /// The item at `index`, first growing with defaults if it is past the end.

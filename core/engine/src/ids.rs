@@ -56,6 +56,11 @@ impl IdPool {
         })
     }
 
+    /// The ids that were given back, in the order in which `take` will hand them out.
+    pub(crate) fn reused_next(&self) -> impl Iterator<Item = u32> {
+        self.free.iter().rev().copied()
+    }
+
     pub(crate) fn give_back(&mut self, id: u32) {
         self.free.push(id);
     }

@@ -14,6 +14,7 @@ mod ids;
 pub mod model;
 mod opaque;
 mod plan;
+mod prefetch;
 mod queue;
 mod resource;
 mod scheduler;
@@ -22,7 +23,7 @@ mod workloads;
 
 pub use cluster::view::*;
 use model::event;
-pub use model::event::{Cause, Event, MAX_NOTE_BYTES, ObjectKind, ObjectRef, Severity};
+pub use model::event::{Cause, Event, Grounds, MAX_NOTE_BYTES, ObjectKind, ObjectRef, Severity};
 pub use model::{Options, Policy, config};
 pub use queue::view::*;
 pub use scheduler::{Engine, ObjectCounts};

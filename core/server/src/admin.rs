@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use berth_engine::model::Uid;
 use berth_engine::model::{Input, Name};
 use berth_engine::{PodPhase, Snapshot};
 use berth_proto::berth::v1 as pb;
@@ -82,7 +83,7 @@ impl Admin for AdminService {
         let pods = keys.len() as u32;
         cluster
             .partition(&scope.partition)?
-            .send(Command::apply(vec![Input::MoveToFront(keys)]))
+            .send(Command::apply(vec![Input::MoveToFront(keys.iter().map(Uid::new).collect())]))
             .await;
         tracing::info!(cluster = ?cluster.id, namespace = ?request.namespace, ?name, pods, "an operator moved a job to the front");
         Ok(Response::new(pb::MoveToFrontResponse { pods }))

@@ -11,11 +11,11 @@ use axum::response::Response;
 use berth_proto::berth::v1::admin_server::AdminServer;
 use berth_proto::berth::v1::federation_server::{self, FederationServer};
 use berth_proto::berth::v1::inspector_server::InspectorServer;
-use berth_proto::berth::v1::sessions_server::SessionsServer;
 use berth_proto::berth::v1::{admin_server, inspector_server, sessions_server};
 use berth_proto::si::v1::scheduler_server::{self, SchedulerServer};
 use berth_proto::{
-    CONNECTION_WINDOW_BYTES, DESCRIPTORS, MAX_FRAME_BYTES, MAX_MESSAGE_BYTES, STREAM_WINDOW_BYTES,
+    CONNECTION_WINDOW_BYTES, DESCRIPTORS, MAX_FRAME_BYTES, MAX_MESSAGE_BYTES, SESSION_PATH,
+    STREAM_WINDOW_BYTES,
 };
 use http_body_util::BodyExt;
 use tokio::sync::Semaphore;
@@ -31,9 +31,8 @@ use crate::federation::FederationService;
 use crate::inspect::InspectorService;
 use crate::listener::Listener;
 use crate::security::Access;
-use crate::session::SessionService;
 use crate::si::SiService;
-use crate::{Shared, limits};
+use crate::{Shared, limits, session};
 
 /// Until a call's first answer. Streams may then stay open for ever.
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -79,7 +78,6 @@ async fn routes(shared: &Arc<Shared>) -> Routes {
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     let si = SchedulerServer::new(SiService::new(shared.clone()));
-    let sessions = SessionsServer::new(SessionService(shared.clone()));
     let federation = FederationServer::new(FederationService(shared.clone()));
     // tonic's generated servers share no trait.
     macro_rules! routes {
@@ -92,7 +90,6 @@ async fn routes(shared: &Arc<Shared>) -> Routes {
         reflection().build_v1().expect("the descriptors come from the build"),
         reflection().build_v1alpha().expect("the descriptors come from the build"),
         si.max_decoding_message_size(MAX_MESSAGE_BYTES),
-        sessions.max_decoding_message_size(MAX_MESSAGE_BYTES),
         InspectorServer::new(InspectorService(shared.clone())),
         federation.max_decoding_message_size(MAX_MESSAGE_BYTES),
         AdminServer::new(AdminService(shared.clone())),
@@ -101,11 +98,12 @@ async fn routes(shared: &Arc<Shared>) -> Routes {
 
 /// Outermost first. The cluster that a call concerns is inside its messages, so its handler has the
 /// last word on access.
-fn layered(routes: Routes, shared: &Shared) -> Routes {
+fn layered(routes: Routes, shared: &Arc<Shared>) -> Routes {
     let layers = ServiceBuilder::new()
         .layer(middleware::from_fn(authorize))
         .layer(middleware::from_fn_with_state(StreamLimit::new(shared), StreamLimit::enforce));
-    routes.into_axum_router().layer(layers).into()
+    let sessions = axum::routing::post(session::open).with_state(shared.clone());
+    routes.into_axum_router().route(SESSION_PATH, sessions).layer(layers).into()
 }
 
 /// Turns a caller away from a service that it has no use of, before any message is read.

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use berth_engine::Grounds;
 use berth_engine::model::{AppState, Name, Taint, TaintEffect, Time, WaitReason};
 use berth_engine::{Cause, Event, ObjectKind, ObjectRef, Severity};
 use berth_harness::{ControlPlane, eventually, free_port, namespace, node, pod};
@@ -26,7 +27,7 @@ fn catalogue(text: &str, other: &ObjectRef) -> Vec<Cause> {
         Cause::BindRefused { node: name(), message: message() },
         Cause::InvalidDeclaration { message: message() },
         Cause::Preempting { first_victim: other(), victims: u32::MAX, node: name() },
-        Cause::Preempted { by: Some(other()), why: message() },
+        Cause::Preempted { by: Some(other()), why: Grounds::Maximum(message().into()) },
         Cause::EvictionRefused { message: message() },
         Cause::BudgetInTheWay { by: other(), budget: name(), seconds: 600 },
         Cause::Reserved { nodes: message() },
@@ -58,7 +59,7 @@ fn message(event: &Event) -> pb::Reply {
             ObjectKind::Node => Kind::Node,
             _ => Kind::Configuration,
         };
-        let [namespace, name, uid] = [&it.namespace, &it.name, &it.uid].map(Name::to_string);
+        let [namespace, name, uid] = [&*it.namespace, &*it.name, &*it.uid].map(String::from);
         pb::ObjectRef { kind: kind.into(), namespace, name, uid }
     };
     let severity = match event.severity() {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_engine::config::NodePolicy;
+use berth_engine::model::Uid;
 use berth_engine::model::*;
 
 use crate::driver::{Driver, chosen, measure};
@@ -71,16 +72,18 @@ fn fill(
     let copies = std::iter::repeat_with(|| pods[rng.usize(..pods.len())].clone());
     let mut arrivals = shuffled.into_iter().chain(copies).enumerate();
     let (capacity, mut asked, mut allocated) = (nodes.iter().map(gpus).sum::<i64>(), 0, 0);
+    let mut sizes = std::collections::HashMap::new();
     for (stage, percent) in [100, 130].into_iter().enumerate() {
         let cost = measure(|| {
             while asked * 100 < capacity * percent {
                 let (number, pod) = arrivals.next().expect("the copies never end");
                 asked += gpus(&pod.request);
+                sizes.insert(Uid::from(name("pod", number)), gpus(&pod.request));
                 total.asks += 1;
                 driver.engine.apply(Input::Ask(ask(&id, name("pod", number), pod)), driver.now);
                 driver.settle(|output| {
                     if let Output::Decision(decision) = output {
-                        allocated += gpus(&decision.profile.request);
+                        allocated += sizes[&decision.key];
                     }
                 });
             }

@@ -66,7 +66,13 @@ pub fn application(id: &Name) -> Input {
 }
 
 pub fn ask(application: &Name, key: Name, profile: Arc<Profile>) -> Ask {
-    Ask { name: key.clone(), key, application: application.clone(), profile, ..Ask::default() }
+    Ask {
+        name: key.clone(),
+        key: key.into(),
+        application: application.clone(),
+        profile,
+        ..Ask::default()
+    }
 }
 
 /// A pod of a job, which asks for this many thousandths of a CPU.
@@ -263,7 +269,7 @@ pub fn churn(scale: Scale) -> Workload {
     let arrivals = all.split_off(running + running.div_ceil(JOB_SIZE));
     let mut releases = (0..).map(|number| Input::Release {
         application: name("pod", number - number % JOB_SIZE),
-        key: name("pod", number),
+        key: name("pod", number).into(),
         kind: ReleaseKind::Stopped,
     });
     let mut measured = Vec::new();

@@ -121,7 +121,7 @@ impl Mirror {
     /// Registers a pod that is on no node.
     pub(crate) fn add(&mut self, profile: &Arc<Profile>, priority: i32) -> PodId {
         let pod = PodId(self.inherited + self.ids.take());
-        self.cluster.add_pod(pod, profile, priority);
+        self.cluster.add_pod(pod, profile.clone(), priority);
         pod
     }
 

@@ -28,6 +28,7 @@ mod index;
 mod mirror;
 mod nodes;
 mod pods;
+mod prefetch;
 mod rank;
 mod report;
 mod resource_names;

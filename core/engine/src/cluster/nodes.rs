@@ -7,11 +7,12 @@ use super::framework::ClusterEvent;
 use super::state::Node;
 use crate::event::Event;
 use crate::ids::NodeId;
+use crate::model::Uid;
 use crate::model::{ImageId, Name, NodeUpdate, Taint, Time};
 use crate::resource::TooManyResources;
 
 impl Node {
-    fn named(name: Name, uid: Name) -> Self {
+    fn named(name: Name, uid: Uid) -> Self {
         Self { name, uid, ..Self::default() }
     }
 
@@ -44,7 +45,7 @@ impl Cluster {
         let replaced = !old.uid.is_empty() && !update.uid.is_empty() && old.uid != update.uid;
         let is_new = replaced || !self.is_present(id);
 
-        let mut node = if is_new { Node::named(update.name, Name::default()) } else { old.clone() };
+        let mut node = if is_new { Node::named(update.name, Uid::default()) } else { old.clone() };
         if !update.uid.is_empty() {
             node.uid = update.uid;
         }
@@ -93,7 +94,7 @@ impl Cluster {
             return id;
         }
         let id = NodeId(Arc::make_mut(&mut self.state.node_ids).take());
-        *self.state.nodes.entry(id.index()) = Arc::new(Node::named(name.clone(), Name::default()));
+        *self.state.nodes.entry(id.index()) = Arc::new(Node::named(name.clone(), Uid::default()));
         self.state.node_infos.entry(id.index());
         Arc::make_mut(&mut self.state.present).grow(id.index() + 1);
         self.index.name(name, id);
@@ -155,7 +156,7 @@ impl Cluster {
             if !self.is_present(id)
                 && !name.is_empty()
                 && load.pods.is_empty()
-                && load.holds.is_empty()
+                && load.holds.is_none()
             {
                 self.index.unname(name);
                 self.state.nodes[id.index()] = Arc::default();

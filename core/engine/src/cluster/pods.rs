@@ -6,19 +6,19 @@ use std::sync::Arc;
 use super::Cluster;
 use super::framework::{ClusterEvent, PlacedPod};
 use super::state::{Placement, PodSlot, Rank};
-use crate::cow_vec::unshare;
+use crate::cow_vec::{Shared, unshare};
 use crate::ids::{NodeId, PodId, QueueId, ShapeId};
 use crate::model::{Assignment, Profile};
 
 impl Cluster {
     /// Registers a pod that is on no node. The caller picks the id. A shape includes the priority.
-    pub(crate) fn add_pod(&mut self, pod: PodId, profile: &Arc<Profile>, priority: i32) -> ShapeId {
-        self.notify(ClusterEvent::PodAdded(pod, profile));
+    pub(crate) fn add_pod(&mut self, pod: PodId, profile: Arc<Profile>, priority: i32) -> ShapeId {
+        self.notify(ClusterEvent::PodAdded(pod, &profile));
         self.rekey_stale();
-        let shape = self.intern_shape(profile, priority);
+        let shape = self.intern_shape(&profile, priority);
         self.state.shapes[shape.index()].pods += 1;
         *self.state.pods.entry(pod.index()) =
-            PodSlot { profile: Some(profile.clone()), shape, ..PodSlot::default() };
+            PodSlot { profile: Some(profile), shape, ..PodSlot::default() };
         self.count_demand(shape, 1);
         shape
     }
@@ -108,13 +108,11 @@ impl Cluster {
         let Self { state, filters, index, order, accelerators, sleepers, .. } = self;
         let entry = &mut state.pods[pod.index()];
         entry.placement = placement;
+        if let Placement::Held(_, rank) = placement {
+            return state.add_hold(pod, node, rank);
+        }
         let Some(shape) = &state.shapes[entry.shape.index()].shape else { return };
         let info = unshare(&mut state.node_infos[node.index()]);
-        if matches!(placement, Placement::Held(..)) {
-            insert_sorted(&mut info.holds, pod);
-            state.hold_count += 1;
-            return;
-        }
         info.used.add(&shape.size);
         info.stand_in = from_fn(|at| info.stand_in[at] + shape.rules.stand_in[at]);
         insert_sorted(&mut info.pods, pod);
@@ -123,7 +121,7 @@ impl Cluster {
         let placed = PlacedPod { pod, shape, node, assignment: &assignment };
         filters.observe(index.over(state), ClusterEvent::Placed(placed), sleepers);
         if !assignment.is_empty() {
-            state.assignments.insert(pod, assignment);
+            *state.assignments.entry(pod.index()) = Some(Shared::new(assignment));
         }
         self.count_against_quota(pod, true);
     }
@@ -138,17 +136,16 @@ impl Cluster {
         let Self { state, filters, index, order, accelerators, sleepers, .. } = self;
         let assignment = state.assignment_of(pod);
         if !assignment.is_empty() {
-            state.assignments.remove(&pod);
+            state.assignments[pod.index()] = None;
         }
         let entry = &mut state.pods[pod.index()];
         entry.placement = Placement::Nowhere;
-        let Some(shape) = &state.shapes[entry.shape.index()].shape else { return };
-        let info = unshare(&mut state.node_infos[node.index()]);
         if matches!(placement, Placement::Held(..)) {
-            remove_sorted(&mut info.holds, pod);
-            state.hold_count -= 1;
+            state.remove_hold(pod, node);
             return sleepers.node_eased(node);
         }
+        let Some(shape) = &state.shapes[entry.shape.index()].shape else { return };
+        let info = unshare(&mut state.node_infos[node.index()]);
         info.used.subtract(&shape.size);
         info.stand_in = from_fn(|at| info.stand_in[at] - shape.rules.stand_in[at]);
         remove_sorted(&mut info.pods, pod);

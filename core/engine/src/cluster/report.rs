@@ -23,7 +23,9 @@ pub(crate) struct Blockage {
 impl Cluster {
     /// Says why the pod fits nowhere. A pod kept off a held node is told so.
     pub(crate) fn blockage(&mut self, pod: PodId, hidden: Hidden) -> Blockage {
-        let with_holds = (self.state.hold_count > 0).then(|| {
+        let admitted =
+            &self.admitted.of(self.index.over(&self.state), self.state.shape_of(pod)).nodes;
+        let with_holds = (!admitted.is_disjoint(&self.state.held)).then(|| {
             self.survey(pod, Holds::Except(pod), hidden, |it| (it.feasible.is_clear(), it.tally()))
         });
         self.survey(pod, Holds::Ignored, hidden, |results| {

@@ -1,9 +1,11 @@
 //! Shapes: pods that every rule treats alike.
 
 use std::collections::BTreeSet;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use smallvec::SmallVec;
 
 use super::Cluster;
 use super::framework::ClusterEvent;
@@ -21,7 +23,9 @@ const IDLE_READ_KEYS: usize = 256;
 /// In an overlay this knows only the shapes made there. A repeat of an inherited one does no harm.
 #[derive(Default)]
 pub(super) struct ShapeIndex {
-    ids: HashMap<Arc<Shape>, ShapeId>,
+    /// By hash, which is costly to work out, and so is also kept by id.
+    ids: HashMap<u64, SmallVec<[ShapeId; 2]>>,
+    hashes: Vec<u64>,
     free: Vec<ShapeId>,
     recent: Vec<Option<Recent>>,
     /// How often each id has been given up, which tells a stale `Recent`.
@@ -153,14 +157,17 @@ impl Cluster {
         let labels = owner.into_iter().chain(read).map(|(k, v)| (k.clone(), v.clone())).collect();
         let namespace = profile.namespace.clone();
         let shape = Shape { size, priority, namespace, labels, rules };
-        if let Some(id) = self.shapes.ids.get(&shape) {
+        let hash = self.shapes.ids.hasher().hash_one(&shape);
+        let mut alike = self.shapes.ids.get(&hash).into_iter().flatten();
+        if let Some(id) = alike.find(|id| **self.state.shape(**id) == shape) {
             return *id;
         }
         let id = self.shapes.free.pop().unwrap_or(ShapeId(self.state.shapes.len() as u32));
         let shape = Arc::new(shape);
         *self.state.shapes.entry(id.index()) = ShapeSlot { shape: Some(shape.clone()), pods: 0 };
         self.notify(ClusterEvent::ShapeAdded(id, &shape));
-        self.shapes.ids.insert(shape, id);
+        self.shapes.ids.entry(hash).or_default().push(id);
+        *slot(&mut self.shapes.hashes, id.index()) = hash;
         id
     }
 
@@ -169,7 +176,10 @@ impl Cluster {
         entry.pods -= 1;
         let unused = entry.pods == 0;
         let Some(shape) = entry.shape.take_if(|_| unused) else { return };
-        self.shapes.ids.remove(&shape);
+        let hash = *slot(&mut self.shapes.hashes, id.index());
+        let mut alike = self.shapes.ids.remove(&hash).unwrap_or_default();
+        alike.retain(|other| *other != id);
+        self.shapes.ids.extend((!alike.is_empty()).then_some((hash, alike)));
         self.shapes.free.push(id);
         let generation = slot(&mut self.shapes.generations, id.index());
         *generation = generation.wrapping_add(1);

@@ -34,7 +34,7 @@ impl Pair {
             }
             Step::RemoveNode(name) => cluster.remove_node(cluster.find_node(&name).unwrap()),
             Step::AddPod(id, pod) => {
-                cluster.add_pod(PodId(id), &pod.profile, pod.priority);
+                cluster.add_pod(PodId(id), pod.profile.clone(), pod.priority);
                 if let Some(name) = pod.node {
                     let node = cluster.node_slot(&name);
                     cluster.restore(PodId(id), node, Default::default());
@@ -136,13 +136,13 @@ impl Pair {
 fn count_copies(pair: &mut Pair, id: u32, enough: u32) -> bool {
     let mut overlay = pair.cluster.freeze().overlay();
     let (profile, probe) = (&pair.world.pods[&id].profile, overlay.first_unused_pod());
-    overlay.add_pod(probe, profile, 0);
+    overlay.add_pod(probe, profile.clone(), 0);
     let (size, nodes) = (overlay.size_of(probe).clone(), overlay.admitted(probe).clone());
     let mut free = FreeRoom::default();
     free.copies(&overlay, &size, &nodes);
     let Some(counted) = overlay.copies_unplaced(probe, &nodes, &free, enough) else { return false };
     let placed = (1..=enough).map(|copy| PodId(probe.0 + copy)).take_while(|pod| {
-        overlay.add_pod(*pod, profile, 0);
+        overlay.add_pod(*pod, profile.clone(), 0);
         overlay.choose(*pod, None).map(|node| overlay.place(*pod, node)).is_some()
     });
     assert_eq!(counted as usize, placed.count(), "seed {}: {profile:?}", pair.seed);
@@ -205,7 +205,7 @@ fn pods_share_a_shape_while_their_own_claims_ask_for_the_same() {
     let add_pod = |cluster: &mut Cluster, id, claim: &str| {
         let claims = vec![ClaimUse { name: claim.into(), ..ClaimUse::default() }];
         let rules = Arc::new(Rules { claims, ..Rules::default() });
-        cluster.add_pod(PodId(id), &Arc::new(Profile { rules, ..Profile::default() }), 0);
+        cluster.add_pod(PodId(id), Arc::new(Profile { rules, ..Profile::default() }), 0);
     };
     let shapes = |cluster: &Cluster| {
         [0, 1, 2].map(|id| cluster.shape_of(PodId(id))).into_iter().collect::<BTreeSet<_>>().len()

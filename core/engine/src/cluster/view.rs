@@ -51,14 +51,14 @@ impl ClusterState {
         let (node, load) = (self.node(id), self.node_info(id));
         NodeView {
             name: node.name.clone(),
-            uid: node.uid.clone(),
+            uid: node.uid.as_str().into(),
             labels: node.labels.clone(),
             taints: node.taints.clone(),
             cordoned: node.cordoned,
             allocatable: self.resources.named(node.allocatable.iter()),
             used: self.resources.named(load.used.iter()),
             pods: load.pods.len() as u32,
-            held: !load.holds.is_empty(),
+            held: load.holds.is_some(),
             ..NodeView::default()
         }
     }

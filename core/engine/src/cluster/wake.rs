@@ -13,6 +13,12 @@ impl Cluster {
     /// Files a shape for which `choose` has just failed, until `take_woken` gives it back or it
     /// loses its last pod.
     pub(crate) fn sleep(&mut self, id: ShapeId) {
+        if !self.sleepers.has(id) {
+            self.file_sleeper(id);
+        }
+    }
+
+    fn file_sleeper(&mut self, id: ShapeId) {
         let mut nodes = self.admitted.of(self.index.over(&self.state), id).nodes.clone();
         let mut topics = Vec::new();
         self.checks(id, Holds::Ignored).watch(&mut nodes, &mut topics);
@@ -45,7 +51,7 @@ impl Cluster {
             }
         }
         refile.retain(|shape| self.sleepers.has(*shape));
-        refile.into_iter().for_each(|shape| self.sleep(shape));
+        refile.into_iter().for_each(|shape| self.file_sleeper(shape));
         woken.sort_unstable();
         woken
     }

@@ -49,7 +49,7 @@ impl Cluster {
             (Profile::clone(self.profile_of(pod)), self.pod_shape(pod).priority);
         edit(&mut profile);
         self.remove_pod(pod);
-        self.add_pod(pod, &Arc::new(profile), priority);
+        self.add_pod(pod, Arc::new(profile), priority);
     }
 
     /// Adds empty copies of a node, named as `--add-node` names them, less `overhead` on each.

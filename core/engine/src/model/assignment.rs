@@ -14,7 +14,7 @@ pub struct Assignment {
 
 impl Assignment {
     pub fn is_empty(&self) -> bool {
-        *self == Self::default()
+        self.volumes.is_empty() && self.devices.is_empty()
     }
 }
 

@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use super::Uid;
 use super::{Name, NodeSelector, Quantity, Taint, Time, Toleration};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -93,12 +94,12 @@ pub struct DeviceTaintRule {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct DeviceClaim {
-    pub uid: Name,
-    pub owner_uid: Name,
+    pub uid: Uid,
+    pub owner_uid: Uid,
     pub deleting: bool,
     pub spec: Arc<DeviceRequests>,
     pub allocation: Option<Arc<DeviceAllocation>>,
-    pub reserved_for: Vec<Name>,
+    pub reserved_for: Vec<Uid>,
     pub binding_failed: bool,
     pub kept_allocated: bool,
 }
@@ -170,7 +171,7 @@ pub struct AllocatedDevice {
 pub struct DeviceClaimUse {
     pub name: Name,
     pub entry: Name,
-    pub pod_uid: Name,
+    pub pod_uid: Uid,
     pub generated: bool,
     pub extended: bool,
     /// With no name: each pod has a claim of its own that asks for this. A shape has it in place of
@@ -190,7 +191,7 @@ pub struct DeviceChoice {
 pub enum ChosenFor {
     Claim {
         name: Name,
-        uid: Name,
+        uid: Uid,
     },
     /// A claim that is to be created for the pod's extended resources.
     ExtendedResources,

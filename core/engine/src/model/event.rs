@@ -2,10 +2,8 @@
 
 use std::sync::Arc;
 
+use crate::model::Uid;
 use crate::model::{AppState, Name, Taint, Time, WaitReason};
-
-/// Ends the reason of an eviction for a guarantee. By it, a tenant's note knows to hide the queue.
-pub(crate) const OWED: &str = " is under its guarantee";
 
 /// The API server refuses a longer note.
 pub const MAX_NOTE_BYTES: usize = 1024;
@@ -25,13 +23,13 @@ pub struct ObjectRef {
     pub kind: ObjectKind,
     pub namespace: Name,
     pub name: Name,
-    pub uid: Name,
+    pub uid: Uid,
 }
 
 impl ObjectRef {
     /// An object with no namespace or UID.
     pub fn named(kind: ObjectKind, name: Name) -> Self {
-        Self { kind, namespace: Name::default(), name, uid: Name::default() }
+        Self { kind, namespace: Name::default(), name, uid: Uid::default() }
     }
 }
 
@@ -81,7 +79,7 @@ pub enum Cause {
     /// Regards the victim. `by` is `None` when a lowered quota is the cause.
     Preempted {
         by: Option<Box<ObjectRef>>,
-        why: Arc<str>,
+        why: Grounds,
     },
     EvictionRefused {
         message: Arc<str>,
@@ -132,6 +130,27 @@ pub enum Cause {
     ConfigurationRefused {
         error: Arc<str>,
     },
+}
+
+/// Why a victim must go.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Grounds {
+    /// The asker's queue is under its guarantee. `None` keeps its name from another tenant.
+    Guarantee(Option<Name>),
+    /// The victim's queue is over its maximum.
+    Maximum(Name),
+    Other(&'static str),
+}
+
+impl std::fmt::Display for Grounds {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Guarantee(Some(queue)) => write!(f, "queue {queue} is under its guarantee"),
+            Self::Guarantee(None) => f.write_str("its queue is under its guarantee"),
+            Self::Maximum(queue) => write!(f, "queue {queue} is over its maximum"),
+            Self::Other(words) => f.write_str(words),
+        }
+    }
 }
 
 impl Event {
@@ -197,8 +216,8 @@ impl Event {
             | Cause::BudgetInTheWay { by: other, .. } => **other = stranger,
             Cause::Preempted { by, why } => {
                 *by = Some(Box::new(stranger));
-                if why.ends_with(OWED) {
-                    *why = format!("its queue{OWED}").into();
+                if let Grounds::Guarantee(queue) = why {
+                    *queue = None;
                 }
             }
             _ => return None,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::Uid;
 use super::{Assignment, ImageId, Labels, Name, Profile, Resources, SharedObject, Taint, Time};
 use super::{History, RunLimit};
 use crate::config::PartitionConfig;
@@ -16,12 +17,12 @@ pub enum Input {
     /// An empty key releases everything that the application has.
     Release {
         application: Name,
-        key: Name,
+        key: Uid,
         kind: ReleaseKind,
     },
     BindResult {
         decision: u64,
-        key: Name,
+        key: Uid,
         outcome: BindOutcome,
     },
     AddApplication(Box<Application>),
@@ -32,18 +33,18 @@ pub enum Input {
     Gang(Box<Gang>),
     RemoveGang(Name),
     EvictionRefused {
-        key: Name,
+        key: Uid,
         message: String,
     },
     /// Puts the pods with these keys first in line, in place of any that were. They gain no right to preempt.
-    MoveToFront(Vec<Name>),
+    MoveToFront(Vec<Uid>),
     /// Follows the nodes, since usage of a resource that nothing names is dropped.
     History(Box<History>),
     StateComplete,
     Configure(Arc<PartitionConfig>),
     /// Answered by [`Output::Verdict`](super::Output::Verdict).
     Check {
-        key: Name,
+        key: Uid,
         node: Option<Name>,
     },
     /// Reports every waiting pod again, with current counts.
@@ -52,7 +53,7 @@ pub enum Input {
 
 #[derive(Clone, Debug, Default)]
 pub struct Ask {
-    pub key: Name,
+    pub key: Uid,
     pub name: Name,
     /// Empty for another scheduler's pod.
     pub application: Name,
@@ -164,7 +165,7 @@ pub struct NodeUpdate {
     pub name: Name,
     pub mode: NodeMode,
     /// Empty leaves it as it is.
-    pub uid: Name,
+    pub uid: Uid,
     pub allocatable: Option<Resources>,
     pub labels: Option<Labels>,
     pub taints: Option<TaintUpdate>,

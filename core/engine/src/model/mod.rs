@@ -13,6 +13,7 @@ mod quantity;
 mod resources;
 mod run_time;
 mod storage;
+mod uid;
 
 use std::ops::Add;
 use std::time::Duration;
@@ -28,6 +29,7 @@ pub use quantity::*;
 pub use resources::*;
 pub use run_time::*;
 pub use storage::*;
+pub use uid::Uid;
 
 /// A string that is cheap to clone.
 pub type Name = smol_str::SmolStr;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::Uid;
 use super::{Assignment, Name, Profile, ReleaseKind, Resources, Time};
 use crate::event::Event;
 
@@ -11,10 +12,10 @@ pub enum Output {
     Decision(Decision),
     Withdrawal {
         decision: u64,
-        key: Name,
+        key: Uid,
     },
     Waiting {
-        key: Name,
+        key: Uid,
         reason: WaitReason,
         message: Arc<str>,
         /// The pod's ResourceClaims that are to be deallocated, since they keep it off other nodes.
@@ -22,19 +23,19 @@ pub enum Output {
     },
     /// `None` clears it.
     Nomination {
-        key: Name,
+        key: Uid,
         node: Option<Name>,
     },
     /// `Stopped` (si.v1 only) is already freed. Any other kind stays charged until it is confirmed.
     Release {
         application: Name,
-        key: Name,
+        key: Uid,
         kind: ReleaseKind,
         message: String,
     },
     AskRejected {
         application: Name,
-        key: Name,
+        key: Uid,
         reason: String,
     },
     NodeAccepted(Name),
@@ -74,7 +75,7 @@ pub enum Output {
         count: u32,
     },
     Verdict {
-        key: Name,
+        key: Uid,
         node: Option<Name>,
         fits: bool,
         reasons: Vec<String>,
@@ -83,7 +84,7 @@ pub enum Output {
     },
     /// A placed pod is charged more than it asks for, or no longer is.
     Charged {
-        key: Name,
+        key: Uid,
         charge: Resources,
         flavors: Vec<Name>,
     },
@@ -93,11 +94,12 @@ pub enum Output {
 #[derive(Clone, Debug)]
 pub struct Decision {
     pub id: u64,
-    pub key: Name,
+    pub key: Uid,
     pub application: Name,
     pub node: Name,
-    pub node_uid: Name,
-    pub profile: Arc<Profile>,
+    pub node_uid: Uid,
+    /// Only for a caller that owns its allocations, and so is told their sizes.
+    pub profile: Option<Arc<Profile>>,
     pub preemptible: bool,
     pub may_preempt: bool,
     pub originator: bool,

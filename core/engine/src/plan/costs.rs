@@ -32,7 +32,40 @@ pub(super) type DomainCosts = FxHashMap<usize, Option<Cost>>;
 /// What freeing enough resources costs, by node, which holds for pods of any rules. The inner `None`
 /// is for a node where they cannot be freed.
 type Estimates = Vec<Option<Option<Cost>>>;
-type CheapestFirst = BinaryHeap<Reverse<(Cost, NodeId)>>;
+
+/// Nodes by cost, and then by id.
+pub(super) struct CheapestFirst {
+    /// Those that cost nothing. A node that was just used passes through here, which spares the
+    /// large heap two trips from end to end.
+    free: BinaryHeap<Reverse<NodeId>>,
+    others: BinaryHeap<Reverse<(Cost, NodeId)>>,
+}
+
+impl FromIterator<(Cost, NodeId)> for CheapestFirst {
+    fn from_iter<I: IntoIterator<Item = (Cost, NodeId)>>(nodes: I) -> Self {
+        let (free, others): (Vec<_>, Vec<_>) =
+            nodes.into_iter().map(Reverse).partition(|it| it.0.0 == Cost::default());
+        Self { free: free.iter().map(|it| Reverse(it.0.1)).collect(), others: others.into() }
+    }
+}
+
+impl CheapestFirst {
+    pub(super) fn push(&mut self, cost: Cost, node: NodeId) {
+        match cost == Cost::default() {
+            true => self.free.push(Reverse(node)),
+            false => self.others.push(Reverse((cost, node))),
+        }
+    }
+
+    pub(super) fn least(&self) -> Option<Cost> {
+        self.free.peek().map(|_| Cost::default()).or_else(|| Some(self.others.peek()?.0.0))
+    }
+
+    pub(super) fn pop(&mut self) -> Option<(Cost, NodeId)> {
+        let free = self.free.pop().map(|it| (Cost::default(), it.0));
+        free.or_else(|| Some(self.others.pop()?.0))
+    }
+}
 
 #[derive(Default)]
 pub(super) struct NodeCosts {

@@ -73,9 +73,11 @@ impl Planner<'_> {
         let is_flavor = |resource| self.cluster.flavors().iter().any(|it| it.id == resource);
         request.size.iter().filter(|(resource, _)| !is_flavor(*resource)).all(
             |(resource, amount)| {
-                let free =
-                    self.cluster.nodes().map(|node| self.cluster.free(node, resource).max(0));
-                free.map(i128::from).sum::<i128>() >= amount.into()
+                let mut left = amount;
+                self.cluster.nodes().any(|node| {
+                    left -= self.cluster.free(node, resource).max(0);
+                    left <= 0
+                })
             },
         )
     }

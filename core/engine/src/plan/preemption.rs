@@ -1,7 +1,5 @@
 //! Places a whole unit by taking other pods off nodes: for preemption, and to choose nodes to reserve.
 
-use std::cmp::Reverse;
-
 use super::costs::{NodeCosts, VictimCostCache};
 use super::eligibility::PreemptorContext;
 use super::resorts::Resort;
@@ -11,6 +9,9 @@ use crate::cluster::{self, NodeSet};
 use crate::ids::{NodeId, PodId, QueueId, slot};
 use crate::resource::Size;
 use crate::workloads::{PodRecord, PodState, Request};
+
+/// Advice on which pods to move looks at this many domains, the roomiest first.
+const DOMAINS_DIAGNOSED: usize = 4;
 
 #[derive(Default)]
 pub(crate) struct PreemptionPlan {
@@ -30,6 +31,14 @@ pub(super) struct Clearing<'c> {
     open: Option<&'c NodeSet>,
     pub(super) costs: &'c mut NodeCosts,
     pub(super) victims: Vec<Victim>,
+}
+
+impl Clearing<'_> {
+    /// How many domains that can be cleared are worth comparing.
+    pub(super) fn domains_to_compare(&self) -> usize {
+        let is_advice = self.context.cause == PreemptionCause::Moving { marked_only: false };
+        if is_advice { DOMAINS_DIAGNOSED } else { usize::MAX }
+    }
 }
 
 impl Planner<'_> {
@@ -244,23 +253,27 @@ impl Planner<'_> {
             let estimates = cluster::members(&nodes).filter_map(|node| {
                 let mut unshared = None;
                 let known = shared.as_mut().map_or(&mut unshared, |it| slot(it, node.index()));
-                let cost = known.get_or_insert_with(|| {
-                    let covered = self.cover_resources(context, pod, node, victims);
-                    let cost = covered.then(|| self.cost(context.cause, &victims[before..]));
-                    victims.truncate(before);
-                    cost
-                });
-                cost.map(|cost| Reverse((cost, node)))
+                let cost = known.get_or_insert_with(|| self.estimate(context, pod, node, victims));
+                cost.map(|cost| (cost, node))
             });
             estimates.collect()
         });
-        while let Some(Reverse((_, node))) = heap.pop() {
+        while let Some((known, node)) = heap.pop() {
+            self.cluster.prefetch_node(node);
+            // A node that was just used is seldom the cheapest again, and an estimate shows that.
+            if known == Cost::default()
+                && let Some(cost) = self.estimate(context, pod, node, victims)
+                && heap.least().is_some_and(|next| cost > next)
+            {
+                heap.push(cost, node);
+                continue;
+            }
             let cleared = self.attempt(|planner| {
                 planner.clear_node(context, pod, node, victims)?;
                 let cost = planner.cost(context.cause, &victims[before..]);
-                let cheapest = heap.peek().is_none_or(|Reverse((next, _))| cost <= *next);
+                let cheapest = heap.least().is_none_or(|next| cost <= next);
                 // What this pod leaves free may suit the next, so a node just used is looked at first.
-                heap.push(Reverse((if cheapest { Cost::default() } else { cost }, node)));
+                heap.push(if cheapest { Cost::default() } else { cost }, node);
                 cheapest.then_some(node)
             });
             if cleared.is_some() {
@@ -269,6 +282,21 @@ impl Planner<'_> {
             victims.truncate(before);
         }
         None
+    }
+
+    /// What freeing enough resources on the node would add to the cost. `None` if that cannot be done.
+    fn estimate(
+        &mut self,
+        context: &mut PreemptorContext,
+        pod: PodId,
+        node: NodeId,
+        victims: &mut Vec<Victim>,
+    ) -> Option<Cost> {
+        let before = victims.len();
+        let covered = self.cover_resources(context, pod, node, victims);
+        let cost = covered.then(|| self.cost(context.cause, &victims[before..]));
+        victims.truncate(before);
+        cost
     }
 
     /// Adds the victims that free enough resources on the node, counting pods that are leaving anyway.
@@ -307,6 +335,10 @@ impl Planner<'_> {
     /// The pods on a node, less those that only this plan has put there.
     fn residents(&self, node: NodeId) -> Vec<PodId> {
         let pods = self.cluster.pods_on(node).iter().copied();
+        for pod in pods.clone() {
+            self.workloads.prefetch(pod);
+            self.cluster.prefetch_pod(pod);
+        }
         pods.filter(|pod| self.pod(*pod).state.is_placed()).collect()
     }
 

@@ -1,5 +1,6 @@
 //! The queue tree, its applications and limits, and whose turn it is.
 
+mod decayed;
 mod describe;
 mod fair_share;
 pub(crate) mod headroom;
@@ -177,6 +178,24 @@ impl Queues {
         }
         self.arrivals += 1;
         self.pending.enqueue(&entry, &self.state);
+    }
+
+    /// Fetches the pod's places in the line's tables.
+    #[inline]
+    pub(crate) fn prefetch(&self, pod: PodId) {
+        self.pending.prefetch(pod);
+    }
+
+    #[inline]
+    pub(crate) fn prefetch_application(&self, app: AppId) {
+        self.state.apps.prefetch(app.index());
+        self.pending.prefetch_application(app);
+    }
+
+    /// The entry that probably follows this one, among those of its application and key.
+    #[inline]
+    pub(crate) fn next_alike(&self, pod: PodId) -> Option<PodId> {
+        self.pending.next_alike(pod)
     }
 
     /// Removes the pod's entry, if it has one.

@@ -2,7 +2,8 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::fair_share::Lightest;
+use rustc_hash::FxHashMap;
+
 use crate::cow_vec::CowVec;
 use crate::ids::{AppId, QueueId};
 use crate::model::Time;
@@ -10,6 +11,9 @@ use crate::resource::Totals;
 
 /// When an entry was created, and its sequence number.
 pub(super) type Age = (Time, u64);
+
+/// In each queue, the least usage among the children or users that have work waiting.
+pub(super) type Lightest = FxHashMap<QueueId, f64>;
 
 #[derive(Clone, Default)]
 pub(super) struct Published {

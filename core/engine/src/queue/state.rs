@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::fair_share::DecayedUsage;
+use super::decayed::DecayedUsage;
 use super::history::History;
 use super::limits::{AccountLimits, Meter, MeterId};
 use super::predictions::RecentRuns;

@@ -9,6 +9,7 @@ use super::preemption::Preemption;
 use super::state::State;
 use crate::event::Cause;
 use crate::ids::PodId;
+use crate::model::Uid;
 use crate::model::{
     Ask, AskExtras, Health, NAME_FIELD, Name, NodeSelector, NodeTerm, Operator, Output, Profile,
     ReleaseKind, Requirement,
@@ -28,39 +29,47 @@ pub(super) fn ask(
         confine_to(&mut ask.profile, node);
     }
     let owner = applications.owner_named(pods, &ask.application);
-    if let Err(reason) = owner.and_then(|owner| accept(pods, preemption, owner, &mut ask)) {
-        let Ask { application, key, .. } = ask;
-        pods.outputs.push(Output::AskRejected { application, key, reason });
+    let is_strict = pods.policy().strict_asks;
+    let known = pods.find(&ask.key);
+    let owner = match owner {
+        Ok(owner) if is_strict => vet(pods, &owner, &ask)
+            .and_then(|()| known.map_or(Ok(()), |id| resize(pods, id, &ask)))
+            .map(|()| owner),
+        owner => owner,
+    };
+    match owner {
+        Ok(owner) => accept(pods, preemption, (known, owner), ask),
+        Err(reason) => {
+            let Ask { application, key, .. } = ask;
+            pods.outputs.push(Output::AskRejected { application, key, reason });
+        }
     }
 }
 
 fn accept(
     pods: &mut Pods,
     preemption: &mut Preemption,
-    owner: Owner,
-    ask: &mut Ask,
-) -> Result<(), String> {
+    (known, owner): (Option<PodId>, Owner),
+    mut ask: Ask,
+) {
     let is_strict = pods.policy().strict_asks;
-    if is_strict {
-        vet(pods, &owner, ask)?;
-    }
     // These parts of an ask are acted on once, and not kept.
     let news =
         ask.extras.as_mut().map(|it| (std::mem::take(&mut it.warnings), it.in_flight.take()));
     let (warnings, in_flight): (_, InFlight) = news.unwrap_or_default();
-    let known = pods.find(&ask.key);
+    let node = ask.node.take();
     let id = match known {
         None => add(pods, owner, ask),
-        Some(id) if is_strict => resize(pods, id, ask).map(|()| id)?,
+        Some(id) if is_strict => id,
         Some(id) => {
-            revise(pods, id, owner, ask);
+            revise(pods, id, owner, &mut ask);
             id
         }
     };
     for message in warnings {
         pods.raise(id, Cause::InvalidDeclaration { message: message.into() });
     }
-    match &ask.node {
+    match &node {
         Some(_) if is_strict && pods.pod(id).state.is_placed() => {}
         Some(node) => binding::accept_placement(pods, id, node, in_flight),
         None if known.is_some() => {}
@@ -70,7 +79,6 @@ fn accept(
             pods.make_pending(id);
         }
     }
-    Ok(())
 }
 
 fn vet(state: &State, owner: &Owner, ask: &Ask) -> Result<(), String> {
@@ -86,13 +94,14 @@ fn vet(state: &State, owner: &Owner, ask: &Ask) -> Result<(), String> {
     }
 }
 
-fn add(pods: &mut Pods, owner: Owner, ask: &mut Ask) -> PodId {
-    let (now, extras) = (pods.now(), ask.extras.take().map(Arc::<AskExtras>::from));
+fn add(pods: &mut Pods, owner: Owner, ask: Ask) -> PodId {
+    let health = health_of(&ask);
+    let (now, extras) = (pods.now(), ask.extras.map(Arc::<AskExtras>::from));
     let deletion_due = extras.as_ref().and_then(|extras| extras.deletion_due);
     let is_placeholder = extras.as_ref().is_some_and(|extras| extras.placeholder);
     let pod = PodRecord {
-        key: ask.key.clone(),
-        name: std::mem::take(&mut ask.name),
+        key: ask.key,
+        name: ask.name,
         owner,
         role: if is_placeholder { Role::Placeholder } else { Role::Real },
         priority: ask.priority,
@@ -105,11 +114,11 @@ fn add(pods: &mut Pods, owner: Owner, ask: &mut Ask) -> PodId {
         expendable: ask.expendable,
         endless: ask.endless,
         movable: ask.movable,
-        health: health_of(ask),
+        health,
         extras,
         ..PodRecord::default()
     };
-    let id = pods.add(pod, &ask.profile);
+    let id = pods.add(pod, ask.profile);
     if ask.terminating {
         pods.note_terminating(id, deletion_due);
     }
@@ -195,7 +204,7 @@ fn bearing(extras: &Option<Arc<AskExtras>>, is_foreign: bool) -> [Option<&Name>;
 }
 
 /// Removes the pod with this key, or with an empty key all that the application has.
-pub(super) fn release(pods: &mut Pods, application: &Name, key: &Name, kind: ReleaseKind) {
+pub(super) fn release(pods: &mut Pods, application: &Name, key: &Uid, kind: ReleaseKind) {
     if key.is_empty() {
         return pods.remove_stopped(pods.of_application(application), STOPPED);
     }
@@ -211,7 +220,7 @@ pub(super) fn release(pods: &mut Pods, application: &Name, key: &Name, kind: Rel
 }
 
 /// Answers whether a pending pod could run on one node, or on any.
-pub(super) fn check(pods: &mut Pods, key: Name, name: Option<Name>) {
+pub(super) fn check(pods: &mut Pods, key: Uid, name: Option<Name>) {
     let (id, cluster, mut depends_on_order) = (pods.find(&key), &mut pods.cluster, false);
     let (node, reasons) = match (id, name) {
         (None, name) => (name, vec![format!("there is no pod {key}")]),

@@ -6,6 +6,7 @@ use super::pods::Pods;
 use super::state::{State, Timer, backoff};
 use crate::event::Cause;
 use crate::ids::{NodeId, PodId};
+use crate::model::Uid;
 use crate::model::{Assignment, BindOutcome, Name, Output};
 use crate::workloads::PodState;
 
@@ -16,7 +17,7 @@ const REFUSALS_ON_ONE_NODE: u8 = 3;
 pub(super) type InFlight = Option<(u64, Assignment)>;
 
 /// Acts on the outcome of a bind, unless it answers a decision that no longer stands.
-pub(super) fn note_result(pods: &mut Pods, answered: u64, key: &Name, outcome: BindOutcome) {
+pub(super) fn note_result(pods: &mut Pods, answered: u64, key: &Uid, outcome: BindOutcome) {
     let Some(id) = pods.find(key) else { return };
     if !matches!(pods.pod(id).state, PodState::Decided { decision, .. } if decision == answered) {
         return;

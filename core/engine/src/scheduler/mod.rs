@@ -41,6 +41,7 @@ use self::reports::Reports;
 use self::resource_names::NameSweeper;
 use self::state::State;
 use crate::config::PartitionConfig;
+use crate::model::Uid;
 use crate::model::{Input, Name, Options, Output, Time};
 use crate::snapshot::Snapshot;
 use crate::workloads::{PodState, Role};
@@ -187,7 +188,7 @@ impl Engine {
     }
 
     /// Each pod's key, with its node once the cluster has confirmed it.
-    pub fn pod_nodes(&self) -> impl Iterator<Item = (&Name, Option<&Name>)> {
+    pub fn pod_nodes(&self) -> impl Iterator<Item = (&Uid, Option<&Name>)> {
         let State { cluster, workloads, .. } = &self.pods.state;
         workloads.pods().filter(|(_, pod)| pod.role != Role::Absent).map(|(id, pod)| {
             let node = cluster.node_of(id).filter(|_| pod.state == PodState::Bound);

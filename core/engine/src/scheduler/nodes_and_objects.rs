@@ -8,6 +8,7 @@ use super::pods::Pods;
 use super::preemption::{self, QuotaCuts};
 use super::state::State;
 use crate::ids::NodeId;
+use crate::model::Uid;
 use crate::model::{Name, NodeMode, NodeUpdate, ObjectBody, Output, SharedObject};
 use crate::workloads::{PodState, Role};
 
@@ -96,7 +97,7 @@ impl NodesAndObjects {
         let owner = if let ObjectBody::DeviceClaim(it) = &object.body {
             it.owner_uid.clone()
         } else {
-            Name::default()
+            Uid::default()
         };
         match object {
             SharedObject { namespace, name, deleted, body: ObjectBody::DisruptionBudget(it) } => {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::pods::Pods;
 use crate::config::PartitionConfig;
 use crate::ids::PodId;
-use crate::model::Name;
+use crate::model::Uid;
 use crate::workloads::PodState;
 
 /// Puts a queue file in force, and charges running pods by its flavors.
@@ -32,7 +32,7 @@ pub(super) fn configure(pods: &mut Pods, config: Arc<PartitionConfig>) {
 }
 
 /// Puts these pods first in line, and sends any that were back to their own places.
-pub(super) fn move_to_front(pods: &mut Pods, keys: &[Name]) {
+pub(super) fn move_to_front(pods: &mut Pods, keys: &[Uid]) {
     let before = pods.workloads.pods().filter(|(_, pod)| pod.is_front).map(|(id, _)| id);
     let (before, after) =
         (Vec::from_iter(before), Vec::from_iter(keys.iter().filter_map(|key| pods.find(key))));

@@ -4,6 +4,7 @@ use super::pods::Pods;
 use super::state::{Timer, WORK_PER_ALLOCATION};
 use super::{Engine, binding, devices, gangs};
 use crate::ids::PodId;
+use crate::model::Uid;
 use crate::queue::{Limit, Pick, SchedulingKey};
 use crate::workloads::{PodState, Unit};
 
@@ -80,7 +81,7 @@ impl Engine {
 
 /// Files the pods whose shapes or charges have changed under their new ones.
 pub(super) fn requeue_reshaped(pods: &mut Pods) {
-    devices::follow(pods, "");
+    devices::follow(pods, &Uid::default());
     for pod in pods.cluster.take_reshaped() {
         if matches!(pods.pod(pod).state, PodState::Queued(_)) {
             pods.enqueue(pod);
@@ -109,14 +110,18 @@ fn retry_ungrouped(pods: &mut Pods) -> bool {
 }
 
 fn place_pod(pods: &mut Pods, pod: PodId) -> bool {
+    pods.look_behind(pod);
     let cluster = &mut pods.cluster;
     let Some(node) = cluster.choose(pod, None) else {
         cluster.sleep(cluster.shape_of(pod));
         return false;
     };
+    cluster.prefetch_node(node);
     cluster.place(pod, node);
+    let leader = cluster.prefetch_leader();
     pods.dequeue(Unit::Pod(pod));
     pods.decide(pod, node, 0);
+    leader.into_iter().for_each(|node| pods.cluster.prefetch_pods_on(node));
     true
 }
 

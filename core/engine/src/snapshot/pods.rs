@@ -55,7 +55,7 @@ impl Snapshot {
 }
 
 impl<'a> PodView<'a> {
-    pub fn key(self) -> &'a Name {
+    pub fn key(self) -> &'a str {
         &self.pod.key
     }
 

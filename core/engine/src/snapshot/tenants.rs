@@ -141,7 +141,7 @@ impl Snapshot {
         let job = self.workloads.job_of(&self.cluster, pod.id);
         let waiting = self.pods().filter(|it| self.workloads.pod(it.id).state.is_waiting());
         let own = waiting.filter(|it| self.workloads.job_of(&self.cluster, it.id) == job);
-        own.map(|pod| pod.key().clone()).collect()
+        own.map(|pod| pod.key().into()).collect()
     }
 }
 

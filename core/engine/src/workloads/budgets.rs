@@ -1,6 +1,7 @@
 //! PodDisruptionBudgets, judged as the Eviction API judges them, less the evictions that it has
 //! not counted yet.
 
+use crate::cow_vec::CowMap;
 use crate::model::{DisruptionBudget, Health, Name, Operator, Profile, Selector};
 
 /// What a budget looks at in a pod.
@@ -32,8 +33,8 @@ type Anchor = Option<(Name, Name)>;
 /// One namespace's budgets, filed so that a pod is matched against few of them.
 #[derive(Clone, Default)]
 struct BudgetIndex {
-    by_anchor: imbl::HashMap<Anchor, Vec<Budget>>,
-    anchors: imbl::HashMap<Name, Anchor>,
+    by_anchor: CowMap<Anchor, Vec<Budget>>,
+    anchors: CowMap<Name, Anchor>,
 }
 
 /// The anchors of the budgets that may cover the pod.
@@ -43,7 +44,7 @@ fn anchors_of(pod: &Profile) -> impl Iterator<Item = Anchor> {
 
 #[derive(Clone, Default)]
 pub(crate) struct Budgets {
-    by_namespace: imbl::HashMap<Name, BudgetIndex>,
+    by_namespace: CowMap<Name, BudgetIndex>,
 }
 
 impl Budgets {

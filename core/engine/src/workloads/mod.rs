@@ -20,6 +20,7 @@ pub(crate) use run_time::{End, Evidence};
 pub(crate) use sums::QueueSums;
 
 use crate::cluster::Cluster;
+use crate::cow_vec::CowMap;
 use crate::cow_vec::CowVec;
 use crate::ids::{NodeId, PodId, QueueId};
 use crate::model::{Options, Time};
@@ -60,7 +61,7 @@ pub(crate) struct Workloads {
     /// Per queue, the quota kept for pods that wait for their victims.
     pub(crate) claimed: QueueSums,
     /// Pods whose eviction was refused, and when they may be victims again.
-    pub(crate) spared: imbl::HashMap<PodId, Time>,
+    pub(crate) spared: CowMap<PodId, Time>,
     pub(crate) reservations: imbl::OrdMap<Unit, Arc<Reservation>>,
     /// The places in line that a limit held at the last count, by pod and its sequence number.
     pub(crate) limited: Arc<rustc_hash::FxHashMap<PodId, (u64, Limit)>>,
@@ -70,7 +71,7 @@ pub(crate) struct Workloads {
     pub(crate) expendable: u32,
     pub(crate) movable: u32,
     /// When each pod that was lent reserved room on the word of its limit is to be gone.
-    pub(crate) loans: imbl::HashMap<PodId, Time>,
+    pub(crate) loans: CowMap<PodId, Time>,
     /// How many placed pods are past their soft limit or their loan.
     pub(crate) overrun: u32,
 }
@@ -109,6 +110,12 @@ impl Workloads {
         &self.pods[id.index()]
     }
 
+    #[inline]
+    pub(crate) fn prefetch(&self, id: PodId) {
+        self.pods.prefetch(id.index());
+    }
+
+    #[inline]
     pub(crate) fn pod_mut(&mut self, id: PodId) -> &mut PodRecord {
         self.pods.entry(id.index())
     }

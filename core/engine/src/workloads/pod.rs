@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use super::GangId;
 use crate::ids::{AppId, PodId};
+use crate::model::Uid;
 use crate::model::{Application, AskExtras, Health, Name, Time};
 use crate::queue::{Entry, QueueState, SchedulingKey};
 use crate::resource::Size;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct PodRecord {
-    pub(crate) key: Name,
+    pub(crate) key: Uid,
     pub(crate) name: Name,
     pub(crate) owner: Owner,
     pub(crate) state: PodState,

@@ -45,7 +45,7 @@ impl Twins {
                 let (pod, key) = (self.world.pods[&id].clone(), Name::from(id.to_string()));
                 Input::Ask(Ask {
                     name: key.clone(),
-                    key,
+                    key: key.into(),
                     application: APPLICATION,
                     profile: pod.profile,
                     priority: pod.priority,

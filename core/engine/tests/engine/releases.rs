@@ -41,7 +41,7 @@ fn a_recovered_pod_is_released_alone_and_only_once() {
         world.release("default".into(), key.into(), ReleaseKind::Stopped);
         assert_eq!(usage(&mut world), [2_000; 2]);
     }
-    let mut left: Vec<&Name> = world.engine.pod_nodes().map(|(key, _)| key).collect();
+    let mut left: Vec<&str> = world.engine.pod_nodes().map(|(key, _)| key.as_str()).collect();
     left.sort();
     assert_eq!(left, ["web-0", "web-2"]);
 }

@@ -145,7 +145,7 @@ impl Cluster {
             let (application, profile) = (template.application.clone(), template.profile.clone());
             Input::Ask(Ask {
                 name: key.clone(),
-                key,
+                key: key.into(),
                 application,
                 profile,
                 preemptible: true,

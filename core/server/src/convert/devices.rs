@@ -10,7 +10,7 @@ use berth_engine::model::{
     AllocatedDevice, Attribute, ChosenFor, CounterSet, Device, DeviceAllocation, DeviceCapacity,
     DeviceChoice, DeviceClaim, DeviceClaimUse, DeviceClass, DeviceConstraint, DeviceOption,
     DeviceRequest, DeviceRequests, DeviceSlice, DeviceTaintRule, Name, NodeSelector, Operator,
-    Quantity, Reach, RequestPolicy, Requirement, Time,
+    Quantity, Reach, RequestPolicy, Requirement, Time, Uid,
 };
 use berth_proto::berth::v1 as pb;
 use berth_proto::berth::v1::device_attribute::Value;
@@ -159,12 +159,12 @@ pub(super) fn claim(message: &pb::DeviceClaim) -> DeviceClaim {
         nodes: node_selector(it.nodes.as_ref()).unwrap_or_else(|_| Some(NodeSelector::default())),
     });
     DeviceClaim {
-        uid: Name::new(&message.uid),
-        owner_uid: Name::new(&message.owner_uid),
+        uid: Uid::new(&message.uid),
+        owner_uid: Uid::new(&message.owner_uid),
         deleting: message.deleting,
         spec: message.spec.as_ref().map(requests).unwrap_or_default(),
         allocation: allocation.map(Arc::new),
-        reserved_for: names(&message.reserved_for),
+        reserved_for: message.reserved_for.iter().map(Uid::new).collect(),
         binding_failed: message.binding_failed,
         kept_allocated: message.kept_allocated,
     }
@@ -220,7 +220,7 @@ pub(super) fn claim_uses(messages: &[pb::DeviceClaimUse]) -> Result<Vec<DeviceCl
         Ok(DeviceClaimUse {
             name: name(&message.name, "claim name")?,
             entry: name(&message.entry, "claim name")?,
-            pod_uid: name(&message.pod_uid, "pod UID")?,
+            pod_uid: name(&message.pod_uid, "pod UID")?.into(),
             generated: message.generated,
             extended: message.extended,
             template: message.template.as_ref().map(requests),
@@ -232,24 +232,24 @@ pub(super) fn claim_uses(messages: &[pb::DeviceClaimUse]) -> Result<Vec<DeviceCl
 /// `None` for the claim of a pod that does not exist yet.
 pub(crate) fn device_choice_message(choice: &DeviceChoice) -> Option<pb::DeviceChoice> {
     let (claim, claim_uid) = match &choice.claim {
-        ChosenFor::Claim { name, uid } => (name.to_string(), uid.to_string()),
+        ChosenFor::Claim { name, uid } => (name.as_str().into(), uid.as_str().into()),
         ChosenFor::ExtendedResources => Default::default(),
         ChosenFor::Template => return None,
     };
     let devices = choice.allocation.devices.iter().map(|it| pb::AllocatedDevice {
-        request: it.request.to_string(),
-        driver: it.driver.to_string(),
-        pool: it.pool.to_string(),
-        device: it.device.to_string(),
+        request: it.request.as_str().into(),
+        driver: it.driver.as_str().into(),
+        pool: it.pool.as_str().into(),
+        device: it.device.as_str().into(),
         admin_access: it.admin_access,
         share: it.share.is_some(),
         consumed: it
             .share
             .iter()
             .flatten()
-            .map(|(name, it)| (name.to_string(), it.to_string()))
+            .map(|(name, it)| (name.as_str().into(), it.to_string()))
             .collect(),
-        class: it.class.to_string(),
+        class: it.class.as_str().into(),
     });
     let nodes = choice.allocation.nodes.as_ref().map(|selector| {
         let terms = selector.terms.iter().map(|term| pb::NodeTerm {
@@ -272,6 +272,6 @@ fn requirement_message(rule: &Requirement) -> pb::Requirement {
         Operator::Gt => Wire::Gt,
         Operator::Lt => Wire::Lt,
     };
-    let values = rule.values.iter().map(Name::to_string).collect();
-    pb::Requirement { key: rule.key.to_string(), operator: operator.into(), values }
+    let values = rule.values.iter().map(|it| it.as_str().into()).collect();
+    pb::Requirement { key: rule.key.as_str().into(), operator: operator.into(), values }
 }

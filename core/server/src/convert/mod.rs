@@ -10,14 +10,14 @@ mod time;
 
 use std::collections::BTreeMap;
 
-use berth_engine::model::{Labels, Name, ReleaseKind, Resources, Taint, TaintEffect};
+use berth_engine::model::{Labels, Name, ReleaseKind, Resources, Taint, TaintEffect, Uid};
 use berth_proto::berth::v1 as pb;
 use berth_proto::si::v1 as si;
 
 pub(crate) use self::admission::policy;
 pub(crate) use self::application::{Complaint, application, application_update, unix_seconds};
 pub(crate) use self::devices::device_choice_message;
-pub(crate) use self::event::{event_message, object_kind_message};
+pub(crate) use self::event::{event_message, object_kind_message, write_event};
 pub(crate) use self::object::{claim, node, shared_object};
 pub(crate) use self::profile::{SalvagedProfile, profile, salvage_profile, selector, tolerations};
 pub(crate) use self::time::{estimate_message, run_limit};
@@ -67,6 +67,14 @@ pub(crate) fn id(text: &str, what: &str) -> Result<Name, Invalid> {
         return Err(Invalid(format!("the {what} is empty")));
     }
     name(text, what)
+}
+
+/// A pod's key.
+pub(crate) fn key(text: &str, what: &str) -> Result<Uid, Invalid> {
+    match text.len() {
+        1..=MAX_ID_BYTES => Ok(Uid::new(text)),
+        _ => id(text, what).map(Uid::new),
+    }
 }
 
 pub(crate) fn optional(text: &str, what: &str) -> Result<Option<Name>, Invalid> {

@@ -17,7 +17,7 @@ pub(crate) fn node(message: &pb::Node) -> Result<NodeUpdate, Invalid> {
     Ok(NodeUpdate {
         name: id(&message.name, "node name")?,
         mode: NodeMode::CreateOrUpdate,
-        uid: name(&message.uid, "node UID")?,
+        uid: name(&message.uid, "node UID")?.into(),
         allocatable: message.allocatable.as_ref().map(|all| resources(Some(all))).transpose()?,
         labels: message.labels.as_ref().map(|wrapped| labels(&wrapped.labels)).transpose()?,
         taints: message.taints.as_ref().map(cluster_taints).transpose()?,

@@ -1,5 +1,6 @@
 //! Start estimates for jobs that have not been submitted.
 
+use berth_engine::model::Uid;
 use berth_engine::model::{Application, Ask, Gang, Input, Name, SharedObject, TaskGroup};
 use berth_engine::{NewJob, NewPods, Snapshot, StartEstimate, Template};
 use berth_proto::berth::v1 as pb;
@@ -52,7 +53,7 @@ struct Submission {
     /// The asks of each job, and the position of each gang's.
     jobs: Vec<Vec<Ask>>,
     positions: HashMap<Name, usize>,
-    keys: HashSet<Name>,
+    keys: HashSet<Uid>,
 }
 
 impl Submission {

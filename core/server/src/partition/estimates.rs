@@ -43,26 +43,26 @@ impl Told {
         self.has_more = false;
         let mut seen = HashSet::default();
         for job in forecast.starts().iter().filter(|it| it.estimate.basis != EstimateBasis::Now) {
-            seen.extend(&job.keys);
+            seen.extend(job.keys.iter().map(Name::as_str));
             if now.since(job.created) < settled {
                 self.has_more = true;
                 continue;
             }
             replies.extend(job.keys.iter().filter_map(|key| self.tell(key, &job.estimate, now)));
         }
-        if self.starts.keys().any(|key| !seen.contains(key)) {
+        if self.starts.keys().any(|key| !seen.contains(key.as_str())) {
             // The rest have started, have gone, or have fallen too far back.
             for pod in snapshot.pods().filter(|pod| pod.node().is_none()) {
                 if self.starts.contains_key(pod.key()) && seen.insert(pod.key()) {
                     replies.extend(self.tell(pod.key(), &forecast.of_pod(pod), now));
                 }
             }
-            self.starts.retain(|key, _| seen.contains(key));
+            self.starts.retain(|key, _| seen.contains(key.as_str()));
         }
         replies
     }
 
-    fn tell(&mut self, key: &Name, estimate: &StartEstimate, now: Time) -> Option<Reply> {
+    fn tell(&mut self, key: &str, estimate: &StartEstimate, now: Time) -> Option<Reply> {
         let last = self.starts.get(key).copied();
         let has_moved = match (last.and_then(|(start, _)| start), estimate.start) {
             (Some(old), Some(new)) => {
@@ -73,7 +73,7 @@ impl Told {
         if !has_moved || last.is_some_and(|(_, told)| now.since(told) < SPACING) {
             return None;
         }
-        self.starts.insert(key.clone(), (estimate.start, now));
+        self.starts.insert(key.into(), (estimate.start, now));
         let estimate = Some(convert::estimate_message(estimate.clone()));
         Some(Reply::Estimate(pb::PodEstimate { key: key.to_string(), estimate }))
     }

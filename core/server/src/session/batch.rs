@@ -1,29 +1,73 @@
 //! Hands a batch to its partition, in order with the updates that concern the whole session.
 
-use std::collections::hash_map::Entry;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_engine::model::{Input, Name};
 use berth_proto::berth::v1 as pb;
+use berth_proto::berth::v1::rejection::Kind;
 use berth_proto::berth::v1::reply::Reply;
 use berth_proto::berth::v1::update::Update;
 use foldhash::{HashMap, HashMapExt};
+use prost::bytes::Bytes;
+use prost::{DecodeError, Message};
+use tonic::Status;
 use tracing::Span;
 
 use super::update::{self, Profiles};
 use crate::Shared;
 use crate::cluster::ClusterState;
-use crate::convert::{self, Invalid};
+use crate::convert::{self, Complaint, Invalid};
 use crate::outbox::Parcel;
-use crate::partition::Command;
+use crate::partition::{Command, Partition};
 use crate::trace::Trace;
 
-pub(super) async fn dispatch(shared: &Shared, cluster: &Arc<ClusterState>, batch: pb::Batch) {
+/// The number of the field `Batch.updates`.
+const UPDATES: u32 = 4;
+/// No fewer than a shim puts in a batch.
+const RESERVED_INPUTS: usize = 4_096;
+
+/// A `pb::Batch` whose updates are still encoded, to be read one at a time.
+pub(super) struct Batch {
+    pub(super) head: Head,
+    encoded: Bytes,
+}
+
+/// The other fields.
+#[derive(Message)]
+pub(super) struct Head {
+    #[prost(message, optional, tag = "1")]
+    pub(super) hello: Option<pb::Hello>,
+    #[prost(string, tag = "2")]
+    partition: String,
+    #[prost(message, repeated, tag = "3")]
+    profiles: Vec<pb::Profile>,
+    #[prost(btree_map = "string, string", tag = "5")]
+    trace: BTreeMap<String, String>,
+}
+
+impl Batch {
+    pub(super) fn read(encoded: Bytes) -> Result<Self, Status> {
+        Ok(Self { head: Head::decode(&*encoded).map_err(malformed)?, encoded })
+    }
+}
+
+fn malformed(error: DecodeError) -> Status {
+    Status::internal(error.to_string())
+}
+
+/// Fails if an update is not protobuf.
+pub(super) async fn dispatch(
+    shared: &Shared,
+    cluster: &Arc<ClusterState>,
+    Batch { head: batch, encoded }: Batch,
+) -> Result<(), Status> {
+    let updates: Result<Vec<&[u8]>, _> = berth_proto::items(&encoded, UPDATES).collect();
+    let updates = updates.map_err(malformed)?;
     let mut trace = Trace::from_message(&batch.trace);
     let mut span = Span::none();
     if !trace.is_empty() {
-        span =
-            tracing::info_span!("core.batch", cluster = ?cluster.id, updates = batch.updates.len());
+        span = tracing::info_span!("core.batch", cluster = ?cluster.id, updates = updates.len());
         trace.continue_in(&span);
     }
     let mut dispatcher = Dispatcher {
@@ -33,29 +77,39 @@ pub(super) async fn dispatch(shared: &Shared, cluster: &Arc<ClusterState>, batch
         trace,
         span,
     };
-    for run in batch.updates.split_inclusive(is_barrier) {
-        let (updates, barrier) = match run.split_last() {
-            Some((last, updates)) if is_barrier(last) => (updates, last.update.as_ref()),
-            _ => (run, None),
-        };
-        dispatcher.apply(updates).await;
-        match barrier {
-            Some(Update::Sync(sync)) => {
-                cluster.sync(Some(*sync), dispatcher.partition.clone()).await
+    let mut rest = updates.iter();
+    while rest.len() > 0 {
+        match dispatcher.apply(&mut rest).await? {
+            Some(Barrier::Sync(sync)) => {
+                cluster.sync(Some(sync), dispatcher.partition.clone()).await
             }
-            Some(Update::Configure(configure)) => {
-                let configured = cluster.configure(configure.queues.clone(), &shared.queues).await;
+            Some(Barrier::Configure(queues)) => {
+                let configured = cluster.configure(queues, &shared.queues).await;
                 dispatcher.answer(vec![Reply::Configured(configured)]).await;
             }
-            Some(_) => dispatcher.audit().await,
+            Some(Barrier::Audit) => dispatcher.audit().await,
             None => {}
         }
     }
+    Ok(())
 }
 
-/// Whether the update is for the server, and so must wait for the engine's inputs before it.
-fn is_barrier(update: &pb::Update) -> bool {
-    matches!(update.update, Some(Update::Sync(_) | Update::Configure(_) | Update::Audit(_)))
+/// An update that is for the server, and so must wait for the engine's inputs before it.
+enum Barrier {
+    Sync(pb::Sync),
+    Configure(String),
+    Audit,
+}
+
+impl Barrier {
+    fn of(update: &pb::Update) -> Option<Self> {
+        match &update.update {
+            Some(Update::Sync(sync)) => Some(Self::Sync(*sync)),
+            Some(Update::Configure(configure)) => Some(Self::Configure(configure.queues.clone())),
+            Some(Update::Audit(_)) => Some(Self::Audit),
+            _ => None,
+        }
+    }
 }
 
 struct Dispatcher<'a> {
@@ -67,63 +121,95 @@ struct Dispatcher<'a> {
     span: Span,
 }
 
+/// What the updates between two barriers come to.
+#[derive(Default)]
+struct Run {
+    inputs: Vec<Input>,
+    rejections: Vec<Reply>,
+    complaints: Vec<Complaint>,
+    wants_checkpoint: bool,
+}
+
 impl Dispatcher<'_> {
-    async fn apply(&mut self, updates: &[pb::Update]) {
-        if updates.is_empty() {
-            return;
-        }
-        let partition = match self.cluster.partition(&self.partition) {
-            Ok(partition) => partition,
-            Err(unknown) => {
-                self.cluster.missed(&self.partition).await;
-                let rejections = updates.iter().map(|each| update::rejection(each, &unknown));
-                return self.answer(rejections.collect()).await;
+    /// Passes on the updates up to the next barrier, and returns that.
+    async fn apply(
+        &mut self,
+        rest: &mut std::slice::Iter<'_, &[u8]>,
+    ) -> Result<Option<Barrier>, Status> {
+        let partition = self.cluster.partition(&self.partition);
+        let (mut run, mut barrier, mut is_empty) = (Run::default(), None, true);
+        let mut update = pb::Update::default();
+        while let Some(encoded) = rest.next() {
+            decode_over(&mut update, encoded).map_err(malformed)?;
+            barrier = Barrier::of(&update);
+            if barrier.is_some() {
+                break;
             }
-        };
-        let mut inputs = Vec::with_capacity(updates.len());
-        let (mut rejections, mut complaints) = (Vec::new(), Vec::new());
-        let mut keys = Keys(HashMap::with_capacity(updates.len()));
-        let mut wants_checkpoint = false;
-        for each in updates {
-            if let Some(Update::Object(object)) = &each.update
-                && let Some(policy) = &object.admission
-            {
-                let refusal = self.cluster.set_policy(object, policy).err();
-                rejections.extend(refusal.map(|invalid| update::rejection(each, &invalid)));
-                if object.body.is_none() {
-                    continue;
-                }
+            if std::mem::take(&mut is_empty) {
+                run.inputs.reserve(RESERVED_INPUTS.min(1 + rest.len()));
             }
-            match &each.update {
-                Some(Update::Ledger(pb::LedgerUpdate { update: Some(news) })) => {
-                    wants_checkpoint |= matches!(news, pb::ledger_update::Update::Checkpoint(_));
-                    let refusal = self.cluster.accounts.note(news).err();
-                    rejections.extend(refusal.map(|invalid| update::rejection(each, &invalid)));
-                    continue;
-                }
+            match &partition {
                 // The past goes after the nodes, and before anything is scheduled.
-                Some(Update::StateComplete(_)) if self.cluster.accounts.is_used() => {
-                    partition.send(self.traced(std::mem::take(&mut inputs))).await;
+                Ok(partition)
+                    if matches!(update.update, Some(Update::StateComplete(_)))
+                        && self.cluster.accounts.is_used() =>
+                {
+                    self.send(partition, &mut run).await;
                     self.cluster.open_accounts().await;
+                    run.inputs.push(Input::StateComplete);
                 }
-                _ => {}
-            }
-            match keys.check(each).and_then(|()| self.profiles.input(each, &mut complaints)) {
-                Ok(input) => inputs.push(input),
-                Err(invalid) => rejections.push(update::rejection(each, &invalid)),
+                Ok(_) => self.read(&update, &mut run),
+                Err(unknown) => run.rejections.push(update::rejection(&update, unknown)),
             }
         }
-        self.answer(rejections).await;
-        self.cluster.complain(complaints).await;
-        partition.send(self.traced(inputs)).await;
-        match wants_checkpoint {
-            true => self.cluster.checkpoint().await,
-            false => self.cluster.catch_up_accounts().await,
+        match &partition {
+            _ if is_empty => {}
+            Ok(partition) => {
+                self.send(partition, &mut run).await;
+                match run.wants_checkpoint {
+                    true => self.cluster.checkpoint().await,
+                    false => self.cluster.catch_up_accounts().await,
+                }
+            }
+            Err(_) => {
+                self.cluster.missed(&self.partition).await;
+                self.answer(run.rejections).await;
+            }
+        }
+        Ok(barrier)
+    }
+
+    fn read(&mut self, update: &pb::Update, run: &mut Run) {
+        let mut reject =
+            |invalid: Invalid| run.rejections.push(update::rejection(update, &invalid));
+        match &update.update {
+            Some(Update::Object(object)) if let Some(policy) = &object.admission => {
+                self.cluster.set_policy(object, policy).unwrap_or_else(&mut reject);
+                if object.body.is_none() {
+                    return;
+                }
+            }
+            Some(Update::Ledger(pb::LedgerUpdate { update: Some(news) })) => {
+                run.wants_checkpoint |= matches!(news, pb::ledger_update::Update::Checkpoint(_));
+                return self.cluster.accounts.note(news).unwrap_or_else(reject);
+            }
+            _ => {}
+        }
+        match self.profiles.input(update, &mut run.complaints) {
+            Ok(input) => run.inputs.push(input),
+            Err(invalid) => reject(invalid),
         }
     }
 
-    fn traced(&self, inputs: Vec<Input>) -> Command {
-        Command::Apply { inputs, trace: self.trace.clone(), span: self.span.clone() }
+    /// Hands over what the run has so far.
+    async fn send(&self, partition: &Partition, run: &mut Run) {
+        let Run { mut inputs, mut rejections, complaints, wants_checkpoint } = std::mem::take(run);
+        run.wants_checkpoint = wants_checkpoint;
+        rejections.extend(reject_duplicate_keys(&mut inputs));
+        self.answer(rejections).await;
+        self.cluster.complain(complaints).await;
+        let (trace, span) = (self.trace.clone(), self.span.clone());
+        partition.send(Command::Apply { inputs, trace, span }).await;
     }
 
     async fn audit(&self) {
@@ -139,26 +225,56 @@ impl Dispatcher<'_> {
     }
 }
 
-/// The name of the pod that each key has stood for. One pod may change twice in a batch.
-struct Keys<'a>(HashMap<&'a str, &'a str>);
+/// Decodes an update into the one before it. Updates about pods come in runs of one kind, which so
+/// share their allocations.
+fn decode_over(update: &mut pb::Update, encoded: &[u8]) -> Result<(), DecodeError> {
+    match &mut update.update {
+        Some(Update::Ask(ask)) => {
+            let mut allocation = ask.allocation.take();
+            allocation.iter_mut().for_each(Message::clear);
+            ask.clear();
+            ask.allocation = allocation;
+        }
+        Some(Update::BindResult(result)) => result.clear(),
+        Some(Update::Release(release)) => release.clear(),
+        other => *other = None,
+    }
+    update.merge(encoded)?;
+    let key = match &update.update {
+        Some(Update::Ask(pb::Ask { allocation: Some(it), .. })) => &it.allocation_key,
+        Some(Update::BindResult(result)) => &result.key,
+        Some(Update::Release(release)) => &release.allocation_key,
+        _ => return Ok(()),
+    };
+    // It may be only the blank that was left above.
+    if key.is_empty() {
+        *update = pb::Update::decode(encoded)?;
+    }
+    Ok(())
+}
 
-impl<'a> Keys<'a> {
-    fn check(&mut self, update: &'a pb::Update) -> Result<(), Invalid> {
-        match &update.update {
-            Some(Update::Ask(pb::Ask { allocation: Some(allocation), name, .. })) => {
-                match self.0.entry(&allocation.allocation_key) {
-                    Entry::Occupied(first) if first.get() != name => {
-                        let first = convert::clipped(first.get());
-                        return Err(Invalid(format!("duplicate key: pod {first} has it too")));
-                    }
-                    entry => entry.or_insert(name),
-                };
+/// Takes out each ask whose key has stood for another pod. One pod may change twice in a batch.
+fn reject_duplicate_keys(inputs: &mut Vec<Input>) -> Vec<Reply> {
+    let asks = inputs.iter().filter(|input| matches!(input, Input::Ask(_))).count();
+    let mut names = HashMap::with_capacity(asks);
+    let mut duplicates = BTreeMap::new();
+    for (position, input) in inputs.iter().enumerate().filter(|_| asks > 1) {
+        match input {
+            Input::Ask(ask) => {
+                let first = *names.entry(&ask.key).or_insert(&ask.name);
+                if *first != ask.name {
+                    let reason = format!("duplicate key: pod {first} has it too");
+                    duplicates
+                        .insert(position, super::reply::rejection(Kind::Ask, &ask.key, reason));
+                }
             }
-            Some(Update::Release(release)) => {
-                self.0.remove(release.allocation_key.as_str());
-            }
+            Input::Release { key, .. } => _ = names.remove(key),
             _ => {}
         }
-        Ok(())
     }
+    if !duplicates.is_empty() {
+        let mut positions = 0..;
+        inputs.retain(|_| positions.next().is_none_or(|at| !duplicates.contains_key(&at)));
+    }
+    duplicates.into_values().collect()
 }

@@ -7,16 +7,20 @@ mod update;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::extract::State;
 use berth_engine::model::{Name, Time};
 use berth_engine::{Options, Policy};
 use berth_federation::Admission;
-use berth_proto::SIMULATED_TAINT;
 use berth_proto::berth::v1 as pb;
 use berth_proto::berth::v1::hello::Mode;
-use berth_proto::berth::v1::sessions_server::Sessions;
+use berth_proto::{MAX_MESSAGE_BYTES, RawCodec, SIMULATED_TAINT};
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use prost::Message;
+use prost::bytes::Bytes;
+use tonic::codec::CompressionEncoding;
 use tonic::{Request, Response, Status, Streaming};
 
+use self::batch::Batch;
 pub(crate) use self::update::{gang, inputs};
 use crate::Shared;
 use crate::cluster::{ClusterState, Introduction};
@@ -29,37 +33,41 @@ use crate::security::Access;
 /// Until it says hello, a stream belongs to no cluster and so is under no cluster's limits.
 const HELLO_TIMEOUT: Duration = Duration::from_secs(60);
 
-type ReplyStream = BoxStream<'static, Result<pb::Replies, Status>>;
+/// Encoded `Replies`.
+type ReplyStream = BoxStream<'static, Result<Vec<u8>, Status>>;
 
-pub(crate) struct SessionService(pub(crate) Arc<Shared>);
-
-#[tonic::async_trait]
-impl Sessions for SessionService {
-    type OpenStream = ReplyStream;
-
-    /// Answers before the first batch, since many clients send nothing until the call returns.
-    async fn open(
-        &self,
-        request: Request<Streaming<pb::Batch>>,
-    ) -> Result<Response<ReplyStream>, Status> {
-        let session = start(self.0.clone(), Access::of(&request), request.into_inner());
-        Ok(Response::new(stream::once(session).try_flatten().boxed()))
-    }
+/// Serves `Sessions.Open`. The generated service would hold every update and reply of a message at
+/// once, which is more than a processor's cache.
+pub(crate) async fn open(
+    State(shared): State<Arc<Shared>>,
+    request: axum::extract::Request,
+) -> http::Response<tonic::body::Body> {
+    // It answers before the first batch, since many clients send nothing until the call returns.
+    let answer = tower::service_fn(|request: Request<Streaming<Bytes>>| {
+        let session = start(shared.clone(), Access::of(&request), request.into_inner());
+        std::future::ready(Ok(Response::new(stream::once(session).try_flatten().boxed())))
+    });
+    let mut grpc = tonic::server::Grpc::new(RawCodec)
+        .accept_compressed(CompressionEncoding::Gzip)
+        .max_decoding_message_size(MAX_MESSAGE_BYTES);
+    grpc.streaming(answer, request).await
 }
 
 async fn start(
     shared: Arc<Shared>,
     access: Access,
-    mut batches: Streaming<pb::Batch>,
+    mut batches: Streaming<Bytes>,
 ) -> Result<ReplyStream, Status> {
     let first = tokio::select! {
         first = tokio::time::timeout(HELLO_TIMEOUT, batches.message()) => first,
         () = shared.shutdown.cancelled() => return Err(crate::shutting_down()),
     };
-    let mut first = first
+    let first = first
         .map_err(|_| Status::deadline_exceeded(format!("no hello came in {HELLO_TIMEOUT:?}")))??
         .unwrap_or_default();
-    let hello = first.hello.take().ok_or_else(|| Invalid::new("the first batch has no hello"))?;
+    let mut first = Batch::read(first)?;
+    let hello =
+        first.head.hello.take().ok_or_else(|| Invalid::new("the first batch has no hello"))?;
     let introduction = introduction(&hello)?;
     access.may_write(&introduction.id)?;
     let (cluster, pump) = ClusterState::open(&shared, introduction, &hello.queues).await?;
@@ -91,7 +99,9 @@ async fn start(
         }
     });
     let welcome = pb::Replies { welcome: Some(welcome), ..pb::Replies::default() };
-    Ok(stream::iter([Ok(welcome)]).chain(stream::try_unfold(replies, Replies::next)).boxed())
+    Ok(stream::iter([Ok(welcome.encode_to_vec())])
+        .chain(stream::try_unfold(replies, Replies::next))
+        .boxed())
 }
 
 fn introduction(hello: &pb::Hello) -> Result<Introduction, Invalid> {
@@ -127,15 +137,16 @@ fn introduction(hello: &pb::Hello) -> Result<Introduction, Invalid> {
 async fn read(
     shared: &Shared,
     cluster: &Arc<ClusterState>,
-    first: pb::Batch,
-    mut batches: Streaming<pb::Batch>,
+    first: Batch,
+    mut batches: Streaming<Bytes>,
 ) -> Result<(), Status> {
-    batch::dispatch(shared, cluster, first).await;
+    batch::dispatch(shared, cluster, first).await?;
     while let Some(batch) = batches.message().await? {
-        if batch.hello.is_some() {
+        let batch = Batch::read(batch)?;
+        if batch.head.hello.is_some() {
             return Err(Status::invalid_argument("only the first batch may carry a hello"));
         }
-        batch::dispatch(shared, cluster, batch).await;
+        batch::dispatch(shared, cluster, batch).await?;
     }
     cluster.sync(None, Name::default()).await;
     Ok(())
@@ -148,7 +159,7 @@ struct Replies {
 }
 
 impl Replies {
-    async fn next(self) -> Result<Option<(pb::Replies, Self)>, Status> {
+    async fn next(self) -> Result<Option<(Vec<u8>, Self)>, Status> {
         let ending = self.cluster.ending();
         // The end comes first: a shim that has been fenced off must get no further decision.
         let message = tokio::select! {

@@ -5,36 +5,57 @@ use berth_proto::berth::v1 as pb;
 use berth_proto::berth::v1::rejection::Kind;
 use berth_proto::berth::v1::reply::Reply;
 use berth_proto::si::v1 as si;
+use prost::Message;
+use prost::encoding::message;
 
 use crate::outbox::{MessageSize, Parcel};
 use crate::{clock, convert};
 
-/// Takes one message from the front of the parcel. `None` is the end of the session.
-pub(super) fn write(parcel: &mut Parcel) -> Option<pb::Replies> {
+/// The number of the field `Replies.replies`.
+const REPLIES: u32 = 3;
+/// What a decision or an event takes on the wire, with room to spare.
+const USUAL_REPLY_BYTES: usize = 192;
+
+/// Encodes one `Replies` from the front of the parcel. `None` is the end of the session.
+pub(super) fn write(parcel: &mut Parcel) -> Option<Vec<u8>> {
     if parcel.is_last {
         return None;
     }
+    let mut bytes = Vec::with_capacity(USUAL_REPLY_BYTES * MessageSize::expected_replies(parcel));
+    let (partition, trace) = (parcel.partition.to_string(), parcel.trace.to_message());
+    pb::Replies { partition, trace, ..pb::Replies::default() }.encode_raw(&mut bytes);
+    // Every pod gets these two, so each is written over the last, to spare its allocations.
+    let [mut decision, mut event] =
+        [Reply::Decision(pb::Decision::default()), Reply::Event(pb::Event::default())].map(wrap);
     let mut size = MessageSize::default();
-    let mut replies = Vec::with_capacity(MessageSize::expected_replies(parcel));
     while size.has_room() && parcel.len() > 0 {
-        let next = parcel.outputs.pop_front().map_or_else(|| parcel.answers.pop_front(), reply);
-        if let Some(reply) = next {
-            size.add(reply.encoded_len());
-            replies.push(pb::Reply { reply: Some(reply) });
+        let before = bytes.len();
+        match (parcel.outputs.pop_front(), &mut decision.reply, &mut event.reply) {
+            (Some(Output::Decision(made)), Some(Reply::Decision(message)), _) => {
+                write_decision(made, message);
+                message::encode(REPLIES, &decision, &mut bytes);
+            }
+            (Some(Output::Event(raised)), _, Some(Reply::Event(message))) => {
+                convert::write_event(&raised, message);
+                message::encode(REPLIES, &event, &mut bytes);
+            }
+            (output, ..) => match output.map_or_else(|| parcel.answers.pop_front(), rare_reply) {
+                Some(reply) => message::encode(REPLIES, &wrap(reply), &mut bytes),
+                None => continue,
+            },
         }
+        size.add(bytes.len() - before);
     }
-    Some(pb::Replies {
-        welcome: None,
-        partition: parcel.partition.to_string(),
-        replies,
-        trace: parcel.trace.to_message(),
-    })
+    Some(bytes)
 }
 
-fn reply(output: Output) -> Option<Reply> {
+fn wrap(reply: Reply) -> pb::Reply {
+    pb::Reply { reply: Some(reply) }
+}
+
+/// Gives the reply for an output that is neither a decision nor an event.
+fn rare_reply(output: Output) -> Option<Reply> {
     Some(match output {
-        Output::Decision(made) => Reply::Decision(decision(made)),
-        Output::Event(event) => Reply::Event(convert::event_message(&event)),
         Output::Withdrawal { decision, key } => {
             Reply::Withdrawal(pb::Withdrawal { decision, key: key.into() })
         }
@@ -91,30 +112,39 @@ fn reply(output: Output) -> Option<Reply> {
             resources: charge.iter().map(|(name, amount)| (name.to_string(), amount)).collect(),
             flavor: flavors.join("+"),
         }),
-        Output::NodeAccepted(_) => return None,
+        Output::NodeAccepted(_) | Output::Decision(_) | Output::Event(_) => return None,
     })
 }
 
-fn decision(decision: Decision) -> pb::Decision {
-    let mut message = pb::Decision {
-        id: decision.id,
-        key: decision.key.into(),
-        application: decision.application.into(),
-        node: decision.node.into(),
-        node_uid: decision.node_uid.into(),
-        ..pb::Decision::default()
-    };
-    if let Some(extras) = decision.extras {
-        message.gang = extras.gang.into();
-        message.gang_decisions = extras.gang_decisions;
-        message
-            .devices
-            .extend(extras.assignment.devices.iter().filter_map(convert::device_choice_message));
-        message.volumes.extend(extras.assignment.volumes.into_iter().map(|choice| {
-            pb::VolumeChoice { claim: choice.claim.into(), volume: or_empty(choice.volume) }
-        }));
-    }
-    message
+fn write_decision(decision: Decision, message: &mut pb::Decision) {
+    let pb::Decision {
+        id,
+        key,
+        application,
+        node,
+        node_uid,
+        gang,
+        gang_decisions,
+        devices,
+        volumes,
+    } = message;
+    *id = decision.id;
+    decision.key.as_str().clone_into(key);
+    decision.application.as_str().clone_into(application);
+    decision.node.as_str().clone_into(node);
+    decision.node_uid.as_str().clone_into(node_uid);
+    gang.clear();
+    devices.clear();
+    volumes.clear();
+    *gang_decisions = 0;
+    let Some(extras) = decision.extras else { return };
+    gang.push_str(&extras.gang);
+    *gang_decisions = extras.gang_decisions;
+    devices.extend(extras.assignment.devices.iter().filter_map(convert::device_choice_message));
+    volumes.extend(extras.assignment.volumes.into_iter().map(|choice| pb::VolumeChoice {
+        claim: choice.claim.into(),
+        volume: or_empty(choice.volume),
+    }));
 }
 
 fn wait_reason(reason: WaitReason) -> pb::waiting::Reason {

@@ -64,12 +64,12 @@ impl Profiles {
             Some(Update::Gang(gang)) => Input::Gang(Box::new(self.gang(gang)?)),
             Some(Update::RemoveGang(gang)) => Input::RemoveGang(id(gang, "gang id")?),
             Some(Update::EvictionRefused(refusal)) => Input::EvictionRefused {
-                key: id(&refusal.key, "key")?,
+                key: convert::key(&refusal.key, "key")?,
                 message: clipped(&refusal.message).into(),
             },
             Some(Update::StateComplete(_)) => Input::StateComplete,
             Some(Update::Check(check)) => Input::Check {
-                key: id(&check.key, "key")?,
+                key: convert::key(&check.key, "key")?,
                 node: optional(&check.node, "node name")?,
             },
             Some(Update::Configure(_) | Update::Sync(_) | Update::Audit(_) | Update::Ledger(_))
@@ -89,11 +89,11 @@ impl Profiles {
     fn ask(&mut self, ask: &pb::Ask) -> Result<Ask, Invalid> {
         let allocation =
             ask.allocation.as_ref().ok_or_else(|| Invalid::new("the ask has no allocation"))?;
-        let key = id(&allocation.allocation_key, "key")?;
+        let key = convert::key(&allocation.allocation_key, "key")?;
         let node = optional(&allocation.node_id, "node name")?;
         let policy = allocation.preemption_policy.unwrap_or_default();
         Ok(Ask {
-            name: optional(&ask.name, "pod name")?.unwrap_or_else(|| key.clone()),
+            name: optional(&ask.name, "pod name")?.unwrap_or_else(|| key.as_str().into()),
             key,
             application: name(&allocation.application_id, "application id")?,
             profile: self.of_pod(ask.profile, allocation, node.is_some())?,
@@ -230,7 +230,7 @@ fn release(message: &si::AllocationRelease) -> Result<Input, Invalid> {
     };
     Ok(Input::Release {
         application: name(&message.application_id, "application id")?,
-        key: id(&message.allocation_key, "key")?,
+        key: convert::key(&message.allocation_key, "key")?,
         kind,
     })
 }
@@ -247,7 +247,11 @@ fn bind_result(result: &pb::BindResult) -> Result<Input, Invalid> {
             return Err(Invalid::unknown("bind outcome", result.outcome));
         }
     };
-    Ok(Input::BindResult { decision: result.decision, key: id(&result.key, "key")?, outcome })
+    Ok(Input::BindResult {
+        decision: result.decision,
+        key: convert::key(&result.key, "key")?,
+        outcome,
+    })
 }
 
 pub(super) fn rejection(update: &pb::Update, reason: &Invalid) -> Reply {

@@ -103,7 +103,7 @@ fn allocation(decision: Decision) -> si::Allocation {
         allocation_key: decision.key.into(),
         application_id: decision.application.into(),
         node_id: decision.node.into(),
-        resource_per_alloc: Some(convert::resource_message(&decision.profile.request)),
+        resource_per_alloc: decision.profile.map(|it| convert::resource_message(&it.request)),
         task_group_name,
         placeholder,
         originator: decision.originator,

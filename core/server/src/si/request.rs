@@ -119,7 +119,7 @@ impl<'a> Asks<'a> {
 
     fn convert(&mut self, allocation: &'a si::Allocation) -> Result<Ask, Invalid> {
         let tags = &allocation.allocation_tags;
-        let key = id(&allocation.allocation_key, "allocation key")?;
+        let key = convert::key(&allocation.allocation_key, "allocation key")?;
         let node = optional(&allocation.node_id, "node id")?;
         let is_foreign = tags.contains_key(FOREIGN_TAG);
         let profile = self.profile(allocation)?;
@@ -140,7 +140,8 @@ impl<'a> Asks<'a> {
         };
         let policy = allocation.preemption_policy.unwrap_or_default();
         let ask = Ask {
-            name: optional(tag(tags, POD_NAME_TAG), "pod name")?.unwrap_or_else(|| key.clone()),
+            name: optional(tag(tags, POD_NAME_TAG), "pod name")?
+                .unwrap_or_else(|| key.as_str().into()),
             key,
             application: if is_foreign {
                 Name::default()
@@ -211,7 +212,7 @@ fn release(message: &si::AllocationRelease) -> Result<Input, Invalid> {
     }
     Ok(Input::Release {
         application: name(&message.application_id, "application id")?,
-        key: name(&message.allocation_key, "allocation key")?,
+        key: name(&message.allocation_key, "allocation key")?.into(),
         kind: convert::release_kind(message.termination_type)?,
     })
 }

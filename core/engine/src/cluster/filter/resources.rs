@@ -7,7 +7,7 @@ use crate::cluster::framework::words::{list, plural, quantity, sentence};
 use crate::cluster::framework::*;
 use crate::cluster::index::Context;
 use crate::cluster::sleepers::{Sleepers, Topic};
-use crate::cluster::state::{NodeSet, keep, members};
+use crate::cluster::state::{NodeSet, both, keep};
 use crate::ids::{NodeId, PodId, ResourceId, ShapeId};
 use crate::model::{Amount, Assignment, Name, Profile, Rules, SharedObject, kubernetes_name};
 use crate::resource::{Size, Totals};
@@ -76,13 +76,13 @@ impl Explain for Requests<'_> {
     type Reason = ResourceId;
 
     fn survey(&self, case: Case) -> Failing<ResourceId> {
-        let (state, mut failing) = (case.state, Failing::new());
-        for (resource, amount) in self.0.iter() {
-            let mut short = case.order.short_of(state, resource, amount);
-            for (node, held) in case.holds.on_each(state, case.shape) {
-                short.set(node.index(), state.free_beside(node, resource, &held) < amount);
+        let short =
+            |(resource, amount)| (resource, case.order.short_of(case.state, resource, amount));
+        let mut failing: Failing<_> = self.0.iter().map(short).collect();
+        for (node, held) in case.holds.on_each(case.state, case.shape) {
+            for ((resource, amount), short) in self.0.iter().zip(failing.values_mut()) {
+                short.set(node.index(), case.state.free_beside(node, resource, &held) < amount);
             }
-            failing.insert(resource, short);
         }
         failing
     }
@@ -105,7 +105,7 @@ impl Explain for Requests<'_> {
             return vec!["the limit on pods per node is reached".to_owned()];
         }
         let lack = Lack { case, resource };
-        let value = members(nodes).map(|node| lack.free(node)).fold(0, i64::max);
+        let value = case.order.most_free(resource, nodes);
         let most = Amount { resource: lack.name(), value };
         let best = plural(nodes.count_ones(..), "the node", "the best");
         vec![format!("the pod needs {} and {best} has {most} free", lack.in_words())]
@@ -113,9 +113,9 @@ impl Explain for Requests<'_> {
 
     fn stages<'a>(&'a self, case: Case<'a>, failing: &'a Failing<ResourceId>) -> Vec<Stage<'a>> {
         let too_small = failing.iter().map(|(&resource, nodes)| {
-            let (lack, mut nodes) = (Lack { case, resource }, nodes.clone());
-            keep(&mut nodes, |node| lack.is_too_small(node));
-            (lack, nodes)
+            let lack = Lack { case, resource };
+            let small = case.order.smaller_than(case.state, resource, lack.need());
+            (lack, both(nodes, &small))
         });
         let too_small: Vec<_> = too_small.collect();
         vec![Stage {
@@ -141,8 +141,7 @@ fn too_large(case: Case, too_small: &[(Lack, NodeSet)], reached: &NodeSet) -> Di
     let scope = if case.state.present.is_subset(reached) { "" } else { " that it may use" };
     let (mut beyond_all, mut sentences) = (Vec::new(), Vec::new());
     for (lack, _) in too_small.iter().filter(|(_, small)| reached.is_subset(small)) {
-        let sizes = members(reached).map(|node| case.state.allocatable(node, lack.resource));
-        let but = match sizes.fold(0, i64::max) {
+        let but = match case.order.most_allocatable(lack.resource, reached) {
             0 => format!("and no node{scope} has any {}", kubernetes_name(lack.name())),
             value => {
                 let largest = Amount { resource: lack.name(), value };

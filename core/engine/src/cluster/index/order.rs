@@ -10,11 +10,17 @@ use super::search::Floors;
 use super::usage::{FULL, RANK_BITS, Rates};
 use crate::cluster::state::{ClusterState, NodeSet, members};
 use crate::ids::{NodeId, ResourceId, slot};
+use crate::prefetch::prefetch_at;
 use crate::resource::{Size, saturate};
 
 const RANK: Key = (1 << RANK_BITS) - 1;
 /// Resources kept as columns at once. Pods seldom ask for more than a handful.
 const MAX_COLUMNS: usize = 64;
+
+/// CPU, memory and pods.
+const USUAL_COLUMNS: usize = 3;
+/// The levels of the tree above these are visited often enough to stay in the cache.
+const UNCACHED_LEVELS: usize = 4;
 
 /// Lower is better.
 pub(crate) type Key = i64;
@@ -172,6 +178,25 @@ impl NodeOrderIndex {
         self.refresh(state, node, true, (0..self.columns.len() as u32).map(ResourceId));
     }
 
+    /// Fetches what `load_changed` will need.
+    #[inline]
+    pub(crate) fn prefetch(&self, node: NodeId) {
+        let leaf = self.blocks * BLOCK + node.index();
+        (0..UNCACHED_LEVELS).for_each(|level| prefetch_at(&self.keys, leaf >> level));
+        self.rates.prefetch(node);
+        for Column { free, allocatable, .. } in self.columns.iter().take(USUAL_COLUMNS) {
+            prefetch_at(free, node.index());
+            prefetch_at(allocatable, node.index());
+        }
+    }
+
+    /// The node that is first on one side of the order.
+    #[inline]
+    pub(crate) fn leader(&self) -> Option<NodeId> {
+        let [key, _] = *self.keys.get(1).filter(|_| self.blocks > 0)?;
+        (key < MAX_KEY).then(|| self.node_with(key))
+    }
+
     /// Follows a pod of this size that has come or gone.
     pub(crate) fn load_changed(&mut self, state: &ClusterState, node: NodeId, size: &Size) {
         if state.is_present(node) {
@@ -204,7 +229,8 @@ impl NodeOrderIndex {
                 improved |= column.set(node, used.get(resource));
             }
         }
-        while at > 0 && self.keys[at] != keys {
+        // Stopping where nothing changes costs more in mispredictions than it saves.
+        while at > 0 {
             self.keys[at] = keys;
             keys = lower(keys, self.keys[at ^ 1]);
             at /= 2;
@@ -253,13 +279,34 @@ impl NodeOrderIndex {
         resource: ResourceId,
         amount: i64,
     ) -> NodeSet {
-        let words = self.free(resource).chunks(BLOCK).map(|block| {
-            block.iter().rev().fold(0, |word, free| word << 1 | usize::from(*free < amount))
-        });
-        let mut short = NodeSet::with_capacity_and_blocks(state.present.len(), words);
-        short.intersect_with(&state.present);
-        short
+        present_below(state, self.free(resource), amount)
     }
+
+    /// Finds those that would have less even if they were empty.
+    pub(crate) fn smaller_than(
+        &self,
+        state: &ClusterState,
+        resource: ResourceId,
+        amount: i64,
+    ) -> NodeSet {
+        present_below(state, &self.columns[resource.index()].allocatable, amount)
+    }
+
+    /// Gives the most that any of these nodes has free, or 0.
+    pub(crate) fn most_free(&self, resource: ResourceId, nodes: &NodeSet) -> i64 {
+        scan::largest_among(self.free(resource), nodes.as_slice())
+    }
+
+    /// Gives the most that any of these nodes has, or 0.
+    pub(crate) fn most_allocatable(&self, resource: ResourceId, nodes: &NodeSet) -> i64 {
+        scan::largest_among(&self.columns[resource.index()].allocatable, nodes.as_slice())
+    }
+}
+
+fn present_below(state: &ClusterState, amounts: &[i64], bound: i64) -> NodeSet {
+    let mut nodes = state.all_nodes();
+    scan::keep_below(amounts, bound, nodes.as_mut_slice());
+    nodes
 }
 
 fn lower([a, b]: [Key; 2], [c, d]: [Key; 2]) -> [Key; 2] {

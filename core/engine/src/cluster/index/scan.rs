@@ -24,6 +24,25 @@ vectorised! {
         (bits.fold(0, |word, bit| word | bit), free.iter().copied().fold(i64::MAX, i64::min))
     }
 
+    /// Clears the bits of the nodes whose amount is `bound` or more.
+    pub(crate) fn keep_below(amounts: &[i64], bound: i64, words: &mut [usize]) {
+        for (block, word) in amounts.as_chunks::<BLOCK>().0.iter().zip(words) {
+            let bits = block.iter().enumerate().map(|(at, it)| usize::from(*it < bound) << at);
+            *word &= bits.fold(0, |word, bit| word | bit);
+        }
+    }
+
+    /// The largest amount among the nodes in `words`, or 0.
+    pub(crate) fn largest_among(amounts: &[i64], words: &[usize]) -> i64 {
+        let mut largest = 0;
+        for (block, word) in amounts.as_chunks::<BLOCK>().0.iter().zip(words) {
+            for (offset, amount) in block.iter().enumerate() {
+                largest = largest.max(if word >> offset & 1 == 1 { *amount } else { 0 });
+            }
+        }
+        largest
+    }
+
     /// Lowers each of `copies` to how often `amount` goes into the node's `free`.
     pub(crate) fn limit_copies(copies: &mut [f64], free: &[f64], amount: f64) {
         for (copies, free) in copies.iter_mut().zip(free) {
@@ -81,6 +100,13 @@ mod tests {
             let limited = nodes.ones().filter(|node| free[*node] <= cap * amount).count();
             assert_eq!(count_limited(&copies, &floats, amount as f64, nodes.as_slice()), limited);
             assert_eq!(Some(&largest(&free)), free.iter().max());
+
+            let (mut blocks, mut below) = (free.clone(), nodes.clone());
+            blocks.resize(count.next_multiple_of(BLOCK), i64::MIN);
+            keep_below(&blocks, amount, below.as_mut_slice());
+            assert!(below.ones().eq(nodes.ones().filter(|node| free[*node] < amount)));
+            let most = nodes.ones().map(|node| free[node]).fold(0, i64::max);
+            assert_eq!(largest_among(&blocks, nodes.as_slice()), most);
         }
     }
 }

@@ -103,6 +103,11 @@ impl Rates {
         }
     }
 
+    #[inline]
+    pub(super) fn prefetch(&self, node: NodeId) {
+        crate::prefetch::prefetch_at(&self.by_node, node.index());
+    }
+
     /// Usage counts stand-in requests, and skew does not, as in kube-scheduler.
     #[inline]
     fn amounts(&self, amount: impl Fn(ResourceId) -> i64, stand_in: [i64; 2]) -> Amounts {

@@ -2,10 +2,12 @@
 
 use smallvec::SmallVec;
 
-use super::{ClusterState, Placement, Shape};
-use crate::ids::{NodeId, PodId, QueueId, ShapeId};
+use super::{ClusterState, Shape, members};
+use crate::cow_vec::unshare;
+use crate::ids::{NodeId, PodId, QueueId, ResourceId, ShapeId};
+use crate::resource::{Totals, saturate};
 
-type Holders = SmallVec<[PodId; 4]>;
+type Holders = SmallVec<[PodId; 8]>;
 
 /// A place in the line for room. A greater rank is further ahead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,6 +36,16 @@ struct Hold {
     rank: Rank,
 }
 
+/// The holds on one node.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct NodeHolds {
+    /// Sorted.
+    pub(super) owners: Vec<PodId>,
+    /// One for each owner.
+    ranks: Vec<Rank>,
+    sum: Totals,
+}
+
 /// Who wants room that may be held.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Asker {
@@ -60,15 +72,53 @@ impl ClusterState {
 
     /// The pods whose holds on the node keep the asker out.
     pub(crate) fn holders_against(&self, node: NodeId, asker: Asker) -> Holders {
-        let holds = self.holds_on(node).iter().filter_map(|pod| self.hold_by(*pod));
-        holds.filter(|hold| hold.keeps_out(asker, &self.passed)).map(|hold| hold.owner).collect()
+        let Some(NodeHolds { owners, ranks, .. }) = self.node_info(node).holds.as_deref() else {
+            return Holders::new();
+        };
+        let (mut holders, mut ranks) = (Holders::from_slice(owners), ranks.iter());
+        holders.retain(|&mut owner| {
+            ranks.next().is_some_and(|&rank| Hold { owner, rank }.keeps_out(asker, &self.passed))
+        });
+        holders
     }
 
-    fn hold_by(&self, owner: PodId) -> Option<Hold> {
-        match self.pods[owner.index()].placement {
-            Placement::Held(_, rank) => Some(Hold { owner, rank }),
-            _ => None,
+    /// Takes off what is free the requests of `held`, which `holders_against` gave.
+    pub(crate) fn free_beside(&self, node: NodeId, resource: ResourceId, held: &[PodId]) -> i64 {
+        let free = self.free(node, resource);
+        let Some(holds) = self.node_info(node).holds.as_ref().filter(|_| !held.is_empty()) else {
+            return free;
+        };
+        // Most holds keep everyone out, so it is quicker to count those that do not.
+        let mut held = held.iter().peekable();
+        let passed = holds.owners.iter().filter(|owner| held.next_if_eq(owner).is_none());
+        let passed: i128 = passed.map(|pod| i128::from(self.size_of(*pod).get(resource))).sum();
+        saturate(i128::from(free) - holds.sum.get(resource) + passed)
+    }
+
+    pub(in crate::cluster) fn add_hold(&mut self, pod: PodId, node: NodeId, rank: Rank) {
+        let size = self.size_of(pod).clone();
+        let holds = unshare(&mut self.node_infos[node.index()]).holds.get_or_insert_default();
+        let at = holds.owners.partition_point(|other| *other < pod);
+        holds.owners.insert(at, pod);
+        holds.ranks.insert(at, rank);
+        holds.sum.add(&size);
+        unshare(&mut self.held).grow_and_insert(node.index());
+        self.hold_count += 1;
+    }
+
+    pub(in crate::cluster) fn remove_hold(&mut self, pod: PodId, node: NodeId) {
+        let Ok(at) = self.holds_on(node).binary_search(&pod) else { return };
+        let size = self.size_of(pod).clone();
+        let all = &mut unshare(&mut self.node_infos[node.index()]).holds;
+        if all.take_if(|holds| holds.owners.len() == 1).is_some() {
+            unshare(&mut self.held).remove(node.index());
         }
+        if let Some(holds) = all {
+            holds.owners.remove(at);
+            holds.ranks.remove(at);
+            holds.sum.subtract(&size);
+        }
+        self.hold_count -= 1;
     }
 }
 
@@ -92,6 +142,7 @@ impl Holds {
     pub(crate) fn on(self, state: &ClusterState, shape: &Shape, node: NodeId) -> Holders {
         let pod = match self {
             Self::Ignored => return Holders::new(),
+            _ if !state.held.contains(node.index()) => return Holders::new(),
             Self::Except(pod) => Some(pod),
             Self::ExceptOneOf(shape) => {
                 state.holds_on(node).iter().copied().find(|pod| state.shape_of(*pod) == shape)
@@ -106,7 +157,8 @@ impl Holds {
         state: &ClusterState,
         shape: &Shape,
     ) -> impl Iterator<Item = (NodeId, Holders)> {
-        let nodes = state.nodes().take_while(move |_| !matches!(self, Self::Ignored));
+        let nodes = members(&state.held).take_while(move |_| !matches!(self, Self::Ignored));
+        let nodes = nodes.filter(|node| state.is_present(*node));
         nodes.map(move |node| (node, self.on(state, shape, node))).filter(|it| !it.1.is_empty())
     }
 }

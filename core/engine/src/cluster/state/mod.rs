@@ -11,13 +11,16 @@ use std::sync::Arc;
 
 pub(crate) use accelerators::is_accelerator_driver;
 pub(crate) use flavors::{Flavor, FlavorSet};
+use holds::NodeHolds;
 pub(crate) use holds::{Asker, Holds, Rank};
 pub(crate) use matching::{is_tolerated, keeps_out, meets, reaches};
 pub(crate) use node_set::{NodeSet, both, keep, members};
 
 use crate::config::NodeOrder;
+use crate::cow_vec::CowMap;
 use crate::cow_vec::{CowVec, Shared, unshare};
 use crate::ids::{IdPool, NodeId, PodId, QueueId, ResourceId, ShapeId};
+use crate::model::Uid;
 use crate::model::{Assignment, ImageId, Labels, Name, Profile, Rules, Taint};
 use crate::resource::{ResourceTable, Size, Totals, saturate};
 
@@ -44,6 +47,8 @@ pub(crate) struct ClusterState {
     pub(in crate::cluster) node_infos: CowVec<Shared<NodeInfo>>,
     /// By node, sorted, with their sizes.
     pub(in crate::cluster) images: CowVec<Arc<[(ImageId, i64)]>>,
+    /// The nodes that have holds, and how many holds there are.
+    pub(in crate::cluster) held: Shared<NodeSet>,
     pub(in crate::cluster) hold_count: usize,
     /// The leaves whose reservations the present asker passes.
     pub(in crate::cluster) passed: Vec<QueueId>,
@@ -52,16 +57,16 @@ pub(crate) struct ClusterState {
     pub(in crate::cluster) shapes: CowVec<ShapeSlot>,
     /// The keys of the pod labels that selectors read. Other labels are no part of a shape.
     pub(in crate::cluster) read_keys: Arc<BTreeSet<Name>>,
-    pub(in crate::cluster) namespaces: imbl::HashMap<Name, Labels>,
-    /// Only those that are not empty.
-    pub(in crate::cluster) assignments: imbl::HashMap<PodId, Assignment>,
+    pub(in crate::cluster) namespaces: CowMap<Name, Labels>,
+    /// By pod. Only those that are not empty.
+    pub(in crate::cluster) assignments: CowVec<Option<Shared<Assignment>>>,
 }
 
 /// An absent node keeps only its name and UID. A free slot has neither.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Node {
     pub(in crate::cluster) name: Name,
-    pub(in crate::cluster) uid: Name,
+    pub(in crate::cluster) uid: Uid,
     pub(in crate::cluster) labels: Labels,
     pub(in crate::cluster) cordoned: bool,
     pub(in crate::cluster) features: Vec<Name>,
@@ -78,7 +83,8 @@ pub(crate) struct NodeInfo {
     /// The sum of its pods' [`Rules::stand_in`].
     pub(in crate::cluster) stand_in: [i64; 2],
     pub(in crate::cluster) pods: Vec<PodId>,
-    pub(in crate::cluster) holds: Vec<PodId>,
+    /// `None` while it has none.
+    pub(in crate::cluster) holds: Option<Box<NodeHolds>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -150,7 +156,7 @@ impl ClusterState {
         &self.node(node).name
     }
 
-    pub(crate) fn node_uid(&self, node: NodeId) -> &Name {
+    pub(crate) fn node_uid(&self, node: NodeId) -> &Uid {
         &self.node(node).uid
     }
 
@@ -177,18 +183,12 @@ impl ClusterState {
         saturate(allocatable - self.node_info(node).used.get(resource))
     }
 
-    /// Takes the `held` pods' requests off what is free.
-    pub(crate) fn free_beside(&self, node: NodeId, resource: ResourceId, held: &[PodId]) -> i64 {
-        let requests = held.iter().map(|pod| self.size_of(*pod).get(resource));
-        requests.fold(self.free(node, resource), i64::saturating_sub)
-    }
-
     pub(crate) fn pods_on(&self, node: NodeId) -> &[PodId] {
         &self.node_info(node).pods
     }
 
     pub(crate) fn holds_on(&self, node: NodeId) -> &[PodId] {
-        &self.node_info(node).holds
+        self.node_info(node).holds.as_ref().map_or(&[], |holds| &holds.owners)
     }
 
     pub(crate) fn shape_of(&self, pod: PodId) -> ShapeId {
@@ -237,10 +237,12 @@ impl ClusterState {
     }
 
     pub(crate) fn assignment_of(&self, pod: PodId) -> Assignment {
-        if self.assignments.is_empty() {
-            return Assignment::default();
-        }
-        self.assignments.get(&pod).cloned().unwrap_or_default()
+        self.assigned(pod).cloned().unwrap_or_default()
+    }
+
+    #[inline]
+    pub(in crate::cluster) fn assigned(&self, pod: PodId) -> Option<&Assignment> {
+        self.assignments.get(pod.index())?.as_deref()
     }
 
     pub(in crate::cluster) fn node(&self, node: NodeId) -> &Node {

@@ -191,7 +191,7 @@ impl<'a> WhatIf<'a> {
     fn copy_member(&mut self, model: PodId) {
         let (id, record) = (self.cluster.first_unused_pod(), self.workloads.pod(model).clone());
         let Some(gang) = record.gang else { return };
-        self.cluster.add_pod(id, &self.cluster.profile_of(model).clone(), record.priority);
+        self.cluster.add_pod(id, self.cluster.profile_of(model).clone(), record.priority);
         self.cluster.set_in_gang(id, true);
         let (created, sequence) = (self.workloads.now, u64::MAX / 2 + u64::from(id.0));
         let (state, role) = (PodState::InGang, Role::Real);

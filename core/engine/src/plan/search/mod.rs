@@ -287,7 +287,8 @@ impl<'s, 'a, 'c> Search<'s, 'a, 'c> {
                 Some(cost) => costs.push((cost, domain)),
                 None => refused.push(domain),
             }
-            if is_final || !(costs.is_empty() || self.may_try_more()) {
+            let wanted = self.clearing.as_ref().map_or(0, |it| it.domains_to_compare());
+            if is_final || !(costs.is_empty() || (costs.len() < wanted && self.may_try_more())) {
                 break;
             }
         }

@@ -1,14 +1,10 @@
 //! Says when past usage is why a job is behind.
 
-use rustc_hash::FxHashMap;
-
 use super::{CLEARLY_LESS, Standing};
 use crate::ids::{AppId, QueueId};
 use crate::model::{Time, duration_text};
+use crate::queue::published::Lightest;
 use crate::queue::state::QueueState;
-
-/// In each queue, the least usage among the children or users that have work waiting.
-pub(in crate::queue) type Lightest = FxHashMap<QueueId, f64>;
 
 impl QueueState {
     /// Describes the highest level at which the job is behind work that has used less. Only a frozen

@@ -1,14 +1,12 @@
 //! Orders sibling queues, and the users of a leaf, by what they have used lately.
 
-mod decayed;
 mod describe;
 mod restore;
 
 use std::time::Duration;
 
-pub(super) use self::decayed::DecayedUsage;
-pub(super) use self::describe::Lightest;
 use super::Queues;
+use super::decayed::DecayedUsage;
 use super::quota::Quota;
 use super::records::RecordKey;
 use super::state::{Queue, QueueState};

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::DecayedUsage;
 use crate::ids::ResourceId;
 use crate::model::{Name, PastUsage, Time};
 use crate::queue::Queues;
+use crate::queue::decayed::DecayedUsage;
 use crate::queue::quota::Quota;
 use crate::queue::records::RecordKey;
 use crate::queue::state::QueueState;

@@ -47,6 +47,17 @@ impl<K: Copy + Ord> Forest<K> {
         self.nodes[item as usize].key
     }
 
+    #[inline]
+    pub(super) fn prefetch(&self, item: u32) {
+        crate::prefetch::prefetch_at(&self.nodes, item as usize);
+    }
+
+    /// Among items that came in order, this is the next.
+    #[inline]
+    pub(super) fn first_child(&self, item: u32) -> Option<u32> {
+        Some(self.nodes.get(item as usize)?.child).filter(|child| *child != NIL)
+    }
+
     pub(super) fn least(&self, heap: Heap) -> Option<K> {
         heap.top().map(|item| self.key(item))
     }

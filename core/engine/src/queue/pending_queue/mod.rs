@@ -14,6 +14,7 @@ mod sleep;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
+use crate::prefetch::prefetch_at;
 use rustc_hash::FxHashMap;
 
 use super::published::Age;
@@ -190,6 +191,23 @@ impl PendingQueue {
         }
         self.reorder_bucket(id);
         self.unpublished_pods.mark(pod.0);
+    }
+
+    #[inline]
+    pub(super) fn prefetch(&self, pod: PodId) {
+        prefetch_at(&self.bucket_of, pod.index());
+        prefetch_at(&self.unpublished_pods.marked, pod.index());
+        self.entries.prefetch(pod.0);
+    }
+
+    #[inline]
+    pub(super) fn prefetch_application(&self, app: AppId) {
+        prefetch_at(&self.apps, app.index());
+    }
+
+    #[inline]
+    pub(super) fn next_alike(&self, pod: PodId) -> Option<PodId> {
+        self.entries.first_child(pod.0).map(PodId)
     }
 
     /// Every bucket's application, size and entries.

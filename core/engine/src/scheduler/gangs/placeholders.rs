@@ -57,7 +57,7 @@ impl GangController<'_> {
                 extras: Some(Arc::new(AskExtras { gang, task_group, ..AskExtras::default() })),
                 ..PodRecord::default()
             };
-            added.extend((0..count).map(|_| self.pods.add(absent.clone(), template)));
+            added.extend((0..count).map(|_| self.pods.add(absent.clone(), template.clone())));
         }
         added.iter().for_each(|pod| self.pods.set_state(*pod, PodState::InGang));
         added

@@ -6,6 +6,8 @@ use std::hash::BuildHasher;
 use super::key_table::KeyTable;
 use crate::ids::{AppId, IdPool, PodId, slot};
 use crate::model::Name;
+use crate::model::Uid;
+use crate::prefetch::{prefetch, prefetch_at};
 use crate::scheduler::state::State;
 use crate::workloads::{Owner, Workloads};
 
@@ -23,7 +25,7 @@ pub(super) struct Directory {
 }
 
 impl Directory {
-    pub fn hash(&self, key: &str) -> u32 {
+    fn hash(&self, key: &Uid) -> u32 {
         self.hasher.hash_one(key) as u32
     }
 
@@ -31,28 +33,42 @@ impl Directory {
         self.by_key.len()
     }
 
-    pub fn find(&self, workloads: &Workloads, key: &str) -> Option<PodId> {
-        self.hashing_to(self.hash(key)).find(|id| workloads.pod(*id).key == key)
+    pub fn find(&self, workloads: &Workloads, key: &Uid) -> Option<PodId> {
+        self.hashing_to(self.hash(key)).find(|id| workloads.pod(*id).key == *key)
     }
 
     pub fn hashing_to(&self, hash: u32) -> impl Iterator<Item = PodId> {
         self.by_key.get(hash)
     }
 
-    pub fn peek(&self, hash: u32) -> PodId {
-        self.by_key.peek(hash)
+    /// Fetches where a lookup of the key starts, and returns its hash.
+    #[inline]
+    pub fn prefetch_key(&self, key: &Uid) -> u32 {
+        let hash = self.hash(key);
+        self.by_key.prefetch(hash);
+        hash
     }
 
-    pub fn position(&self, id: PodId) -> Option<u32> {
-        self.positions.get(id.index()).copied()
+    #[inline]
+    pub fn prefetch_position(&self, id: PodId) {
+        prefetch_at(&self.positions, id.index());
     }
 
-    pub fn listed_at(&self, app: AppId, id: PodId) -> Option<PodId> {
-        self.pods_of(app).get(self.position(id)? as usize).copied()
+    /// Fetches what taking the pod off its application's list will move.
+    #[inline]
+    pub fn prefetch_listing(&self, app: AppId, id: PodId) {
+        let pods = self.pods_of(app);
+        prefetch_at(pods, self.positions[id.index()] as usize);
+        pods.last().into_iter().for_each(prefetch);
+    }
+
+    /// The ids of departed pods that the next `count` arrivals will get.
+    pub fn reused_next(&self, count: usize) -> impl Iterator<Item = PodId> {
+        self.ids.reused_next().take(count).map(PodId)
     }
 
     /// Hands out an id and an arrival number for a key that is not in use. An empty key is not indexed.
-    pub fn add(&mut self, key: &str) -> (PodId, u64) {
+    pub fn add(&mut self, key: &Uid) -> (PodId, u64) {
         let (id, hash) = (PodId(self.ids.take()), self.hash(key));
         if !key.is_empty() {
             self.by_key.insert(hash, id);
@@ -61,7 +77,7 @@ impl Directory {
         (id, self.sequence)
     }
 
-    pub fn remove(&mut self, id: PodId, key: &str) {
+    pub fn remove(&mut self, id: PodId, key: &Uid) {
         self.by_key.remove(self.hash(key), id);
         self.ids.give_back(id.0);
     }

@@ -39,9 +39,10 @@ impl KeyTable {
         run.filter(move |slot| slot.hash == hash).map(|slot| slot.pod)
     }
 
-    /// Reads whichever pod is in the slot where a lookup would start.
-    pub(super) fn peek(&self, hash: u32) -> PodId {
-        self.slots[self.home(hash)].pod
+    /// Fetches the slot where a lookup would start.
+    #[inline]
+    pub(super) fn prefetch(&self, hash: u32) {
+        crate::prefetch::prefetch_at(&self.slots, self.home(hash));
     }
 
     pub(super) fn insert(&mut self, hash: u32, pod: PodId) {

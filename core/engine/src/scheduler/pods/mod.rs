@@ -16,6 +16,7 @@ use self::terminating::Deadlines;
 use super::holds::{Nominations, Reservations};
 use super::state::{State, WORK_PER_ALLOCATION};
 use crate::ids::{NodeId, PodId};
+use crate::model::Uid;
 use crate::model::{Name, Output, Profile, ReleaseKind};
 use crate::plan::Placements;
 use crate::workloads::{Departure, Owner, PodRecord, PodState, Request, Role, Unit};
@@ -56,7 +57,7 @@ impl Pods {
         self.directory.len()
     }
 
-    pub fn find(&self, key: &str) -> Option<PodId> {
+    pub fn find(&self, key: &Uid) -> Option<PodId> {
         self.directory.find(&self.workloads, key)
     }
 
@@ -75,7 +76,7 @@ impl Pods {
     }
 
     /// Enters a pod in every record, idle.
-    pub fn add(&mut self, pod: PodRecord, profile: &Arc<Profile>) -> PodId {
+    pub fn add(&mut self, pod: PodRecord, profile: Arc<Profile>) -> PodId {
         let (id, sequence) = self.directory.add(&pod.key);
         self.cluster.add_pod(id, profile, pod.priority);
         *self.workloads.pod_mut(id) = PodRecord { sequence, state: PodState::Idle, ..pod };
@@ -247,7 +248,7 @@ impl Pods {
     pub fn reshape(&mut self, id: PodId, profile: &Arc<Profile>) {
         let State { cluster, workloads, .. } = &mut self.state;
         cluster.remove_pod(id);
-        cluster.add_pod(id, profile, workloads.pod(id).priority);
+        cluster.add_pod(id, profile.clone(), workloads.pod(id).priority);
         if workloads.pod(id).departure.is_terminating() {
             cluster.set_terminating(id);
         }

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::QuotaCuts;
-use crate::event::Cause;
+use crate::event::{Cause, Grounds};
 use crate::ids::PodId;
+use crate::model::Uid;
 use crate::model::{DisruptionBudget, Name, ReleaseKind};
 use crate::plan::Victim;
 use crate::scheduler::holds::Purpose;
@@ -17,7 +18,7 @@ const SPARED_FOR: Duration = Duration::from_secs(30);
 const DOUBLINGS: u8 = 5;
 
 /// Asks a victim to go. `asker` is the unit that gains the room, and the pod that its events regard.
-pub(super) fn evict(pods: &mut Pods, victim: &Victim, asker: Option<(Unit, PodId)>, why: &str) {
+pub(super) fn evict(pods: &mut Pods, victim: &Victim, asker: Option<(Unit, PodId)>, why: Grounds) {
     let (id, is_past_budget) = (victim.pod, victim.past_budget.is_some());
     if pods.pod(id).role == Role::Absent {
         return pods.remove(id);
@@ -29,7 +30,7 @@ pub(super) fn evict(pods: &mut Pods, victim: &Victim, asker: Option<(Unit, PodId
     };
     let kind = if is_past_budget { ReleaseKind::PastBudget } else { ReleaseKind::Preempted };
     pods.ask_to_leave(id, kind, message);
-    pods.raise(id, Cause::Preempted { by, why: why.into() });
+    pods.raise(id, Cause::Preempted { by, why });
     pods.workloads.pod_mut(id).past_budget = is_past_budget;
     adjust_budget(pods, id, -1);
     let purpose = asker.map_or(Purpose::QuotaCut, |(unit, _)| Purpose::For(unit));
@@ -42,7 +43,7 @@ fn adjust_budget(state: &mut State, id: PodId, by: i32) {
 }
 
 /// Lets a pod stay for a while, and has whoever wanted its room make a new plan.
-pub(crate) fn eviction_refused(pods: &mut Pods, cuts: &mut QuotaCuts, key: &Name, message: String) {
+pub(crate) fn eviction_refused(pods: &mut Pods, cuts: &mut QuotaCuts, key: &Uid, message: String) {
     let is_asked = |id: &PodId| {
         let pod = pods.pod(*id);
         let may_stay = pod.role == Role::Real || pods.nominations.victims().contains_key(id);

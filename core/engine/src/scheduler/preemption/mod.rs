@@ -18,10 +18,9 @@ pub(super) use self::quota_cuts::QuotaCuts;
 use super::holds::is_room_coming;
 use super::pods::Pods;
 use super::state::{Pace, Retries, State, Timer, pause_for};
-use crate::event::Cause;
+use crate::event::{Cause, Grounds};
 use crate::ids::{PodId, QueueId};
-use crate::model::Time;
-use crate::model::event::OWED;
+use crate::model::{Name, Time};
 use crate::plan::{Basis, PreemptionCause, PreemptionPlan, VictimCostCache};
 use crate::queue::SchedulingKey;
 use crate::resource::Size;
@@ -282,23 +281,24 @@ fn carry_out(pods: &mut Pods, unit: Unit, request: &Request, plan: PreemptionPla
         let first_victim = Box::new(pods.reference(first.pod));
         pods.raise(asker, Cause::Preempting { first_victim, victims: real.len() as u32, node });
     }
-    let queue = pods.queues.path(pods.leaf_of(request.lead));
-    let owed = format!("queue {queue}{OWED}");
+    let queue = pods.queues.path(pods.leaf_of(request.lead)).clone();
     for victim in &victims {
-        let why = match victim.basis {
-            Basis::Guarantee => &owed,
-            Basis::Expendable => "pods of a priority this low are expendable",
-            Basis::Overrun => {
-                "this pod has run past its berth.dev/max-runtime, or past the limit on which it was lent reserved room"
-            }
-            Basis::Moved => {
-                "this pod is movable, and room is held for its replacement on another node"
-            }
-            Basis::Critical => "it is system-critical",
-            Basis::RequiredNode => "it can run on no other node",
-            Basis::Priority | Basis::QuotaCut | Basis::Draining => "it has a higher priority",
-        };
-        evict(pods, victim, Some((unit, asker)), why);
+        evict(pods, victim, Some((unit, asker)), grounds(victim.basis, &queue));
     }
     true
+}
+
+/// Gives what a victim is told, when the asker is of this queue.
+fn grounds(basis: Basis, queue: &Name) -> Grounds {
+    Grounds::Other(match basis {
+        Basis::Guarantee => return Grounds::Guarantee(Some(queue.clone())),
+        Basis::Expendable => "pods of a priority this low are expendable",
+        Basis::Overrun => {
+            "this pod has run past its berth.dev/max-runtime, or past the limit on which it was lent reserved room"
+        }
+        Basis::Moved => "this pod is movable, and room is held for its replacement on another node",
+        Basis::Critical => "it is system-critical",
+        Basis::RequiredNode => "it can run on no other node",
+        Basis::Priority | Basis::QuotaCut | Basis::Draining => "it has a higher priority",
+    })
 }

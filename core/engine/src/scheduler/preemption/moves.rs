@@ -70,7 +70,7 @@ impl Moves {
             let PodRecord { priority, sequence, .. } = *pods.pod(id);
             let profile = pods.cluster.profile_of(id).clone();
             let copy = PodRecord { role: Role::Absent, priority, ..PodRecord::default() };
-            let holder = pods.add(copy, &profile);
+            let holder = pods.add(copy, profile);
             pods.cluster.hold(holder, node, Rank::FIRST);
             self.under_way.push(Move {
                 victim: (id, sequence),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::eviction::evict;
+use crate::event::Grounds;
 use crate::ids::{PodId, QueueId};
 use crate::model::{Name, Time};
 use crate::scheduler::pods::Pods;
@@ -52,8 +53,7 @@ impl QuotaCuts {
         let is_due = |queue: &QueueId| is_enabled(pods) && delay_of(pods, *queue).is_some();
         let Some(queue) = pods.queues.find_queue(path).filter(is_due) else { return };
         let (victims, eligible_at) = pods.plan(|it| (it.cut_to_max(queue), it.eligible_at));
-        let why = format!("queue {path} is over its maximum");
-        victims.iter().for_each(|victim| evict(pods, victim, None, &why));
+        victims.iter().for_each(|it| evict(pods, it, None, Grounds::Maximum(path.clone())));
         if let Some(due) = eligible_at {
             self.cut_at(pods, due, path.clone());
         }

@@ -196,7 +196,7 @@ impl State {
     pub fn reference(&self, id: PodId) -> ObjectRef {
         let pod = self.pod(id);
         let namespace = self.cluster.profile_of(id).namespace.clone();
-        let name = if pod.name.is_empty() { &pod.key } else { &pod.name }.clone();
+        let name = if pod.name.is_empty() { pod.key.as_str().into() } else { pod.name.clone() };
         ObjectRef { kind: ObjectKind::Pod, namespace, name, uid: pod.key.clone() }
     }
 

@@ -105,7 +105,7 @@ impl State {
             application: self.application_of(id),
             node: self.cluster.node_name(node).clone(),
             node_uid: self.cluster.node_uid(node).clone(),
-            profile: self.cluster.profile_of(id).clone(),
+            profile: self.policy().owns_allocations.then(|| self.cluster.profile_of(id).clone()),
             preemptible: pod.preemptible,
             may_preempt: pod.may_preempt,
             originator: pod.originator,

@@ -117,7 +117,10 @@ impl Rehearsal {
             user: queues.user_of(app).clone(),
             created: pod.created,
             pods: request.members.len(),
-            keys: pods.filter(|pod| pod.role == Role::Real).map(|pod| pod.key.clone()).collect(),
+            keys: pods
+                .filter(|pod| pod.role == Role::Real)
+                .map(|pod| pod.key.as_str().into())
+                .collect(),
             nodes,
             request: cluster.resources().named(size.iter()),
             end: estimate.start.zip(run).map(|(start, run)| start + run),

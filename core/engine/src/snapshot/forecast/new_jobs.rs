@@ -112,7 +112,7 @@ impl Rehearsal {
             }));
             for _ in 0..*count {
                 let id = self.cluster.first_unused_pod();
-                self.cluster.add_pod(id, &template.copy(id.0.into()), job.priority);
+                self.cluster.add_pod(id, template.copy(id.0.into()), job.priority);
                 *sequence += 1;
                 *self.workloads.pod_mut(id) = PodRecord {
                     owner: Owner::App(app),

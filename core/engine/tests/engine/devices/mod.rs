@@ -242,7 +242,11 @@ impl Site {
     fn clean_up(&mut self) {
         for (name, claim) in self.claims.clone() {
             let staying = Vec::from_iter(
-                claim.reserved_for.iter().filter(|it| self.placed.contains_key(*it)).cloned(),
+                claim
+                    .reserved_for
+                    .iter()
+                    .filter(|it| self.placed.contains_key(it.as_str()))
+                    .cloned(),
             );
             if staying != claim.reserved_for {
                 self.edit_claim(&name, |claim| {

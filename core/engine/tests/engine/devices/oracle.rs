@@ -188,7 +188,7 @@ impl Twins {
             (10 | 11, _) => {
                 let gone = self.site.claims.iter().filter(|(_, it)| {
                     it.allocation.is_some()
-                        && it.reserved_for.iter().all(|it| !self.pods.contains_key(it))
+                        && it.reserved_for.iter().all(|it| !self.pods.contains_key(it.as_str()))
                 });
                 for name in Vec::from_iter(gone.map(|it| it.0.clone())) {
                     self.site.edit_claim(&name, |claim| {
@@ -215,13 +215,13 @@ impl Twins {
             let new = Vec::from_iter(
                 site.choices(&key)
                     .into_iter()
-                    .zip(&pods[&key])
+                    .zip(&pods[key.as_str()])
                     .filter(is_new)
                     .map(|it| it.0.allocation),
             );
             let results = Vec::from_iter(new.iter().map(|it| it.devices.clone()));
             assert!(
-                naive.fits(&pods[&key], &node, Some(&results)),
+                naive.fits(&pods[key.as_str()], &node, Some(&results)),
                 "seed {seed}: {key} got {results:?}"
             );
             assert!(

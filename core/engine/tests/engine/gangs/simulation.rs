@@ -249,15 +249,15 @@ impl Run {
             match output {
                 Output::AbsentMembers { gang, count, .. } => _ = self.absent.insert(gang, count),
                 Output::Release { key, .. } => {
-                    self.pods.get_mut(&key).into_iter().for_each(|it| it.is_leaving = true)
+                    self.pods.get_mut(key.as_str()).into_iter().for_each(|it| it.is_leaving = true)
                 }
                 Output::Decision(decision) => decided.push(decision),
                 _ => {}
             }
         }
         for Decision { key, extras, .. } in decided {
-            let Some(member) = self.pods.get(&key) else {
-                self.world.release(Name::default(), key, ReleaseKind::Stopped);
+            let Some(member) = self.pods.get(key.as_str()) else {
+                self.world.release(Name::default(), key.into(), ReleaseKind::Stopped);
                 continue;
             };
             // A member whose bind was refused has kept its room, and is sent again alone.

@@ -58,7 +58,7 @@ fn crowded(last: Pod) -> World {
 }
 
 fn move_to_front(world: &mut World, keys: &[&str]) {
-    world.apply(Input::MoveToFront(names(keys)));
+    world.apply(Input::MoveToFront(names(keys).into_iter().map(Into::into).collect()));
     world.wait(60);
 }
 

@@ -36,7 +36,7 @@ fn contest(
     }
     world.settle();
     let first = world.decisions().next().expect("both asks fit").key.clone();
-    (first, world)
+    (first.into(), world)
 }
 
 #[track_caller]

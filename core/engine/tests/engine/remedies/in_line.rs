@@ -36,7 +36,7 @@ impl Stage {
     }
 
     fn add(&mut self, pod: Pod) {
-        self.pods.insert(pod.ask.key.clone(), pod.clone());
+        self.pods.insert(pod.ask.key.clone().into(), pod.clone());
         self.world.add(pod);
     }
 
@@ -198,7 +198,7 @@ impl Stage {
         } else if step.starts_with("move its job to the front") {
             let snapshot = self.world.engine.snapshot();
             let keys = snapshot.waiting_with(snapshot.pods().find(|it| it.name() == pod).unwrap());
-            self.world.apply(Input::MoveToFront(keys));
+            self.world.apply(Input::MoveToFront(keys.into_iter().map(Into::into).collect()));
             "front"
         } else {
             panic!("this test cannot follow {step:?}")

@@ -63,12 +63,14 @@ impl Run {
             }
             match output {
                 // It crossed the pod's release, which answers it.
-                Some(Output::Decision(decision)) if !self.pods.contains_key(&decision.key) => {
-                    self.world.in_flight.remove(&decision.key);
+                Some(Output::Decision(decision))
+                    if !self.pods.contains_key(decision.key.as_str()) =>
+                {
+                    self.world.in_flight.remove(decision.key.as_str());
                 }
                 Some(Output::Decision(decision)) => {
                     let gang = self
-                        .gang_of(&decision.key)
+                        .gang_of(&decision.key.as_str().into())
                         .filter(|gang| self.minimums.contains_key(*gang));
                     let is_retry = decision.extras.as_ref().is_some_and(|it| {
                         it.gang_decisions > 0 && self.tally.failed_binds.contains(&it.gang)
@@ -83,16 +85,19 @@ impl Run {
                     self.accept(decision);
                 }
                 Some(Output::Nomination { key, node: Some(node) }) => {
-                    _ = self.nominated.insert(key.clone(), node.clone())
+                    _ = self.nominated.insert(key.clone().into(), node.clone())
                 }
-                Some(Output::Nomination { key, node: None }) => _ = self.nominated.remove(key),
-                Some(Output::Release { key, kind, .. }) if self.pods.contains_key(key) => {
+                Some(Output::Nomination { key, node: None }) => {
+                    _ = self.nominated.remove(key.as_str())
+                }
+                Some(Output::Release { key, kind, .. }) if self.pods.contains_key(key.as_str()) => {
                     assert!(
-                        self.leaving.insert(key.clone(), *kind).is_none(),
+                        self.leaving.insert(key.clone().into(), *kind).is_none(),
                         "{key} is asked to go twice"
                     );
                     victims.extend(
-                        (*kind == ReleaseKind::Preempted && asker.is_some()).then(|| key.clone()),
+                        (*kind == ReleaseKind::Preempted && asker.is_some())
+                            .then(|| key.clone().into()),
                     );
                 }
                 Some(Output::Event(event)) if event.reason() == "Preempting" => {
@@ -112,16 +117,17 @@ impl Run {
 
     fn accept(&mut self, decision: &Decision) {
         assert!(
-            self.placed.insert(decision.key.clone(), decision.node.clone()).is_none(),
+            self.placed.insert(decision.key.clone().into(), decision.node.clone()).is_none(),
             "{} is placed twice",
             decision.key
         );
-        self.nominated.remove(&decision.key);
-        let (node, queue) = (&decision.node, self.pods[&decision.key].queue);
+        self.nominated.remove(decision.key.as_str());
+        let (node, queue) = (&decision.node, self.pods[decision.key.as_str()].queue);
         assert!(self.used(|_, on| on == node) <= self.nodes[node], "{node} is overcommitted");
         // A member whose bind failed kept its quota, which may have been lowered since.
-        let kept_quota =
-            self.gang_of(&decision.key).is_some_and(|gang| self.tally.failed_binds.contains(gang));
+        let kept_quota = self
+            .gang_of(&decision.key.as_str().into())
+            .is_some_and(|gang| self.tally.failed_binds.contains(gang));
         assert!(
             kept_quota || self.used(|pod, _| self.pods[pod].queue == queue) <= self.max[queue],
             "queue {queue} is over its maximum"

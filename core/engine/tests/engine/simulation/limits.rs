@@ -85,7 +85,8 @@ impl Backfilling {
             }
         }
         for (id, job) in self.jobs.clone() {
-            let nodes = Vec::from_iter(job.pods.iter().filter_map(|pod| holds.get(pod).copied()));
+            let nodes =
+                Vec::from_iter(job.pods.iter().filter_map(|pod| holds.get(pod.as_str()).copied()));
             let clear_at = |node| {
                 self.clear_at(
                     node,

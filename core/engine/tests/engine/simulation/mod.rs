@@ -209,7 +209,8 @@ impl Run {
                 0..=3 => {}
                 4 if kind == ReleaseKind::Preempted => {
                     self.leaving.remove(&name);
-                    self.world.apply(Input::EvictionRefused { key: name, message: "no".into() });
+                    self.world
+                        .apply(Input::EvictionRefused { key: name.into(), message: "no".into() });
                 }
                 _ => self.replace(&name),
             }

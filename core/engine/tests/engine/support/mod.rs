@@ -98,7 +98,7 @@ impl World {
         if !pod.ask.application.is_empty() && !self.applications.contains(&pod.ask.application) {
             self.application(application(&pod.ask.application, &pod.queue));
         }
-        self.placed.extend(pod.ask.node.clone().map(|node| (pod.ask.key.clone(), node)));
+        self.placed.extend(pod.ask.node.clone().map(|node| (pod.ask.key.clone().into(), node)));
         self.apply(Input::Ask(pod.ask));
     }
 
@@ -122,7 +122,7 @@ impl World {
         self.placed.remove(&key);
         self.waiting.remove(&key);
         self.in_flight.remove(&key);
-        self.apply(Input::Release { application, key, kind });
+        self.apply(Input::Release { application, key: key.into(), kind });
     }
 
     pub fn answer(&mut self, name: &str, outcome: BindOutcome) {
@@ -166,22 +166,25 @@ impl World {
     fn react(&mut self, output: &Output) {
         match output {
             Output::Decision(decision) => {
-                self.waiting.remove(&decision.key);
-                self.placed.insert(decision.key.clone(), decision.node.clone());
+                self.waiting.remove(decision.key.as_str());
+                self.placed.insert(decision.key.clone().into(), decision.node.clone());
                 if self.policy == Policy::SESSION {
-                    let earlier = self.in_flight.insert(decision.key.clone(), decision.clone());
+                    let earlier =
+                        self.in_flight.insert(decision.key.clone().into(), decision.clone());
                     assert!(earlier.is_none(), "{} has two decisions in flight", decision.key);
                     if self.binds {
                         self.answer(&decision.key, BindOutcome::Bound);
                     }
                 }
             }
-            Output::Release { key, kind: ReleaseKind::Stopped, .. } => _ = self.placed.remove(key),
+            Output::Release { key, kind: ReleaseKind::Stopped, .. } => {
+                _ = self.placed.remove(key.as_str())
+            }
             Output::Release { application, key, kind, .. } if self.obeys => {
-                self.release(application.clone(), key.clone(), *kind);
+                self.release(application.clone(), key.clone().into(), *kind);
             }
             Output::Waiting { key, reason, message, .. } => {
-                _ = self.waiting.insert(key.clone(), (*reason, message.clone()))
+                _ = self.waiting.insert(key.clone().into(), (*reason, message.clone()))
             }
             _ => {}
         }

@@ -87,17 +87,17 @@ fn record(event: &Event) -> Object {
     // As si.v1's `EventRecord.Type`: a request, an application, a node or a queue.
     let (kind, id) = match regarding.kind {
         ObjectKind::Pod | ObjectKind::DisruptionBudget => {
-            (1, if regarding.uid.is_empty() { &regarding.name } else { &regarding.uid })
+            (1, if regarding.uid.is_empty() { &*regarding.name } else { &*regarding.uid })
         }
-        ObjectKind::Application => (2, &regarding.name),
-        ObjectKind::Node => (3, &regarding.name),
-        ObjectKind::Queue | ObjectKind::Configuration => (4, &regarding.name),
+        ObjectKind::Application => (2, &*regarding.name),
+        ObjectKind::Node => (3, &*regarding.name),
+        ObjectKind::Queue | ObjectKind::Configuration => (4, &*regarding.name),
     };
     let (change, detail) = change(&event.cause);
     let reference = match &event.cause {
-        Cause::Scheduled { node } | Cause::BindRefused { node, .. } => Some(node),
-        Cause::ApplicationState { queue, .. } => Some(queue),
-        _ => event.related().map(|other| &other.uid),
+        Cause::Scheduled { node } | Cause::BindRefused { node, .. } => Some(node.as_str()),
+        Cause::ApplicationState { queue, .. } => Some(queue.as_str()),
+        _ => event.related().map(|other| other.uid.as_str()),
     };
     Object::new()
         .with("type", kind)

@@ -16,7 +16,7 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Streaming;
 
-use self::wire::{Replies, Reply};
+use self::wire::Reply;
 use super::messages::{self, ask_of, failure, node_of};
 use super::{Bulletin, Command, Link, News};
 use crate::check::Entry;
@@ -67,16 +67,16 @@ pub(crate) async fn open(
 
 async fn read(
     plan: &Plan,
-    mut stream: Streaming<Replies>,
+    mut stream: Streaming<bytes::Bytes>,
     answers: &mpsc::WeakUnboundedSender<Outgoing>,
     bulletins: &mpsc::UnboundedSender<Bulletin>,
 ) -> Result<()> {
-    while let Some(Replies { replies }) = stream.message().await.map_err(failure)? {
+    while let Some(message) = stream.message().await.map_err(failure)? {
         let time = Instant::now();
-        let mut news = Vec::with_capacity(replies.len());
+        let mut news = Vec::new();
         let (mut allocated, mut bound, mut evicted) = (Vec::new(), Vec::new(), Vec::new());
-        for reply in replies.into_iter().filter_map(|wrapper| wrapper.reply) {
-            let item = match reply {
+        for reply in wire::replies(&message) {
+            let item = match reply? {
                 Reply::Decision(made) => match (ask_of(plan, &made.key), node_of(plan, &made.node))
                 {
                     (Some(ask), Some(node)) => {

@@ -1,27 +1,25 @@
 //! The session call, at the least cost to the machine that the driver shares with the core:
 //! batches go out as bytes, and of the replies only the parts that matter here are decoded.
 
-use berth_proto::MAX_MESSAGE_BYTES;
 use berth_proto::berth::v1 as pb;
 use berth_proto::client::Connection;
 use berth_proto::si::v1 as si;
-use bytes::{BufMut, Bytes};
+use berth_proto::{MAX_MESSAGE_BYTES, RawCodec, SESSION_PATH};
+use bytes::Bytes;
 use futures::Stream;
 use http::uri::PathAndQuery;
-use prost::Message;
-use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
+use prost::{DecodeError, Message};
 use tonic::{Request, Status, Streaming};
 
-#[derive(Message)]
-pub(super) struct Replies {
-    #[prost(message, repeated, tag = "3")]
-    pub(super) replies: Vec<Wrapper>,
-}
+/// The number of the field `Replies.replies`.
+const REPLIES: u32 = 3;
+/// How a `Reply` that is an event starts.
+const EVENT: u8 = 2 << 3 | 2;
 
 #[derive(Message)]
-pub(super) struct Wrapper {
+struct Wrapper {
     #[prost(oneof = "Reply", tags = "1, 6, 7, 12")]
-    pub(super) reply: Option<Reply>,
+    reply: Option<Reply>,
 }
 
 #[derive(prost::Oneof)]
@@ -48,50 +46,23 @@ pub(super) struct Decision {
     pub(super) devices: Vec<pb::DeviceChoice>,
 }
 
+/// Lists the replies that matter in one message.
+pub(super) fn replies(message: &Bytes) -> impl Iterator<Item = Result<Reply, DecodeError>> {
+    let decode = |item: &[u8]| match item.first() {
+        // Half of all replies are events.
+        Some(&EVENT) => Ok(None),
+        _ => Wrapper::decode(message.slice_ref(item)).map(|it| it.reply),
+    };
+    berth_proto::items(message, REPLIES).filter_map(move |item| item.and_then(decode).transpose())
+}
+
 pub(super) async fn open(
     core: &Connection,
     batches: impl Stream<Item = Vec<u8>> + Send + 'static,
-) -> Result<Streaming<Replies>, Status> {
+) -> Result<Streaming<Bytes>, Status> {
     let mut grpc =
         tonic::client::Grpc::new(core.channel()).max_decoding_message_size(MAX_MESSAGE_BYTES);
     grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
-    let path = PathAndQuery::from_static("/berth.v1.Sessions/Open");
-    Ok(grpc.streaming(Request::new(batches), path, Wire).await?.into_inner())
-}
-
-struct Wire;
-
-impl Codec for Wire {
-    type Encode = Vec<u8>;
-    type Decode = Replies;
-    type Encoder = Self;
-    type Decoder = Self;
-
-    fn encoder(&mut self) -> Self {
-        Self
-    }
-
-    fn decoder(&mut self) -> Self {
-        Self
-    }
-}
-
-impl Encoder for Wire {
-    type Item = Vec<u8>;
-    type Error = Status;
-
-    fn encode(&mut self, batch: Vec<u8>, out: &mut EncodeBuf<'_>) -> Result<(), Status> {
-        out.put_slice(&batch);
-        Ok(())
-    }
-}
-
-impl Decoder for Wire {
-    type Item = Replies;
-    type Error = Status;
-
-    fn decode(&mut self, input: &mut DecodeBuf<'_>) -> Result<Option<Replies>, Status> {
-        let whole = bytes::Buf::copy_to_bytes(input, bytes::Buf::remaining(input));
-        Replies::decode(whole).map(Some).map_err(|error| Status::internal(error.to_string()))
-    }
+    let path = PathAndQuery::from_static(SESSION_PATH);
+    Ok(grpc.streaming(Request::new(batches), path, RawCodec).await?.into_inner())
 }

@@ -182,7 +182,7 @@ impl Devices {
         }
         let has_own_claim = profile.rules.device_claims.iter().any(|used| used.extended);
         for choice in
-            state.assignments.get(&pod).filter(|_| is_placed).into_iter().flat_map(|it| &it.devices)
+            state.assigned(pod).filter(|_| is_placed).into_iter().flat_map(|it| &it.devices)
         {
             let is_extended = choice.claim == ChosenFor::ExtendedResources;
             if choice.claim == ChosenFor::Template || (is_extended && !has_own_claim) {

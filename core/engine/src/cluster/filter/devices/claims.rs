@@ -7,6 +7,8 @@
 
 use std::sync::Arc;
 
+use crate::cow_vec::CowMap;
+use crate::model::Uid;
 use smallvec::SmallVec;
 
 use super::inventory::{Holder, Inventory};
@@ -23,8 +25,8 @@ pub(super) type ClaimId = usize;
 
 #[derive(Clone, Default)]
 pub(super) struct Claims {
-    pub(super) templates: imbl::HashMap<Key, Arc<DeviceRequests>>,
-    ids: imbl::HashMap<Key, ClaimId>,
+    pub(super) templates: CowMap<Key, Arc<DeviceRequests>>,
+    ids: CowMap<Key, ClaimId>,
     entries: CowVec<Option<Shared<Entry>>>,
     unused: imbl::Vector<ClaimId>,
     /// By pod.
@@ -51,14 +53,14 @@ pub(super) struct Entry {
     assumed: Option<Arc<DeviceAllocation>>,
     pub(super) booked: Option<Arc<DeviceAllocation>>,
     /// The UIDs of the users that a trial has taken off their nodes.
-    lifted: Vec<Name>,
+    lifted: Vec<Uid>,
     /// The UIDs of those that are gone, and still have a reservation.
-    gone: Vec<Name>,
+    gone: Vec<Uid>,
 }
 
 #[derive(Clone, Default)]
 pub(super) struct User {
-    pub(super) uid: Name,
+    pub(super) uid: Uid,
     pub(super) claims: SmallVec<[ClaimId; 2]>,
     /// Where it is outside any trial.
     home: Option<NodeId>,
@@ -66,7 +68,7 @@ pub(super) struct User {
 
 impl Entry {
     /// Whether the controller will clear the allocation once the consumers that pass the test are gone.
-    fn ends_with(&self, test: impl Fn(&Name) -> bool) -> bool {
+    fn ends_with(&self, test: impl Fn(&Uid) -> bool) -> bool {
         self.claim.as_ref().is_some_and(|claim| {
             !claim.kept_allocated
                 && !claim.reserved_for.is_empty()
@@ -249,7 +251,7 @@ impl Claims {
         let entry = self.entry(id);
         let stored = entry.claim.as_ref().and_then(|it| it.allocation.as_ref());
         let is_coming_free = stored.is_some() && entry.ends_with(|uid| entry.gone.contains(uid));
-        let is_away = |uid: &Name| {
+        let is_away = |uid: &Uid| {
             entry.lifted.contains(uid) || (self.looks_ahead && entry.gone.contains(uid))
         };
         let due = stored.filter(|_| !entry.ends_with(is_away)).or(entry.assumed.as_ref());

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::cow_vec::CowMap;
 use smallvec::SmallVec;
 
 use super::pool::{Pool, PoolId, Usage};
@@ -27,12 +28,12 @@ type PoolKey = (Name, Name);
 pub(super) struct Inventory {
     pub(super) classes: imbl::OrdMap<Name, Arc<DeviceClass>>,
     rules: imbl::OrdMap<Name, Arc<DeviceTaintRule>>,
-    slices: imbl::HashMap<Name, PoolId>,
-    ids: imbl::HashMap<PoolKey, PoolId>,
+    slices: CowMap<Name, PoolId>,
+    ids: CowMap<PoolKey, PoolId>,
     pools: CowVec<Shared<Stock>>,
     unused: imbl::Vector<PoolId>,
     /// The pools that name each node. Those that reach nodes in other ways are under the empty name.
-    by_node_name: imbl::HashMap<Name, imbl::OrdSet<PoolId>>,
+    by_node_name: CowMap<Name, imbl::OrdSet<PoolId>>,
     /// The segments that each present node reaches, by driver and pool.
     by_node: CowVec<SmallVec<[(PoolId, usize); 1]>>,
     /// The nodes that have accelerators of their own.

@@ -326,8 +326,7 @@ impl Devices {
 
     /// Measures a placed pod for packing. `None` if it has no part of an accelerator.
     fn size_of(&self, state: &ClusterState, pod: PodId) -> Option<PodSize> {
-        let assigned =
-            state.assignments.get(&pod).map(|it| it.devices.iter().map(|it| &it.allocation));
+        let assigned = state.assigned(pod).map(|it| it.devices.iter().map(|it| &it.allocation));
         let claimed =
             self.claims.of_pod(pod).flat_map(|it| &it.booked).filter(|_| assigned.is_none());
         let results =

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::model::Uid;
 use smallvec::SmallVec;
 
 use super::claims::{Claims, Entry};
@@ -173,7 +174,7 @@ impl Claims {
             let blank = DeviceClaimUse { entry: label, extended, ..DeviceClaimUse::default() };
             match entry.map(|it| (it, usable(Some(it), &profile.namespace, used))) {
                 None if used.name.is_empty() => {
-                    DeviceClaimUse { pod_uid: Name::default(), ..used.clone() }
+                    DeviceClaimUse { pod_uid: Uid::default(), ..used.clone() }
                 }
                 Some((entry, Ok(claim)))
                     if entry.users.len() == 1 && entry.allocation().is_none() =>

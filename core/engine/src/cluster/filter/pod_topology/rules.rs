@@ -220,7 +220,9 @@ impl Rule<'_> {
             let needs_pods = self.kind == RuleKind::Affinity { may_be_first: false };
             return self.gather(state, needs_pods, |domain| self.allows(domain, 0));
         }
-        let mut nodes = self.gather(state, false, |domain| !self.allows(domain, 0))?;
+        // Only a domain that has pods is closed.
+        let is_quick = self.topology.domain_count() <= MAX_DOMAINS_TO_GATHER;
+        let mut nodes = is_quick.then(|| self.gather(state, true, |it| !self.allows(it, 0)))??;
         nodes.toggle_range(..);
         Some(nodes)
     }

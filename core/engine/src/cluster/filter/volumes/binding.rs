@@ -62,6 +62,12 @@ impl Unbound {
         !self.class.provisioner.is_empty() && self.class.provisioner != NO_PROVISIONER
     }
 
+    /// Whether no volume that exists could be its own, on any node.
+    pub(super) fn has_no_volume(&self, storage: &Storage) -> bool {
+        let free = storage.free_volumes.get(&self.claim.storage_class);
+        self.reserved.is_none() && free.and_then(|it| it.largest()) < Some(self.claim.bytes)
+    }
+
     fn provision(&self, storage: &Storage, node: &Node) -> Result<(), Reason> {
         if !self.can_provision() || !reaches(self.class.allowed_nodes.as_ref(), &node.labels) {
             return Err(Reason::NoVolumeToBind);

@@ -1,8 +1,9 @@
 //! Finds the volumes or pools that may serve a node, without visiting the others.
 
+use crate::cow_vec::CowMap;
 use imbl::{OrdMap, OrdSet};
 
-use super::storage::{HashMap, Key};
+use super::storage::Key;
 use crate::model::{Labels, Name, Operator, Requirement};
 
 /// An object's size in bytes, and its key.
@@ -13,8 +14,9 @@ pub(super) type Entry = (i64, Key);
 #[derive(Clone, Default)]
 pub(super) struct ByNode {
     /// By the label's key, and then its value.
-    anchored: OrdMap<Name, HashMap<Name, OrdSet<Entry>>>,
+    anchored: OrdMap<Name, CowMap<Name, OrdSet<Entry>>>,
     loose: OrdSet<Entry>,
+    all: OrdSet<Entry>,
 }
 
 impl ByNode {
@@ -24,6 +26,7 @@ impl ByNode {
 
     /// Files an object that serves the nodes which meet all of `term`.
     pub(super) fn insert(&mut self, term: &[Requirement], entry: &Entry) {
+        self.all.insert(entry.clone());
         let crowd = |rule: &&Requirement| -> usize {
             rule.values.iter().filter_map(|it| self.bucket(&rule.key, it)).map(OrdSet::len).sum()
         };
@@ -39,6 +42,7 @@ impl ByNode {
     }
 
     pub(super) fn remove(&mut self, term: &[Requirement], entry: &Entry) {
+        self.all.remove(entry);
         self.loose.remove(entry);
         for rule in term {
             let Some(by_value) = self.anchored.get_mut(&rule.key) else { continue };
@@ -58,6 +62,11 @@ impl ByNode {
 
     pub(super) fn is_empty(&self) -> bool {
         self.anchored.is_empty() && self.loose.is_empty()
+    }
+
+    /// The size of the largest object, wherever it is.
+    pub(super) fn largest(&self) -> Option<i64> {
+        self.all.get_max().map(|(bytes, _)| *bytes)
     }
 
     /// Finds the smallest object of at least this size that may serve the node and is `wanted`.

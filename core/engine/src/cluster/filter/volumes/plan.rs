@@ -98,6 +98,8 @@ pub(crate) struct VolumePlan {
     pub(crate) unbound: Vec<Unbound>,
     /// `ReadWriteOncePod` claims, and whether a placed pod uses each.
     pub(crate) exclusive: Vec<(Name, bool)>,
+    /// Nothing provisions those, and no free volume is large enough for one of them.
+    is_exhausted: bool,
     /// What the plan rests on.
     parts: Vec<Part>,
     pub(super) handles: Vec<Handle>,
@@ -122,6 +124,8 @@ impl VolumePlan {
         }
         plan.fault = faults.into_iter().min_by_key(ClaimFault::pass);
         plan.unbound.sort_by_key(Unbound::turn);
+        plan.is_exhausted = !plan.unbound.iter().any(Unbound::can_provision)
+            && plan.unbound.iter().any(|claim| claim.has_no_volume(storage));
         plan.handles = attach::handles(storage, &shape.namespace, &shape.rules).collect();
         plan.handles.sort();
         plan.handles.dedup();
@@ -199,6 +203,19 @@ pub(crate) struct VolumeCheck<'a> {
 }
 
 impl VolumeCheck<'_> {
+    /// These bounds hold whatever other pods do and whichever nodes migrate.
+    fn lasting_bounds(&self, cx: Context, mut bound: impl FnMut(NodeSet)) {
+        if self.plan.fault.is_some() {
+            return bound(cx.state.no_nodes());
+        }
+        let reached = |bound: &Bound| {
+            let mut nodes = cx.reached(bound.volume.as_ref()?.required_nodes.as_ref()?);
+            bound.rewritten.iter().for_each(|it| nodes.union_with(&cx.reached(&it.nodes)));
+            Some(nodes)
+        };
+        self.plan.bound.iter().filter_map(reached).for_each(bound);
+    }
+
     pub(super) fn check(
         &self,
         state: &ClusterState,
@@ -234,7 +251,9 @@ impl VolumeCheck<'_> {
         if let Some(bound) = plan.bound.iter().find(|bound| !bound.reaches(storage, node)) {
             sink(if bound.volume.is_some() { Reason::Affinity } else { Reason::VolumeMissing })?;
         }
-        if let Err(reason) = binding::choose(storage, &plan.unbound, node) {
+        if plan.is_exhausted {
+            sink(Reason::NoVolumeToBind)?;
+        } else if let Err(reason) = binding::choose(storage, &plan.unbound, node) {
             sink(reason)?;
         }
         sink.fail_if(!plan.bound.iter().all(|bound| bound.in_zone(&node.labels)), Reason::Zone)
@@ -249,21 +268,19 @@ impl<'a> Check<'a> for VolumeCheck<'_> {
         self.check(cx.state, node, held, &mut stop_at_first).is_continue()
     }
 
-    /// These bounds hold whatever other pods do and whichever nodes migrate.
     fn bounds(&self, cx: Context, mut bound: impl FnMut(NodeSet)) {
-        if self.plan.fault.is_some() {
-            return bound(cx.state.no_nodes());
+        match self.plan.is_exhausted {
+            true => bound(cx.state.no_nodes()),
+            false => self.lasting_bounds(cx, bound),
         }
-        let reached = |bound: &Bound| {
-            let mut nodes = cx.reached(bound.volume.as_ref()?.required_nodes.as_ref()?);
-            bound.rewritten.iter().for_each(|it| nodes.union_with(&cx.reached(&it.nodes)));
-            Some(nodes)
-        };
-        self.plan.bound.iter().filter_map(reached).for_each(bound);
     }
 
     fn keep_candidates(&self, cx: Context, nodes: &mut NodeSet) {
-        self.bounds(cx, |bound| nodes.intersect_with(&bound));
+        // A pod gives a volume back only if its claim is not bound to it yet.
+        if self.plan.is_exhausted && self.storage.assumed.is_empty() {
+            return nodes.clear();
+        }
+        self.lasting_bounds(cx, |bound| nodes.intersect_with(&bound));
         let is_zonal = |bound: &&Bound| bound.zones().next().is_some() || bound.rewritten.is_some();
         for bound in self.plan.bound.iter().filter(is_zonal) {
             keep(nodes, |node| bound.serves(self.storage, cx.state.node(node)));
@@ -271,7 +288,7 @@ impl<'a> Check<'a> for VolumeCheck<'_> {
     }
 
     fn watch(&self, cx: Context, nodes: &mut NodeSet, topics: &mut Vec<Topic>) {
-        self.bounds(cx, |bound| nodes.intersect_with(&bound));
+        self.lasting_bounds(cx, |bound| nodes.intersect_with(&bound));
         topics.extend(self.plan.parts.iter().map(Topic::of));
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::cow_vec::CowMap;
 use imbl::{HashSet, OrdMap};
 
 use super::by_node::{ByNode, Entry};
@@ -13,9 +14,6 @@ use crate::model::{
     Attachment, Claim, ClaimUse, Name, NodeSelector, NodeTerm, ObjectBody, Profile, Requirement,
     SharedObject, StorageCapacity, StorageClass, Volume,
 };
-
-pub(super) type HashMap<K, V> =
-    imbl::GenericHashMap<K, V, foldhash::fast::RandomState, imbl::shared_ptr::DefaultSharedPtr>;
 
 /// A namespace and a name.
 pub(super) type Key = (Name, Name);
@@ -54,13 +52,13 @@ pub(super) struct Changes {
 /// Objects that can also be listed by a group, such as their node, in name order.
 #[derive(Clone)]
 pub(super) struct Grouped<T> {
-    by_key: HashMap<Key, Arc<T>>,
-    by_group: HashMap<Key, OrdMap<Key, Arc<T>>>,
+    by_key: CowMap<Key, Arc<T>>,
+    by_group: CowMap<Key, OrdMap<Key, Arc<T>>>,
 }
 
 impl<T> Default for Grouped<T> {
     fn default() -> Self {
-        Self { by_key: HashMap::default(), by_group: HashMap::default() }
+        Self { by_key: CowMap::default(), by_group: CowMap::default() }
     }
 }
 
@@ -122,21 +120,21 @@ pub(crate) struct Storage {
     /// Grouped by the claim that they name.
     pub(super) volumes: Grouped<Volume>,
     /// By class, those that no claim has and no placed pod has chosen.
-    pub(super) free_volumes: HashMap<Name, ByNode>,
-    pub(super) capacities: HashMap<Key, Arc<StorageCapacity>>,
+    pub(super) free_volumes: CowMap<Name, ByNode>,
+    pub(super) capacities: CowMap<Key, Arc<StorageCapacity>>,
     /// The same by class, each with the size of the largest volume that it can make.
-    pub(super) pools: HashMap<Name, ByNode>,
+    pub(super) pools: CowMap<Name, ByNode>,
     pub(super) attachments: Grouped<Attachment>,
-    pub(super) claims: HashMap<Key, Arc<Claim>>,
-    pub(super) classes: HashMap<Name, Arc<StorageClass>>,
-    pub(super) attach_limits: HashMap<Name, Vec<(Name, u32)>>,
-    pub(super) reports_capacity: HashMap<Name, ()>,
+    pub(super) claims: CowMap<Key, Arc<Claim>>,
+    pub(super) classes: CowMap<Name, Arc<StorageClass>>,
+    pub(super) attach_limits: CowMap<Name, Vec<(Name, u32)>>,
+    pub(super) reports_capacity: CowMap<Name, ()>,
     /// The drivers whose volumes go only to nodes that have them.
-    pub(super) must_be_installed: HashMap<Name, ()>,
+    pub(super) must_be_installed: CowMap<Name, ()>,
 
-    mounts: HashMap<Key, OrdMap<PodId, Mount>>,
+    mounts: CowMap<Key, OrdMap<PodId, Mount>>,
     /// By volume.
-    pub(super) assumed: HashMap<Name, AssumedVolume>,
+    pub(super) assumed: CowMap<Name, AssumedVolume>,
     /// Only those that have claims.
     gang_members: HashSet<PodId>,
     /// The placed pods that have claims or disks.
@@ -147,7 +145,7 @@ pub(crate) struct Storage {
 
 /// Sets or removes an entry. Returns whether that changed anything.
 fn set<K: std::hash::Hash + Eq + Clone, V: Clone + PartialEq>(
-    map: &mut HashMap<K, V>,
+    map: &mut CowMap<K, V>,
     key: K,
     new: Option<V>,
 ) -> bool {
@@ -161,7 +159,7 @@ fn set<K: std::hash::Hash + Eq + Clone, V: Clone + PartialEq>(
 
 /// Puts an entry in the index of its class, or takes it out.
 fn file(
-    classes: &mut HashMap<Name, ByNode>,
+    classes: &mut CowMap<Name, ByNode>,
     class: &Name,
     term: &[Requirement],
     entry: &Entry,

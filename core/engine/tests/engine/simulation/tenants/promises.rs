@@ -59,7 +59,7 @@ impl Tenancy {
     pub(super) fn check_turn(&mut self) {
         let snapshot = self.world.engine.snapshot();
         let holds = snapshot.pods().filter_map(|pod| {
-            Some((pod.key().clone(), (pod.reserved_node()?.clone(), pod.is_preempting())))
+            Some((pod.key().into(), (pod.reserved_node()?.clone(), pod.is_preempting())))
         });
         let before = std::mem::replace(&mut self.record.holds, holds.collect());
         let mut kind = ReleaseKind::Preempted;
@@ -67,14 +67,16 @@ impl Tenancy {
             self.record.seen += 1;
             match output {
                 Output::Decision(Decision { key, node, .. }) => {
-                    self.check_decision(&key, &node, &before);
-                    self.record.nominated.remove(&key);
-                    self.record.started.insert(key, self.world.now);
+                    self.check_decision(&key.as_str().into(), &node, &before);
+                    self.record.nominated.remove(key.as_str());
+                    self.record.started.insert(key.into(), self.world.now);
                 }
                 Output::Nomination { key, node: Some(node) } => {
-                    _ = self.record.nominated.insert(key, node)
+                    _ = self.record.nominated.insert(key.into(), node)
                 }
-                Output::Nomination { key, node: None } => _ = self.record.nominated.remove(&key),
+                Output::Nomination { key, node: None } => {
+                    _ = self.record.nominated.remove(key.as_str())
+                }
                 Output::Release { kind: how, .. } => kind = how,
                 Output::Event(event) if event.regarding.kind == ObjectKind::DisruptionBudget => {
                     self.record.warned.insert(event.regarding.namespace, event.time);

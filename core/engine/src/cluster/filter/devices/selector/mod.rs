@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 
+use crate::cow_vec::CowMap;
 use cel::{Context, ExecutionError, IdedExpr, Interrupt, Value};
 use fixedbitset::FixedBitSet;
 
@@ -66,7 +67,7 @@ struct Selector {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Selectors(imbl::HashMap<Name, Selector>);
+pub(super) struct Selectors(CowMap<Name, Selector>);
 
 impl Selectors {
     fn find(&mut self, text: &Name) -> &mut Selector {

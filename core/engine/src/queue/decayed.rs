@@ -3,21 +3,21 @@
 use std::f64::consts::LN_2;
 use std::time::Duration;
 
+use super::quota::Quota;
 use smallvec::SmallVec;
 
 use crate::ids::ResourceId;
 use crate::model::Time;
-use crate::queue::quota::Quota;
 use crate::resource::{ResourceSet, Totals};
 
 /// The usage of one queue, or of one user in a leaf. Only what is above the guarantee counts.
 #[derive(Clone, Default)]
-pub(in crate::queue) struct DecayedUsage {
+pub(super) struct DecayedUsage {
     /// By resource, as of `at`.
     pub(super) past: SmallVec<[f64; 4]>,
     pub(super) at: Time,
     /// What it has held since then.
-    pub(in crate::queue) allocated: Totals,
+    pub(super) allocated: Totals,
     pub(super) half_life: Duration,
     pub(super) guaranteed: Quota,
     /// When a job of it last started by being overdue, and when that job was created.
