@@ -229,7 +229,7 @@ impl Dispatcher<'_> {
 /// share their allocations.
 fn decode_over(update: &mut pb::Update, encoded: &[u8]) -> Result<(), DecodeError> {
     match &mut update.update {
-        Some(Update::Ask(ask)) => {
+        Some(Update::Ask(ask)) if ask.allocation.is_some() => {
             let mut allocation = ask.allocation.take();
             allocation.iter_mut().for_each(Message::clear);
             ask.clear();
