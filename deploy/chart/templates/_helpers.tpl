@@ -16,6 +16,9 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 name: {{ include "berth.name" $root }}-{{ last . }}
 namespace: {{ $root.Release.Namespace | quote }}
 labels: {{- include "berth.labels" $root | nindent 2 }}
+{{- if eq (last .) "secrets" }}
+annotations: {{ include "berth.firstWave" . }}
+{{- end }}
 {{- end }}
 
 {{/* The same for an object outside namespaces, whose name must not collide with another release's. */}}
@@ -23,6 +26,14 @@ labels: {{- include "berth.labels" $root | nindent 2 }}
 {{- $root := first . -}}
 name: {{ include "berth.name" $root }}-{{ last . }}.{{ $root.Release.Namespace }}
 labels: {{- include "berth.labels" $root | nindent 2 }}
+{{- if eq (last .) "secrets" }}
+annotations: {{ include "berth.firstWave" . }}
+{{- end }}
+{{- end }}
+
+{{/* The Job that makes Secrets goes first, so that it has marked those of an earlier chart before Argo CD prunes. */}}
+{{- define "berth.firstWave" -}}
+{"argocd.argoproj.io/sync-wave": "-1"}
 {{- end }}
 
 {{/* Takes (list $ COMPONENT). */}}

@@ -117,7 +117,7 @@ data:
 {{- $args = append $args (printf "--webhook=%s" $webhook) }}
 {{- end }}
 {{- end }}
-{{ include "berth.job" (dict "root" . "component" "secrets" "account" "secrets" "retries" 8 "args" $args) }}
+{{ include "berth.job" (dict "root" . "component" "secrets" "account" "secrets" "retries" 8 "args" $args "annotations" (include "berth.firstWave" . | fromJson)) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

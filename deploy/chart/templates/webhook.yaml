@@ -34,6 +34,9 @@ spec:
     - {name: https, port: 443, targetPort: https}
 {{- $name := include "berth.name" . }}
 {{- $metadata := include "berth.clusterMetadata" (list . "webhook") | fromYaml }}
+{{- if and (eq .Values.tls.source "helm") (not (include "berth.seesCluster" .)) }}
+{{- $_ := set $metadata "annotations" (include "berth.firstWave" . | fromJson) }}
+{{- end }}
 {{- $client := dict }}
 {{- if eq .Values.tls.source "cert-manager" }}
 {{- $_ := set $metadata "annotations" (dict "cert-manager.io/inject-ca-from" (printf "%s/%s-webhook" .Release.Namespace $name)) }}

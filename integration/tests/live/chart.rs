@@ -134,8 +134,16 @@ async fn each_layout_installs_and_its_containers_schedule() {
         render_chart("berth", NAMESPACE, &json!({"webhook": {"enabled": true}})).unwrap();
     let is_new =
         |it: &Value| ["berth-webhook", "berth-secrets"].iter().any(|new| name(it).starts_with(new));
-    api.create_all(rendered.iter().filter(|it| is_new(it)).cloned()).await;
+    // Argo CD prunes in wave 0, so the Job must be able to finish with what comes before that.
+    let (early, late): (Vec<_>, Vec<_>) = rendered
+        .iter()
+        .filter(|it| is_new(it))
+        .cloned()
+        .partition(|it| it["metadata"]["annotations"]["argocd.argoproj.io/sync-wave"] == "-1");
+    assert!(early.iter().any(|it| it["kind"] == "Job"));
+    api.create_all(early).await;
     run_secrets_job(&plane, &rendered).await;
+    api.create_all(late).await;
     assert_eq!(kept().await, before);
     for configuration in rendered.iter().filter(|it| it["webhooks"].is_array()) {
         let trusted =
