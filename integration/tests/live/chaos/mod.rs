@@ -45,8 +45,10 @@ async fn no_fault_overcommits_a_node_breaks_a_quota_splits_a_gang_or_strands_a_p
 
     let plane = ControlPlane::start().await;
     let api = plane.api.clone();
-    let (_controller, _kubelet) =
-        (plane.controller_manager(&[CLAIM_CONTROLLER]), Kubelet::start(&api));
+    let (_controller, _kubelet) = (
+        plane.controller_manager(&[CLAIM_CONTROLLER, "statefulset-controller"]),
+        Kubelet::start(&api),
+    );
     let mut workload = Workload::install(&api, dice.fork()).await;
     let observer = Observer::start(&api).await;
     let mut system = System::start(plane).await;
@@ -86,7 +88,7 @@ async fn no_fault_overcommits_a_node_breaks_a_quota_splits_a_gang_or_strands_a_p
     );
     if faults.len() >= Fault::ALL.len() {
         assert!(seen.gang_binds > 0 && seen.evictions > 0 && seen.held_by_quota > 0, "{seen:?}");
-        assert!(seen.allocations > 0, "{seen:?}");
+        assert!(seen.allocations > 0 && seen.derived_binds > 0, "{seen:?}");
     }
 }
 
@@ -95,7 +97,7 @@ async fn no_fault_overcommits_a_node_breaks_a_quota_splits_a_gang_or_strands_a_p
 async fn a_gang_that_a_crash_leaves_partly_evicted_is_seen_as_such_and_then_finished() {
     let plane = ControlPlane::start().await;
     let _kubelet = Kubelet::start(&plane.api);
-    let workload = Workload::install(&plane.api, Rng::with_seed(1)).await;
+    let mut workload = Workload::install(&plane.api, Rng::with_seed(1)).await;
     let observer = Observer::start(&plane.api).await;
     let mut berth = plane.berth_run(&["--evictions-per-second", "1"]);
     let gang_stands = async |wanted: Option<Standing>| {

@@ -9,7 +9,7 @@ use berth_harness::{Api, CLAIMS, allocated, given_twice};
 use futures::StreamExt;
 use serde_json::Value;
 
-use super::state::{State, gang_size, is_terminating};
+use super::state::{State, gang_size, is_owned, is_placeholder, is_terminating};
 use crate::support::{PODS, is_bound, name, text};
 
 const QUEUES: &str = "/api/v1/namespaces/default/configmaps/berth-configs";
@@ -19,6 +19,8 @@ const QUEUES: &str = "/api/v1/namespaces/default/configmaps/berth-configs";
 pub struct Seen {
     pub binds: u32,
     pub gang_binds: u32,
+    pub derived_binds: u32,
+    pub placeholder_binds: u32,
     pub evictions: u32,
     pub gang_evictions: u32,
     pub held_by_quota: u32,
@@ -128,6 +130,8 @@ impl Observer {
         let binds = became(&is_bound);
         seen.binds += binds;
         seen.gang_binds += binds * u32::from(gang_size(&pod) > 1);
+        seen.derived_binds += binds * u32::from(is_owned(&pod) && !is_placeholder(&pod));
+        seen.placeholder_binds += binds * u32::from(is_placeholder(&pod));
         let evictions =
             became(&|pod| is_terminating(pod) && has_condition(pod, "EvictionByEvictionAPI"));
         seen.evictions += evictions;

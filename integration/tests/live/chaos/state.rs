@@ -6,7 +6,7 @@ use std::fmt;
 use berth_harness::{Build, node};
 use serde_json::{Value, json};
 
-use super::workload::{GANG_SIZE, Job, OPEN_QUEUE, URGENT};
+use super::workload::{Job, OPEN_QUEUE, URGENT};
 use crate::checker::{self, is_finished, thousandths};
 use crate::support::{is_bound, name, text};
 
@@ -34,7 +34,16 @@ pub enum Standing {
 }
 
 pub fn gang_size(pod: &Value) -> usize {
-    pod["metadata"]["annotations"][GANG_SIZE].as_str().map_or(1, |size| size.parse().unwrap())
+    label(pod, "size").parse().unwrap_or(1)
+}
+
+pub fn is_owned(pod: &Value) -> bool {
+    pod["metadata"]["ownerReferences"].is_array()
+}
+
+/// Only Berth makes pods that belong to no job.
+pub fn is_placeholder(pod: &Value) -> bool {
+    label(pod, "job").is_empty()
 }
 
 pub fn is_terminating(pod: &Value) -> bool {
@@ -77,7 +86,8 @@ impl State {
 
     pub fn jobs(&self) -> BTreeMap<&str, Vec<&Value>> {
         let mut jobs = BTreeMap::<_, Vec<_>>::new();
-        self.pods.iter().for_each(|pod| jobs.entry(label(pod, "job")).or_default().push(pod));
+        let members = self.pods.iter().filter(|pod| !is_placeholder(pod));
+        members.for_each(|pod| jobs.entry(label(pod, "job")).or_default().push(pod));
         jobs
     }
 
@@ -130,7 +140,8 @@ impl State {
 
 impl fmt::Display for State {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for pod in self.jobs().into_values().flatten() {
+        let placeholders = self.pods.iter().filter(|pod| is_placeholder(pod));
+        for pod in self.jobs().into_values().flatten().chain(placeholders) {
             let (queue, status) = (label(pod, "queue"), &pod["status"]);
             let urgency = if is_urgent(pod) { " urgent" } else { "" };
             let phase = if is_terminating(pod) { "Terminating" } else { text(&status["phase"]) };

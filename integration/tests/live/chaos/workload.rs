@@ -1,6 +1,7 @@
 //! The cluster's users: they submit more than fits, and end their jobs at random.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use berth_harness::{
@@ -13,14 +14,14 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::observer::Observer;
-use super::state::{Standing, State, gang_size, is_terminating, request};
+use super::state::{Standing, State, gang_size, is_owned, is_placeholder, is_terminating, request};
 use crate::checker::is_finished;
 use crate::support::{HOST, is_bound, name};
 
-pub const GANG_SIZE: &str = "kueue.x-k8s.io/pod-group-total-count";
 pub const URGENT: &str = "urgent";
 pub const OPEN_QUEUE: &str = "root.open";
 const PODS: &str = "/api/v1/namespaces/default/pods";
+const SETS: &str = "/apis/apps/v1/namespaces/default/statefulsets";
 const DRIVER: &str = "gpu.example.com";
 const NODES: u32 = 6;
 const CORES: u32 = 8;
@@ -46,23 +47,40 @@ impl Job {
         Self { name, queue, cores, size: 1, urgent: false, apart: false, has_devices: false }
     }
 
+    fn member(&self, index: u32) -> Value {
+        let mut pod = pod(&format!("{}-{index}", self.name), &self.cores.to_string())
+            .label("job", &self.name)
+            .label("size", &self.size.to_string())
+            .label("applicationId", &self.name)
+            .label("queue", &self.queue)
+            .spec(json!({"priorityClassName": self.urgent.then_some(URGENT)}));
+        if self.has_devices {
+            pod = pod.claiming_like(&format!("gpus-{}", self.cores));
+        }
+        if self.apart { pod.apart(&self.name, HOST) } else { pod }
+    }
+
+    /// The job as bare pods, which declare their gang themselves.
     pub fn pods(&self) -> Vec<Value> {
-        let member = |index| {
-            let mut pod = pod(&format!("{}-{index}", self.name), &self.cores.to_string())
-                .label("job", &self.name)
-                .label("applicationId", &self.name)
-                .label("queue", &self.queue)
-                .spec(json!({"priorityClassName": self.urgent.then_some(URGENT)}));
-            if self.size > 1 {
-                pod = pod.label("kueue.x-k8s.io/pod-group-name", &self.name);
-                pod = pod.annotation(GANG_SIZE, &self.size.to_string());
-            }
-            if self.has_devices {
-                pod = pod.claiming_like(&format!("gpus-{}", self.cores));
-            }
-            if self.apart { pod.apart(&self.name, HOST) } else { pod }
+        let declare = |pod: Value| match self.size {
+            1 => pod,
+            size => pod
+                .label("kueue.x-k8s.io/pod-group-name", &self.name)
+                .annotation("kueue.x-k8s.io/pod-group-total-count", &size.to_string()),
         };
-        (0..self.size).map(member).collect()
+        (0..self.size).map(|index| declare(self.member(index))).collect()
+    }
+
+    /// The job as a StatefulSet, from which its gang is derived. In order, its members come late.
+    fn stateful_set(&self, is_ordered: bool) -> Value {
+        let pod = self.member(0);
+        let set = object("apps/v1", "StatefulSet", &self.name).in_namespace("default");
+        set.annotation("berth.dev/gang", "true").spec(json!({
+            "replicas": self.size,
+            "podManagementPolicy": if is_ordered { "OrderedReady" } else { "Parallel" },
+            "selector": {"matchLabels": {"job": self.name}},
+            "template": {"metadata": {"labels": pod["metadata"]["labels"]}, "spec": pod["spec"]},
+        }))
     }
 }
 
@@ -70,6 +88,8 @@ pub struct Workload {
     api: Api,
     dice: Rng,
     serial: u32,
+    /// The jobs that are StatefulSets and have not been ended.
+    sets: BTreeSet<String>,
 }
 
 impl Workload {
@@ -90,7 +110,7 @@ impl Workload {
         let templates =
             (1..=CORES).map(|count| claim_template(&format!("gpus-{count}"), DRIVER, count));
         api.create_all(nodes.chain(templates).chain([device_class(DRIVER)])).await;
-        Self { api: api.clone(), dice, serial: 0 }
+        Self { api: api.clone(), dice, serial: 0, sets: BTreeSet::new() }
     }
 
     pub async fn churn(&mut self, observer: &Observer, is_over: &Cell<bool>) {
@@ -99,7 +119,13 @@ impl Workload {
             let active = state.pods.iter().filter(|pod| !is_finished(pod) && !is_terminating(pod));
             if active.map(request).sum::<u32>() < DEMAND {
                 let job = self.random_job();
-                self.submit(job.pods()).await;
+                if job.size > 1 && self.dice.bool() {
+                    let set = job.stateful_set(self.dice.bool());
+                    self.write("POST", SETS, set).await;
+                    self.sets.insert(job.name);
+                } else {
+                    self.submit(job.pods()).await;
+                }
             } else if let Some((job, pods)) = self.dice.choice(state.jobs()) {
                 let finishes = gang_size(pods[0]) == 1 && pods[0]["status"]["phase"] == "Running";
                 if finishes && self.dice.bool() {
@@ -165,14 +191,20 @@ impl Workload {
 
     /// Waits until nothing waits. Blocked jobs are withdrawn, since room may rightly be held for them.
     /// Users end their jobs whole, so a gang that runs on without some members is Berth's to finish.
-    async fn drain(&self, observer: &Observer) -> State {
+    async fn drain(&mut self, observer: &Observer) -> State {
         let start = Instant::now();
         loop {
             let state = observer.fresh_state().await;
-            let is_still = !state.pods.iter().any(is_terminating);
-            let mut unserved = Vec::new();
-            for (job, pods) in state.jobs() {
+            let is_still = !state.pods.iter().any(|it| is_terminating(it) || is_placeholder(it));
+            let jobs = state.jobs();
+            let empty = self.sets.iter().filter(|set| !jobs.contains_key(set.as_str()));
+            let mut unserved = Vec::from_iter(empty.map(|set| (set.clone(), Standing::Incomplete)));
+            for (job, pods) in jobs {
                 match state.standing(&pods) {
+                    // The controller made it before it heard of the end.
+                    _ if is_owned(pods[0]) && !self.sets.contains(job) => {
+                        unserved.push((job.to_owned(), Standing::Incomplete))
+                    }
                     Standing::Served => continue,
                     standing => unserved.push((job.to_owned(), standing)),
                 }
@@ -221,7 +253,10 @@ impl Workload {
         join_all(pods.into_iter().map(|pod| self.write("POST", PODS, pod))).await;
     }
 
-    pub async fn end(&self, job: &str) {
+    pub async fn end(&mut self, job: &str) {
+        if self.sets.remove(job) {
+            self.write("DELETE", &format!("{SETS}/{job}"), Value::Null).await;
+        }
         self.write("DELETE", &format!("{PODS}?labelSelector=job={job}"), Value::Null).await;
     }
 
