@@ -32,6 +32,10 @@ pub(crate) fn key_fault(object: &ObjectMeta) -> Option<String> {
         .or_else(|| unknown_key("Label", labels, LABELS))
         .or_else(|| mistyped_key("Annotation", annotations, CHARGING_KEYS))
         .or_else(|| mistyped_key("Label", labels, CHARGING_KEYS))
+        .or_else(|| {
+            let key = Some(super::USER_INFO).filter(|key| labels.text(key).is_some())?;
+            Some(format!("Label {key} is unknown; the nearest known key is the annotation {key}"))
+        })
 }
 
 fn unknown_key(place: &str, map: &Map, known: &[&str]) -> Option<String> {
@@ -83,6 +87,10 @@ mod tests {
                 "annotation berth.dev/gang-topology-required",
             ),
             ("annotations: {yunikorn.apache.org/user-info: a}", "yunikorn.apache.org/user.info"),
+            (
+                "labels: {yunikorn.apache.org/user.info: a}",
+                "annotation yunikorn.apache.org/user.info",
+            ),
             ("labels: {yunikorn.apache.org/Qeueu: a}", "yunikorn.apache.org/queue"),
         ] {
             let fault = key_fault(&from_yaml(written)).unwrap();

@@ -100,7 +100,13 @@ fn resource_meant(name: &str) -> Option<&str> {
         letters.sort_unstable();
         letters
     };
-    let is_variant = |known: &&str| name != *known && letters(name) == letters(known);
+    let slips_in_domain = |known: &str| {
+        let both = name.split_once('/').zip(known.split_once('/'));
+        both.is_some_and(|(a, b)| a.1 == b.1 && strsim::osa_distance(a.0, b.0) == 1)
+    };
+    let is_variant = |known: &&str| {
+        name != *known && (letters(name) == letters(known) || slips_in_domain(known))
+    };
     of_resource_quota
         .or_else(|| ["cpu", "nvidia.com/gpu", "amd.com/gpu"].into_iter().find(is_variant))
         .or_else(|| slip_for(name, &["memory", "ephemeral-storage"]))
@@ -156,6 +162,7 @@ mod tests {
             (r#"yk/namespace.quota: '{"memroy": "1Gi"}'"#, r#"nearest known key is "memory""#),
             (r#"yk/namespace.quota: '{"requests.cpu": 1}'"#, r#"nearest known key is "cpu""#),
             (r#"yk/namespace.quota: '{"nvidia.com/gpus": 1}'"#, r#"key is "nvidia.com/gpu""#),
+            (r#"yk/namespace.quota: '{"nvida.com/gpu": 1}'"#, r#"key is "nvidia.com/gpu""#),
             ("yk/namespace.max.cpu: two", "namespace.max.cpu is malformed"),
             ("yk/namespace.maxApps: '-1'", r#""-1" is not a whole number"#),
             (
