@@ -182,7 +182,7 @@ mod tests {
             queue: "root.ml".into(),
             submit: 0.0,
             duration: 90_001.0,
-            limit: Some(1_800.0),
+            limit: Some(90_001.0),
             nodes: Some(2),
             gpus: 16,
             millicores: 8_000,
@@ -193,6 +193,7 @@ mod tests {
         let second =
             Entry { id, user, queue, submit: 86_390.0, duration: 5.0, gpus: 3, ..Entry::default() };
         assert_eq!(entries(SACCT), [first, second]);
+        assert_eq!(entries(&SACCT.replace("|30:00|", "|2-00:00:00|"))[0].limit, Some(172_800.0));
         let notes = parse(SACCT.as_bytes()).unwrap().notes;
         assert_eq!(notes, ["left out 1 job that never started"]);
     }

@@ -101,6 +101,9 @@ impl Columns {
         // Until it was eligible it waited for another job or a time, and not for room.
         let submit = row.read(&self.submit, instant)?;
         let minutes = span(&self.limit_minutes)?.map(|minutes| minutes * 60.0);
+        // Slurm's limit is hard. A job that it stopped ran a little past it, and did not overrun.
+        let limit = span(&self.limit)?.or(minutes).filter(|it| (1.0..=MAX_SECONDS).contains(it));
+        let duration = duration.clamp(0.0, MAX_SECONDS);
         // An account is one name, whatever it holds.
         let queue = |text: &str| queue_path(&text.replace(['.', ' ', ','], "_"));
         Ok(Some(Entry {
@@ -109,8 +112,8 @@ impl Columns {
             user: row.read(&self.user, name)?.unwrap_or_default(),
             queue: row.read(&self.queue, queue)?.unwrap_or_default(),
             submit: row.filled(&self.submit, time(&self.eligible)?.or(submit))?,
-            duration: duration.clamp(0.0, MAX_SECONDS),
-            limit: span(&self.limit)?.or(minutes).filter(|it| (1.0..=MAX_SECONDS).contains(it)),
+            duration,
+            limit: limit.map(|limit| limit.max(duration)),
             nodes: match size.nodes {
                 None => row.whole(&self.nodes, 1..=MAX_NODES)?,
                 nodes => nodes,
