@@ -38,7 +38,7 @@ impl Planner<'_> {
 
     fn window(&mut self, held: &Arc<Reservation>) -> Window {
         let placements = held.placements(self.cluster);
-        let due = self.clearance(held.leaf, placements, |pod| held.awaited.contains(&pod.sequence));
+        let due = self.clearance(held, placements, |pod| held.awaited.contains(&pod.sequence));
         let preempts_at = self.next_cause(&held.request).filter(|at| *at < due.at);
         let length = preempts_at.unwrap_or(due.at).since(self.workloads.now);
         Window { held: held.clone(), length, overruns_at: due.overruns_at, preempts_at }

@@ -34,7 +34,17 @@ impl Clearance {
 
 impl Planner<'_> {
     pub(super) fn end_of(&self, pod: PodId) -> Option<End> {
-        self.workloads.expected_end(pod, self.queues)
+        let yields = || self.waiter.as_ref().is_none_or(|it| self.yields_at_limit(it, pod));
+        self.workloads.expected_end(pod, self.queues, yields)
+    }
+
+    /// Runs `look` in a trial that is dropped, with pods' ends as this unit can count on them.
+    fn waiting_as<T>(&mut self, request: &Request, look: impl FnOnce(&mut Self) -> T) -> T {
+        let waiter = Box::new(self.context(request, PreemptionCause::Draining));
+        let before = self.waiter.replace(waiter);
+        let outcome = self.dry_run(look);
+        self.waiter = before;
+        outcome
     }
 
     /// Whether one more reservation is allowed once those of `ended` are over. Beside the first,
@@ -75,7 +85,7 @@ impl Planner<'_> {
             let soonest = planner.drain_within(request, &open)?;
             Some(planner.leave_spare_nodes(request, &soonest, &open).unwrap_or(soonest).placements)
         };
-        let placements = self.within_flavors(request.lead, |it| it.dry_run(plan));
+        let placements = self.within_flavors(request.lead, |it| it.waiting_as(request, plan));
         self.draining = None;
         placements.filter(|placements| self.may_reserve(ended, placements))
     }
@@ -132,9 +142,9 @@ impl Planner<'_> {
     pub(crate) fn is_clear_sooner(&mut self, held: &Reservation, other: &Placements) -> bool {
         let own = held.placements(self.cluster);
         own != *other && {
-            let own = self.clearance(held.leaf, own, |_| true);
+            let own = self.clearance(held, own, |_| true);
             own.evidence == Evidence::Limit
-                && own.at < self.clearance(held.leaf, other.clone(), |_| true).at
+                && own.at < self.clearance(held, other.clone(), |_| true).at
         }
     }
 
@@ -142,16 +152,16 @@ impl Planner<'_> {
     /// that are expected to end are taken to be gone.
     pub(super) fn clearance(
         &mut self,
-        leaf: QueueId,
+        held: &Reservation,
         mut placements: Placements,
         counts: impl Fn(&PodRecord) -> bool,
     ) -> Clearance {
         placements.sort_unstable_by_key(|(pod, node)| (*node, *pod));
         let mut all =
             Clearance { at: self.workloads.now, evidence: Evidence::Limit, overruns_at: None };
-        self.dry_run(|planner| {
+        self.waiting_as(&held.request, |planner| {
             for &(pod, node) in &placements {
-                planner.cluster.hold(pod, node, Rank::Reserved(leaf));
+                planner.cluster.hold(pod, node, Rank::Reserved(held.leaf));
             }
             for members in placements.chunk_by(|a, b| a.1 == b.1) {
                 let unsure = Clearance { evidence: Evidence::Age, ..all };

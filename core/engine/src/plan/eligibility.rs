@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use super::guarantees::{Side, Stake};
 use super::resorts::Waiver;
-use super::victims::{Basis, Victim};
+use super::victims::{Basis, Shortfall, Victim};
 use super::{Planner, PreemptionCause};
 use crate::config::properties::PreemptionPolicy;
 use crate::ids::{NodeId, PodId, QueueId, ResourceId, ShapeId};
@@ -18,14 +18,17 @@ pub(super) struct PreemptorContext {
     pub(super) cause: PreemptionCause,
     pub(super) priority: i32,
     expendable: bool,
+    pub(super) claims_overruns: bool,
     gang: Option<GangId>,
     pub(super) size: Size,
     /// From the asker's leaf to the root.
     pub(super) path: Side,
     /// Victims come from this queue's subtree.
-    fence: Option<QueueId>,
+    pub(super) fence: Option<QueueId>,
     /// Set if the asker has a reservation.
-    holder_created: Option<Time>,
+    pub(super) holder_created: Option<Time>,
+    /// What the victims that are being picked are to free, on a node or under a maximum.
+    pub(super) shortfall: Shortfall,
     leaves: FxHashMap<QueueId, VictimBound>,
     /// How many members are above the minimum, and the lowest of their ranks, per gang and group.
     pub(super) surplus: FxHashMap<(GangId, Option<usize>), (usize, u32)>,
@@ -55,11 +58,13 @@ impl PreemptorContext {
             cause,
             priority: 0,
             expendable: false,
+            claims_overruns: false,
             gang: None,
             size: Size::default(),
             path: Side::new(),
             fence: None,
             holder_created: None,
+            shortfall: Shortfall::new(),
             leaves: FxHashMap::default(),
             surplus: FxHashMap::default(),
             other_nodes: FxHashMap::default(),
@@ -89,6 +94,7 @@ impl Planner<'_> {
         PreemptorContext {
             priority: priorities.min().unwrap_or(lead.priority),
             expendable: lead.expendable,
+            claims_overruns: self.claims_overruns(request),
             gang: lead.gang,
             size: request.size.clone(),
             path,
@@ -98,7 +104,7 @@ impl Planner<'_> {
         }
     }
 
-    fn has_policy(&self, queue: QueueId, policy: PreemptionPolicy) -> bool {
+    pub(super) fn has_policy(&self, queue: QueueId, policy: PreemptionPolicy) -> bool {
         self.waiver != Some(Waiver::QueuePolicy)
             && self.queues.properties(queue).preemption_policy == policy
     }
@@ -156,11 +162,11 @@ impl Planner<'_> {
         match context.cause {
             _ if !self.workloads.options.policy.preempts_foreign => None,
             PreemptionCause::Critical => Some(Basis::Critical),
-            _ if pod.required_node().is_some() => None,
             PreemptionCause::QuotaCut
             | PreemptionCause::Moving { .. }
             | PreemptionCause::Draining => None,
             _ if pod.expendable && !context.expendable => Some(Basis::Expendable),
+            _ if pod.required_node().is_some() => None,
             PreemptionCause::RequiredNode => is_lower.then_some(Basis::RequiredNode),
             PreemptionCause::Queues { priority, .. } => {
                 (priority && is_lower).then_some(Basis::Priority)
@@ -179,36 +185,28 @@ impl Planner<'_> {
         if cause == PreemptionCause::Critical {
             return Some(Basis::Critical);
         }
-        // A DaemonSet's pod comes straight back, so it goes only if it is borrowing.
+        // A DaemonSet's pod comes straight back, so it goes only for an asker that it cannot evict.
         let is_pinned = pod.required_node().is_some();
-        if pod.expendable && !is_expendable && !is_pinned && cause != PreemptionCause::QuotaCut {
+        if pod.expendable && !is_expendable && cause != PreemptionCause::QuotaCut {
             return (!self.has_policy(leaf, PreemptionPolicy::Disabled))
                 .then_some(Basis::Expendable);
         }
-        if pod.overrun
-            && !(is_pinned || is_expendable || self.has_policy(leaf, PreemptionPolicy::Disabled))
-        {
-            let [soft, loan] = self
-                .workloads
-                .overrun_times(id)
-                .map(|at| at.is_some_and(|at| at <= self.workloads.now));
-            // A holder takes back its own room, which no fence is meant to keep from it.
-            if (soft && context.fence.is_none_or(|fence| self.queues.is_within(leaf, fence)))
-                || (loan && context.holder_created.is_some_and(|created| created <= pod.started))
-            {
-                return Some(Basis::Overrun);
-            }
+        if pod.overrun && !(is_pinned || is_expendable) && self.has_overrun(context, id, leaf) {
+            return Some(Basis::Overrun);
         }
         let bound = context.bound(self, leaf);
-        let reaches = |ceiling: i64| !is_pinned && i64::from(pod.priority) <= ceiling;
+        let reaches = |ceiling: i64| i64::from(pod.priority) <= ceiling;
         // An expendable asker would be evicted in its turn by any pod that is not.
         if let Some(ceiling) = bound.by_guarantee.filter(|_| pod.expendable || !is_expendable) {
             let is_reclaimed =
                 |it: Stake| it.excess > 0 && bound.reclaimable.contains(&it.resource);
             let borrows = |queue: &QueueId| self.stakes(*queue, &[id], victims).any(is_reclaimed);
-            if reaches(ceiling)
-                || bound.guarded.iter().any(borrows)
-                || (!is_pinned && self.waives(Waiver::Priority))
+            let holds_what_is_owed =
+                || bound.reclaimable.iter().any(|it| self.charge_of(id).get(*it) > 0);
+            if (!is_pinned || holds_what_is_owed())
+                && (reaches(ceiling)
+                    || bound.guarded.iter().any(borrows)
+                    || self.waives(Waiver::Priority))
             {
                 return Some(Basis::Guarantee);
             }
@@ -216,7 +214,7 @@ impl Planner<'_> {
         if bound.is_closed {
             self.waives(Waiver::QueuePolicy);
         }
-        bound.by_priority.is_some_and(reaches).then_some(match cause {
+        (!is_pinned && bound.by_priority.is_some_and(reaches)).then_some(match cause {
             PreemptionCause::RequiredNode => Basis::RequiredNode,
             PreemptionCause::QuotaCut => Basis::QuotaCut,
             _ => Basis::Priority,

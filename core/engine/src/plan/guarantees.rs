@@ -29,7 +29,7 @@ impl Planner<'_> {
     }
 
     /// How much of a resource these pods are charged in a queue's subtree.
-    fn usage(
+    pub(super) fn usage(
         &self,
         pods: impl Iterator<Item = PodId>,
         queue: QueueId,

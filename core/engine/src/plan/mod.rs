@@ -13,6 +13,7 @@ mod gang_status;
 mod guarantees;
 mod moving;
 mod outlook;
+mod overruns;
 mod packing;
 mod passing;
 mod preemption;
@@ -33,6 +34,7 @@ pub(crate) use victims::{Basis, DrainingNodes, Victim};
 
 use std::sync::Arc;
 
+use self::eligibility::PreemptorContext;
 use self::resorts::{Protections, Resort, Waiver};
 use crate::cluster::{Cluster, NodeSet};
 use crate::ids::{NodeId, PodId, QueueId};
@@ -62,6 +64,8 @@ pub(crate) struct Planner<'a> {
     costs_at: Time,
     /// Set while a reservation is planned again.
     draining: Option<DrainingNodes>,
+    /// Set while pods' ends are read for a unit that waits for their room.
+    waiter: Option<Box<PreemptorContext>>,
 }
 
 impl<'a> Planner<'a> {
@@ -84,6 +88,7 @@ impl<'a> Planner<'a> {
             protections: Protections::default(),
             costs_at: workloads.now,
             draining: None,
+            waiter: None,
         }
     }
 

@@ -97,11 +97,33 @@ impl Planner<'_> {
             }
         }
         let Some((namespace, name, never)) = protections.budget else {
-            return "Preemption cannot help: no node can be cleared of enough pods that it may evict.".to_owned();
+            let why = self.describe_spent_guarantee(request, leaf).unwrap_or_default();
+            return format!(
+                "Preemption cannot help: no node can be cleared of enough pods that it may evict.{why}"
+            );
         };
         let setting = if never { " (preemption.budgetgrace is never)" } else { "" };
         let budget = self.budget_in_words(&namespace, &name);
         format!("Preemption cannot help: no node can be cleared within {budget}{setting}.")
+    }
+
+    /// Says which guarantee the unit would pass, if it is within another of the same queue.
+    fn describe_spent_guarantee(&self, request: &Request, leaf: QueueId) -> Option<String> {
+        self.queues.ancestors(leaf).find_map(|queue| {
+            let first = |fits: bool| {
+                let mut all = self.queues.guaranteed(queue).iter();
+                let (resource, _) = all.find(|&&(resource, amount)| {
+                    let asked = i128::from(request.size.get(resource));
+                    asked > 0 && (self.projected(queue, resource, &[]) + asked <= amount.into()) == fits
+                })?;
+                Some(self.cluster.resources().name(*resource))
+            };
+            let (within, past) = first(true).zip(first(false))?;
+            Some(format!(
+                " It is within the guarantee of {within} of queue {}, but would pass that of {past}, and so is borrowing (resources.guaranteed).",
+                self.queues.path(queue)
+            ))
+        })
     }
 
     fn budget_in_words(&self, namespace: &str, name: &str) -> String {

@@ -326,6 +326,7 @@ impl Planner<'_> {
             .iter()
             .filter(|pod| workloads.pod(**pod).is_leaving())
             .for_each(|pod| self.deduct(&mut shortfall, *pod));
+        context.shortfall.clone_from(&shortfall);
         shortfall.is_empty() || {
             let candidates = self.candidates_among(context, residents, victims);
             self.cover(context, &shortfall, &candidates, victims)
@@ -411,6 +412,7 @@ impl Planner<'_> {
             if shortfall.is_empty() {
                 continue;
             }
+            context.shortfall.clone_from(&shortfall);
             let before = victims.len();
             let pods = self.pods_under(queue);
             let candidates = self.candidates_among(context, pods, victims);

@@ -9,8 +9,9 @@ use super::guarantees::{Side, Stake};
 use super::resorts::Resort;
 use super::victims::{Basis, Victim};
 use super::{Planner, PreemptionCause};
-use crate::ids::{PodId, QueueId};
+use crate::ids::{PodId, QueueId, ResourceId};
 use crate::model::Name;
+use crate::resource::is_standard;
 use crate::workloads::{GangId, Phase, PodRecord, Role};
 
 /// How long a disruption budget that blocks a guarantee is obeyed, unless a queue says otherwise.
@@ -147,30 +148,52 @@ impl Planner<'_> {
         ) {
             return Some(false);
         }
-        let mut guarded = Side::new();
+        let (mut guarded, mut reclaimable) = (Side::new(), SmallVec::<[ResourceId; 2]>::new());
         for leaf in pods.iter().filter_map(|pod| self.leaf_of(self.pod(*pod))) {
-            for queue in &context.bound(self, leaf).guarded {
+            let bound = context.bound(self, leaf);
+            for queue in &bound.guarded {
                 guarded.extend((!guarded.contains(queue)).then_some(*queue));
             }
+            reclaimable.clone_from(&bound.reclaimable);
         }
-        let is_needed = |it: &Stake| {
-            context.size.get(it.resource) > 0
-                || matches!(basis, Basis::QuotaCut | Basis::RequiredNode)
-        };
+        if guarded.is_empty() {
+            return Some(false);
+        }
+        let is_for_room = !matches!(basis, Basis::QuotaCut | Basis::RequiredNode);
+        let asked = context.size.iter().map(|(resource, _)| resource);
+        let contested = asked.filter(|it| is_for_room && self.is_contested(context, *it));
+        let contested: SmallVec<[ResourceId; 4]> = contested.collect();
+        let is_contested = |it: ResourceId| contested.contains(&it);
         let mut straddles = false;
         for queue in guarded {
             let stakes: SmallVec<[Stake; 2]> = self.stakes(queue, pods, victims).collect();
+            let has_contested = stakes.iter().any(|it| is_contested(it.resource));
+            // A guarantee of CPUs shields no GPU that is another queue's due.
+            let is_borrowed = |it: &ResourceId| {
+                is_contested(*it)
+                    && self.usage(pods.iter().copied(), queue, *it) > 0
+                    && !is_standard(self.cluster.resources().name(*it))
+            };
+            if basis == Basis::Guarantee && !has_contested && reclaimable.iter().any(is_borrowed) {
+                continue;
+            }
+            let is_needed = |it: &Stake| match has_contested {
+                true => is_contested(it.resource),
+                false => !is_for_room || context.size.get(it.resource) > 0,
+            };
             let mut exceeded = stakes.iter().filter(|it| it.excess > 0 && is_needed(it));
             if !stakes.iter().any(Stake::straddles) {
                 (stakes.is_empty() || exceeded.next().is_some()).then_some(())?;
                 continue;
             }
             // Such work could not preempt back, so the queues cannot take turns. But where the
-            // cluster is too small for both guarantees, a single pod that came first stays.
+            // cluster is too small for its guarantee beside the asker, a single pod that came first stays.
             let both_fit = |it: &Stake| {
                 let own_side = self.side(context.path[0], queue);
                 let own = self.guarantee_of(&own_side, it.resource).unwrap_or(0);
-                i128::from(own) + i128::from(it.guarantee)
+                let used = own_side.last().map_or(0, |top| self.projected(*top, it.resource, &[]));
+                let wanted = used + i128::from(context.size.get(it.resource));
+                wanted.min(own.into()) + i128::from(it.guarantee)
                     <= self.queues.capacity().get(it.resource)
             };
             let may_go = basis == Basis::Guarantee
@@ -180,6 +203,16 @@ impl Planner<'_> {
             (may_go && self.resorts_to(Resort::Straddling)).then_some(())?;
         }
         Some(straddles)
+    }
+
+    /// Whether the asker is short of the resource where it is making room. A flavor is short with
+    /// its resource, and devices, which only queues count, are taken to be.
+    fn is_contested(&self, context: &PreemptorContext, resource: ResourceId) -> bool {
+        let flavor = self.cluster.flavors().iter().find(|it| it.id == resource);
+        let base = flavor.map_or(resource, |it| it.resource);
+        self.workloads.options.policy.reclaims_borrowed_room
+            && (context.shortfall.iter().any(|it| it.0 == resource || it.0 == base)
+                || self.cluster.capacity().get(base) == 0)
     }
 
     /// Checks the pod's disruption budget. `None` if it must stay, and otherwise the budget that its

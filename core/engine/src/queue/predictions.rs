@@ -12,6 +12,9 @@ use super::state::QueueState;
 use crate::ids::{AppId, RecordId};
 use crate::model::{Name, PastRun, Time};
 
+/// A Job replaces a pod within its longest back-off, of 6 minutes, once the pod has gone.
+const REPLACED_WITHIN: Duration = Duration::from_secs(10 * 60);
+
 /// Tells the members of one run of a gang from other pods: the gang's id, and when they were placed.
 pub(crate) type GangRun = (u32, Time);
 
@@ -20,6 +23,8 @@ pub(super) struct RecentRuns {
     /// The latest first.
     runs: [Option<(Duration, Option<GangRun>)>; 2],
     ended: Time,
+    /// When a pod was last evicted for running too long.
+    cut_short: Option<Time>,
 }
 
 impl RecentRuns {
@@ -40,6 +45,13 @@ impl QueueState {
         latest.map(|latest| latest.saturating_add(before.unwrap_or(latest)) / 2)
     }
 
+    /// Whether a pod of the application that arrives now may replace one that ran too long.
+    pub(crate) fn follows_overrun(&self, app: AppId, now: Time) -> bool {
+        self.recent_runs[self.app(app).owner]
+            .cut_short
+            .is_some_and(|at| now <= at + REPLACED_WITHIN)
+    }
+
     pub(super) fn owner_named(&mut self, namespace: Name, user: Name) -> RecordId {
         if self.recent_runs.is_full() {
             let in_use = self.live_apps().map(|(_, app)| app.owner).collect();
@@ -54,6 +66,12 @@ impl Queues {
     pub(crate) fn note_run(&mut self, app: AppId, duration: Duration, gang: Option<GangRun>) {
         let (owner, now) = (self.state.app(app).owner, self.state.clock);
         self.state.recent_runs[owner].add(duration, gang, now);
+    }
+
+    /// Notes that a pod of the application is evicted for running too long.
+    pub(crate) fn note_overrun(&mut self, app: AppId, now: Time) {
+        let owner = self.state.app(app).owner;
+        self.state.recent_runs[owner].cut_short = Some(now);
     }
 
     /// Replaces the recent runs of these runs' owners.

@@ -13,6 +13,12 @@ impl ResourceId {
     pub(crate) const PODS: Self = Self(2);
 }
 
+/// Whether Kubernetes itself defines the resource, as against a device's or a flavor's name.
+pub(crate) fn is_standard(name: &str) -> bool {
+    ["vcore", "memory", "pods", "ephemeral-storage"].contains(&name)
+        || name.starts_with("hugepages-")
+}
+
 /// One request: positive amounts, sorted by id.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Size(SmallVec<[(ResourceId, i64); 4]>);

@@ -4,18 +4,13 @@ use smol_str::format_smolstr;
 
 use crate::cluster::ClusterState;
 use crate::model::{Application, Name};
-
-/// The only resources that Kubernetes lets a pod ask for without a domain, besides huge pages.
-const STANDARD: [&str; 4] = ["vcore", "memory", "pods", "ephemeral-storage"];
+use crate::resource::is_standard;
 
 /// Says which name is neither a resource's nor a flavor's, and what may have been meant.
 pub(super) fn fault(cluster: &ClusterState, application: &Application) -> Option<Name> {
     let flavors = || cluster.flavors().iter().map(|it| cluster.resources().name(it.id));
     let is_known = |name: &Name| {
-        name.contains('/')
-            || name.starts_with("hugepages-")
-            || STANDARD.contains(&name.as_str())
-            || flavors().any(|flavor| flavor == name)
+        name.contains('/') || is_standard(name) || flavors().any(|flavor| flavor == name)
     };
     let quotas = application.namespace_max.iter().chain(&application.namespace_guaranteed);
     let (name, _) = quotas.flat_map(|it| it.iter()).find(|(name, _)| !is_known(name))?;

@@ -18,6 +18,7 @@ impl Engine {
         self.preemption.review_moves(&mut self.pods);
         gangs::review_marked(&mut self.pods);
         self.pods.nominations.restore(&mut self.pods.state, &mut self.pods.reservations);
+        self.pods.reservations.follow_usage(&mut self.pods.state);
         // Gangs wake before the line moves, so that smaller pods behind them do not get the room first.
         retry_ungrouped(&mut self.pods);
         loop {

@@ -36,6 +36,8 @@ pub(crate) struct PodRecord {
     pub(crate) was_moved: bool,
     /// It is past its soft limit or its loan.
     pub(crate) overrun: bool,
+    /// It has a limit, and came just after a pod of its owner's was evicted for running too long.
+    pub(crate) follows_overrun: bool,
     /// It was last told that only a reservation keeps it out.
     pub(crate) behind_reservation: bool,
     pub(crate) departure: Departure,

@@ -68,7 +68,13 @@ impl Workloads {
     }
 
     /// When a placed pod is expected to end. `None` if it is not.
-    pub(crate) fn expected_end(&self, id: PodId, queues: &QueueState) -> Option<End> {
+    /// `yields` says whether whoever waits for its room may evict it past a soft limit.
+    pub(crate) fn expected_end(
+        &self,
+        id: PodId,
+        queues: &QueueState,
+        yields: impl FnOnce() -> bool,
+    ) -> Option<End> {
         let (pod, now) = (Some(self.pod(id)).filter(|pod| !pod.is_endless())?, self.now);
         let certain =
             |at: Time| End { at: at.max(now), evidence: Evidence::Limit, overruns_at: None };
@@ -80,7 +86,7 @@ impl Workloads {
         let (run, evidence) =
             self.expected_run(id, queues).unwrap_or((Duration::ZERO, Evidence::Age));
         let end = pod.started + run;
-        if self.yields_at_limit(pod, queues) {
+        if self.has_enforceable_limit(pod, queues) && yields() {
             return Some(certain(end));
         }
         let (at, evidence) = match end < now {
@@ -100,7 +106,7 @@ impl Workloads {
     }
 
     /// Whether the pod has a soft limit, and nothing is set that would keep it from being evicted then.
-    fn yields_at_limit(&self, pod: &PodRecord, queues: &QueueState) -> bool {
+    fn has_enforceable_limit(&self, pod: &PodRecord, queues: &QueueState) -> bool {
         let policy = |app| queues.properties(queues.leaf_of(app)).preemption_policy;
         pod.limit().is_some_and(|limit| limit.is_soft)
             && !(pod.critical || self.options.disable_eviction)

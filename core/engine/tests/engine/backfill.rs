@@ -359,3 +359,51 @@ fn a_job_with_a_limit_is_held_for_before_anything_behind_it_is_served() {
     world.settle();
     assert_eq!(Vec::from_iter(world.placed.keys()), ["first"]);
 }
+
+#[test]
+fn two_jobs_whose_limits_are_too_short_do_not_evict_each_other_in_turn() {
+    let mut world = World::new();
+    world.node("n1", 8);
+    world.add(pod("first", 8).limit(600));
+    world.add(pod("second", 8).limit(600));
+    world.wait(610);
+    world.add(pod("first-again", 8).limit(600));
+    world.wait(3_600);
+    assert_eq!((world.evicted(), world.running("second")), (vec!["first"], 1));
+
+    world.finish("first-again");
+    world.add(pod("later", 8).limit(600));
+    world.wait(10);
+    assert_eq!(world.evicted(), ["first", "second"]);
+}
+
+#[test]
+fn a_job_that_takes_its_room_straight_back_is_evicted_for_its_limit_only_once() {
+    let by_priority = queue("default", 0, 0).property("preemption.priority", "enabled");
+    for (queues, over) in [
+        (vec![by_priority], pod("over", 8).priority(100)),
+        (vec![queue("default", 0, 0), queue("a", 8, 0)], pod("over", 8).queue("a")),
+    ] {
+        let mut world = World::with_queues(queues);
+        world.node("n1", 8);
+        world.add(over.clone().limit(100).on("n1"));
+        world.add(pod("next", 8));
+        world.wait(110);
+        world.add(over.named("over-again").limit(100));
+        world.wait(60);
+        world.add(pod("next-again", 8));
+        world.wait(3_600);
+        assert_eq!((world.evicted(), world.running("over-again")), (vec!["over", "next"], 1));
+    }
+}
+
+#[test]
+fn room_is_lent_behind_an_overrun_that_the_holder_may_not_evict() {
+    let fenced = queue("default", 0, 0).property("preemption.policy", "fence");
+    let world = World::with_queues([fenced, queue("other", 0, 0)]);
+    let mut world = draining(world, pod("over", 4).queue("other").limit(600));
+    world.wait(5_000);
+    world.add(pod("short", 4).queue("other").limit(60));
+    world.settle();
+    assert_eq!((world.evicted().len(), world.running("short")), (0, 1));
+}

@@ -1,5 +1,7 @@
 //! A guarantee is kept, whatever a borrower tries, and the asker is told what is in its way.
 
+use std::sync::Arc;
+
 use berth_engine::ObjectKind;
 use berth_engine::config::QueueConfig;
 use berth_engine::model::*;
@@ -276,5 +278,83 @@ fn a_budget_protects_by_any_kind_of_selector_until_it_is_deleted() {
         world.apply(Input::Object(Box::new(SharedObject { deleted: true, ..*object })));
         world.wait(1);
         assert_eq!(world.evicted(), ["low"]);
+    }
+}
+
+const GPU: &str = "nvidia.com/gpu";
+
+fn amounts(cores: i64, gpus: i64) -> Resources {
+    [("vcore", cores * 1_000), (GPU, gpus)].into_iter().filter(|it| it.1 > 0).collect()
+}
+
+/// One node of 64 cores and 8 GPUs, and queues that are guaranteed so many of each.
+fn gpu_node(queues: &[(&str, i64, i64)]) -> World {
+    let mut world = World::with_queues(queues.iter().map(|&(name, cores, gpus)| {
+        let mut queue = queue(name, 0, 0);
+        queue.settings.guaranteed = amounts(cores, gpus);
+        queue
+    }));
+    let allocatable = Some(amounts(64, 8));
+    world.apply(Input::Node(Box::new(NodeUpdate { allocatable, ..node("n1", 0) })));
+    world
+}
+
+fn gpu_pod(name: &str, queue: &str, cores: i64, gpus: i64) -> Pod {
+    let request = amounts(cores, gpus);
+    pod(name, 0).queue(queue).with(|ask| Arc::make_mut(&mut ask.profile).request = request)
+}
+
+#[test]
+fn a_guarantee_of_cores_shields_no_borrowed_gpu() {
+    let mut world = gpu_node(&[("lender", 0, 8), ("borrower", 32, 0)]);
+    world.add(gpu_pod("hog", "borrower", 1, 8).on("n1"));
+    world.add(gpu_pod("owner", "lender", 4, 4));
+    world.wait(30);
+    assert_eq!((world.evicted(), world.running("owner")), (vec!["hog"], 1));
+}
+
+#[test]
+fn gpus_inside_a_guarantee_are_not_taken_for_an_excess_that_nobody_is_short_of() {
+    let mut world = gpu_node(&[("lender", 8, 2), ("a", 2, 4), ("b", 8, 2)]);
+    world.add_many(2, gpu_pod("within", "a", 4, 2).on("n1"));
+    world.add_many(2, gpu_pod("beyond", "b", 1, 2).priority(10).on("n1"));
+    world.add(gpu_pod("owner", "lender", 1, 2));
+    world.wait(30);
+    assert_eq!((world.running("within"), world.running("beyond")), (2, 1));
+}
+
+#[test]
+fn a_pod_that_would_pass_one_of_its_queues_guarantees_is_told_which() {
+    let mut world = gpu_node(&[("lender", 8, 4), ("borrower", 8, 4)]);
+    world.add(gpu_pod("etl", "lender", 8, 0).on("n1"));
+    world.add_many(2, gpu_pod("hog", "borrower", 1, 4).on("n1"));
+    world.add(gpu_pod("owner", "lender", 1, 4));
+    world.wait(60);
+    let message = world.message("owner");
+    assert!(message.contains("would pass that of vcore, and so is borrowing"), "{message}");
+}
+
+#[test]
+fn a_guarantee_is_kept_when_lost_nodes_leave_too_little_for_all_guarantees() {
+    let mut world = gpu_node(&[("lender", 0, 15), ("borrower", 0, 1)]);
+    world.add(gpu_pod("hog", "borrower", 1, 8).on("n1"));
+    world.add(gpu_pod("owner", "lender", 1, 4));
+    world.wait(30);
+    assert_eq!((world.evicted(), world.running("owner")), (vec!["hog"], 1));
+}
+
+#[test]
+fn a_daemon_set_with_no_guarantee_or_an_expendable_one_gives_way_and_does_not_come_back() {
+    for (guarantee, is_expendable) in [(8, false), (0, true)] {
+        let mut world = gpu_node(&[("lender", 0, guarantee), ("borrower", 0, 0)]);
+        let hog = gpu_pod("hog", "borrower", 1, 8).pinned("n1");
+        let hog = hog.priority(-100 * i32::from(is_expendable));
+        let hog = hog.with(|ask| ask.expendable = is_expendable);
+        world.add(hog.clone().on("n1"));
+        world.add(gpu_pod("owner", "lender", 1, 4));
+        world.wait(30);
+        world.add(hog.named("again"));
+        world.wait(3_600);
+        assert_eq!((world.evicted(), world.running("owner")), (vec!["hog"], 1));
     }
 }

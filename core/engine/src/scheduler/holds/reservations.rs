@@ -190,6 +190,24 @@ impl Reservations {
         }
     }
 
+    /// Once past usage has put the line in a new order, has the holders reviewed, and those that now
+    /// pass one tried and held for again. It comes before the line moves, which might start the holder.
+    pub fn follow_usage(&mut self, state: &mut State) {
+        if std::mem::replace(&mut self.usage_at, state.queues.usage_ordered_at()) == self.usage_at {
+            return;
+        }
+        self.to_review.extend(self.holders.keys());
+        let holds = state.workloads.reservations.clone();
+        for lead in holds.values().flat_map(|held| self.passing(state, held)).collect::<Vec<_>>() {
+            if let PodState::Queued(key) = state.pod(lead).state {
+                state.queues.wake(key);
+            }
+            if self.crowded_out.remove(&lead) {
+                self.to_review.insert(self.requesters.revive(lead));
+            }
+        }
+    }
+
     /// Reviews one leaf, if one is due. Of several, the one that is first in line goes first.
     pub fn review_next(&mut self, state: &mut State) -> bool {
         let (now, work) = (state.now(), state.work);
@@ -202,9 +220,6 @@ impl Reservations {
         }
         if self.holders.is_empty() {
             self.draining.clear();
-        }
-        if std::mem::replace(&mut self.usage_at, state.queues.usage_ordered_at()) != self.usage_at {
-            self.to_review.extend(self.holders.keys());
         }
         if !self.pace.is_ready(now) {
             return false;
@@ -358,15 +373,19 @@ impl Reservations {
     /// Has the pods that pass a new reservation retried on any change, since the cluster wakes
     /// nobody for room that is held.
     fn retry_those_that_pass(&self, state: &mut State, held: &Reservation) {
-        let passing: Vec<_> = state.plan(|planner| {
-            planner.work += self.requesters.leads().count();
-            self.requesters.leads().filter(|lead| planner.pod_passes(*lead, held)).collect()
-        });
-        for lead in passing {
+        for lead in self.passing(state, held) {
             if let PodState::Queued(key) = state.pod(lead).state {
                 state.retry_later(key, lead, 0);
             }
         }
+    }
+
+    /// The requesters that may use the reservation's room.
+    fn passing(&self, state: &mut State, held: &Reservation) -> Vec<PodId> {
+        state.plan(|planner| {
+            planner.work += self.requesters.leads().count();
+            self.requesters.leads().filter(|lead| planner.pod_passes(*lead, held)).collect()
+        })
     }
 
     fn held_in(&self, state: &State, leaf: QueueId) -> Option<Arc<Reservation>> {

@@ -7,7 +7,7 @@ use crate::event::{Cause, Grounds};
 use crate::ids::PodId;
 use crate::model::Uid;
 use crate::model::{DisruptionBudget, Name, ReleaseKind};
-use crate::plan::Victim;
+use crate::plan::{Basis, Victim};
 use crate::scheduler::holds::Purpose;
 use crate::scheduler::pods::Pods;
 use crate::scheduler::state::State;
@@ -33,6 +33,10 @@ pub(super) fn evict(pods: &mut Pods, victim: &Victim, asker: Option<(Unit, PodId
     pods.raise(id, Cause::Preempted { by, why });
     pods.workloads.pod_mut(id).past_budget = is_past_budget;
     adjust_budget(pods, id, -1);
+    if let Some(app) = pods.pod(id).app().filter(|_| victim.basis == Basis::Overrun) {
+        let now = pods.now();
+        pods.queues.note_overrun(app, now);
+    }
     let purpose = asker.map_or(Purpose::QuotaCut, |(unit, _)| Purpose::For(unit));
     pods.nominations.add_victim(id, purpose);
 }

@@ -74,8 +74,12 @@ impl Preemption {
         self.retries.next_due(state.changes).into_iter().chain(self.moves.next_due()).min()
     }
 
-    /// Notes a new pending pod, which may replace one that was moved.
+    /// Notes a new pending pod, which may replace one that was moved or that ran too long.
     pub fn note_arrival(&mut self, state: &mut State, id: PodId) {
+        let app = state.pod(id).limit().and(state.pod(id).app());
+        if app.is_some_and(|app| state.queues.follows_overrun(app, state.now())) {
+            state.workloads.pod_mut(id).follows_overrun = true;
+        }
         self.moves.note_arrival(state, id);
     }
 

@@ -188,7 +188,7 @@ impl PodView<'_> {
     /// When a placed pod is expected to end. `None` if neither a limit nor a history says.
     pub fn expected_end(self) -> Option<ExpectedEnd> {
         let Snapshot { workloads, queues, .. } = self.snapshot;
-        let end = self.placed().and_then(|_| workloads.expected_end(self.id, queues))?;
+        let end = self.placed().and_then(|_| workloads.expected_end(self.id, queues, || true))?;
         let is_limit = end.evidence == Evidence::Limit;
         (end.evidence != Evidence::Age).then_some(ExpectedEnd { at: end.at, is_limit })
     }

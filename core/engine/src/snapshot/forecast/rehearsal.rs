@@ -227,7 +227,9 @@ impl Rehearsal {
 
     /// Has a placed pod end in time, unless nothing says when it will.
     fn expect_end(&mut self, pod: PodId, is_start_predicted: bool) {
-        let end = self.workloads.expected_end(pod, &self.queues);
+        // One that has overrun is evicted by a job that may, as in the scheduler.
+        let end =
+            self.workloads.expected_end(pod, &self.queues, || !self.workloads.pod(pod).overrun);
         if let Some(end) = end.filter(|end| end.evidence != Evidence::Age) {
             let is_predicted = is_start_predicted || end.evidence == Evidence::Prediction;
             self.ends.push(Reverse((end.at, pod, is_predicted)));

@@ -214,3 +214,19 @@ fn restored_usage_is_decayed_and_counts_only_what_was_borrowed() {
         );
     }
 }
+
+#[test]
+fn a_hold_passes_to_the_queue_that_has_come_to_be_the_lighter() {
+    let mut world = world(8, [queue("a", 0, 0), queue("b", 0, 0)]);
+    run_for(&mut world, pod("", 8).queue("b"), 1_500);
+    world.add(pod("a1", 8).queue("a"));
+    world.settle();
+    world.add(pod("a2", 8).queue("a"));
+    world.add(pod("b1", 8).queue("b"));
+    world.wait(10);
+    // Nothing happens in between, so the new order and the free room come at one instant.
+    world.now = world.after(3_000);
+    world.finish("a1");
+    world.settle();
+    assert_eq!(Vec::from_iter(world.placed.keys()), ["b1"]);
+}
