@@ -67,12 +67,13 @@ impl Victims {
     pub fn mark(&mut self, members: Vec<&mut Removal>, strength: u32, cx: &mut Context) {
         // What is left of a gang that an earlier preemption broke does not make a whole one.
         let earlier = members.iter().filter_map(|removal| self.marked.get(&removal.uid));
-        let gang_size = earlier.map(|victim| victim.mark.gang_size).fold(strength, u32::max);
+        let gang_size = earlier.clone().map(|it| it.mark.gang_size).fold(strength, u32::max);
+        // All members share this, those that came since an earlier preemption too.
+        let has_begun = earlier.clone().any(|victim| victim.has_begun);
         for removal in members {
             removal.is_marked = true;
             let (uid, is_past_budget) = (removal.uid.clone(), removal.is_past_budget);
             let mark = VictimMark { gang_size, is_past_budget, time: cx.now };
-            let has_begun = self.marked.get(&uid).is_some_and(|victim| victim.has_begun);
             self.marked.insert(uid.clone(), Victim { mark, is_leaving: true, has_begun });
             self.unwritten += 1;
             cx.preparations.push_back(Preparation::MarkVictim { uid, failures: 0 });

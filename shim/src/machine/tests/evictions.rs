@@ -193,6 +193,22 @@ fn a_gangs_eviction_is_finished_though_the_asker_goes_the_core_restarts_or_reque
 }
 
 #[test]
+fn a_second_eviction_of_a_gang_is_finished_for_a_member_that_came_since_the_first() {
+    let mut bench = half_evicted();
+    bench.delete("asker");
+    bench.given([member("c"), pod("next")]);
+    assert_eq!(evicted_within(&mut bench, 5 * SECOND), NOTHING, "the gang is whole again");
+
+    bench.reply(Reply::Nomination(pb::Nomination { key: "next".into(), node: "n1".into() }));
+    for pod in ["b", "c"] {
+        release(&mut bench, pod, TerminationType::PreemptedByScheduler);
+    }
+    assert_eq!(evicted_within(&mut bench, 0), ["b"]);
+    ["b", "next"].into_iter().for_each(|pod| bench.delete(pod));
+    assert_eq!(evicted_within(&mut bench, 10 * SECOND), ["c"]);
+}
+
+#[test]
 fn a_new_shim_evicts_marked_pods_only_if_their_gang_has_lately_lost_a_member() {
     let finished = merged(marked("a"), json!({"status": {"phase": "Succeeded"}}));
     let deleted = json!({"metadata": {"deletionTimestamp": "1970-01-01T00:00:00Z"}});
