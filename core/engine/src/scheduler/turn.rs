@@ -84,8 +84,15 @@ impl Engine {
 pub(super) fn requeue_reshaped(pods: &mut Pods) {
     devices::follow(pods, &Uid::default());
     for pod in pods.cluster.take_reshaped() {
-        if matches!(pods.pod(pod).state, PodState::Queued(_)) {
-            pods.enqueue(pod);
+        let gang = pods.pod(pod).gang.map(|gang| pods.workloads.gang(gang));
+        match pods.pod(pod).state {
+            // A member of a gang that is starting may now be fit for a stand-in's room.
+            PodState::Queued(_) if gang.is_some_and(|gang| gang.deadline.is_some()) => {
+                pods.make_idle(pod);
+                pods.make_pending(pod);
+            }
+            PodState::Queued(_) => pods.enqueue(pod),
+            _ => {}
         }
     }
 }

@@ -138,6 +138,9 @@ impl GangController<'_> {
         if holders.is_empty() {
             return;
         }
+        // A new pod's claims come after it, and until then it would only let the room go to others.
+        let may_be_early = !self.pods.policy().placeholder_gangs;
+        waiting.retain(|pod| !(may_be_early && self.pods.cluster.candidates(*pod).is_clear()));
         waiting.sort_by_key(|pod| {
             let pod = self.pods.pod(*pod);
             (pod.role, pod.rank(), pod.sequence)

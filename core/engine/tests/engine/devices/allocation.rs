@@ -221,6 +221,21 @@ fn a_gang_gets_all_its_devices_or_none_and_its_members_can_share_a_claim() {
 }
 
 #[test]
+fn a_late_member_keeps_its_stand_ins_room_until_its_claim_is_made() {
+    let mut site = Site::new([slice("n1", gpus(2, "h100"))]);
+    site.declare(task_groups("g", &[("all", 2, 32)]));
+    site.submit(pod("m0", 32).member("g", "all"), wants([any(1)]));
+    site.run(0);
+    site.add(pod("other", 32));
+    site.add(using(pod("m1", 32).member("g", "all"), "m1"));
+    site.run(1);
+    assert!(site.message("m1").contains("ResourceClaim m1"), "{}", site.message("m1"));
+    site.claim("m1", wants([any(1)]));
+    site.run(0);
+    assert_eq!((site.running("m"), site.running("other")), (2, 0));
+}
+
+#[test]
 fn a_gangs_members_are_given_a_nodes_devices_together() {
     for (first, second) in [("a", "b"), ("b", "a")] {
         let mut site =
