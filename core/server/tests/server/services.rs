@@ -1,17 +1,22 @@
 //! Health, reflection and the listings.
 
+use berth_proto::RawCodec;
 use berth_proto::berth::v1 as pb;
+use berth_proto::berth::v1::reply::Reply;
 use berth_proto::berth::v1::update::Update;
 use berth_proto::si::v1 as si;
-use tonic::Code;
+use prost::Message;
+use tokio_stream::StreamExt;
+use tonic::client::Grpc;
 use tonic::codec::CompressionEncoding::Gzip;
+use tonic::{Code, Request, Status};
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
 
-use crate::support::shim::{Shim, hello, node, pending};
+use crate::support::shim::{Replies, Shim, batch, complete, hello, node, pending, pod};
 use crate::support::{
-    application, assert_refused, collect, connect, core, cores_in, nodes, queues,
+    application, assert_refused, collect, connect, core, cores_in, nodes, queues, soon,
 };
 
 const SERVICES: [&str; 5] = [
@@ -101,4 +106,39 @@ async fn listings_show_what_the_session_has_sent() {
     };
     assert!(explain("b").await.unwrap()[0].summary.starts_with("0/2 nodes are available"));
     assert_refused(explain("c").await, Code::NotFound, "team/c");
+}
+
+/// Opens a gzipped session that says hello and sends these bytes. Gives the replies to its end or a `Synced`.
+async fn gzipped_session(batch: Vec<u8>) -> Result<Replies, Status> {
+    let core = core().await;
+    let mut client = Grpc::new(connect(&core).await.channel()).send_compressed(Gzip);
+    client.ready().await.unwrap();
+    let greeting = pb::Batch { hello: Some(hello("east")), ..Default::default() }.encode_to_vec();
+    let sent = tokio_stream::iter([greeting, batch]).chain(tokio_stream::pending());
+    let path = "/berth.v1.Sessions/Open".parse().unwrap();
+    let mut stream = client.streaming(Request::new(sent), path, RawCodec).await?.into_inner();
+    let mut all = Vec::new();
+    while !matches!(all.last(), Some(Reply::Synced(_))) {
+        let message = soon("a reply", stream.message()).await?.expect("the session stays open");
+        all.extend(
+            pb::Replies::decode(message).unwrap().replies.into_iter().flat_map(|it| it.reply),
+        );
+    }
+    Ok(Replies(all))
+}
+
+#[tokio::test]
+async fn an_update_in_a_gzipped_batch_inherits_nothing_from_the_one_before_it() {
+    let gated = Update::Ask(pb::Ask { gated: true, ..pod("gated", 1) });
+    let app = Update::AddApplication(application("app"));
+    let sync = Update::Sync(pb::Sync::default());
+    let sent = batch([node("n1", 4), app, complete(), gated, pending("plain", 1), sync]);
+    assert_eq!(gzipped_session(sent.encode_to_vec()).await.unwrap().placed(), ["plain@n1"]);
+}
+
+#[tokio::test]
+async fn an_update_that_is_not_protobuf_ends_its_session() {
+    // Field 4, of one byte that begins a number and never ends it.
+    let status = gzipped_session(vec![0x22, 1, 0xff]).await.unwrap_err();
+    assert_eq!(status.code(), Code::Internal, "{status}");
 }

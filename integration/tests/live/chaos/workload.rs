@@ -152,8 +152,17 @@ impl Workload {
 
     /// Requires that every job that can start does, whole, and that no room, quota or device has leaked.
     pub async fn settle(&mut self, observer: &Observer) {
-        let state = self.drain(observer).await;
-        self.check_claims(&state).await;
+        let start = Instant::now();
+        // A controller that lags may still make a pod for a job that has ended, so each look drains anew.
+        let state = loop {
+            let state = self.drain(observer).await;
+            let strays = self.stray_claims(&state).await;
+            if strays.is_empty() {
+                break state;
+            }
+            assert!(start.elapsed() < PATIENCE, "allocated in vain: {strays:?}\n{state}");
+            sleep(STEP.max(start.elapsed() / 10)).await;
+        };
         let probes = self.probes(&state);
         self.submit(probes.iter().map(|(_, pod)| pod.clone()).collect()).await;
         self.drain(observer).await;
@@ -162,31 +171,26 @@ impl Workload {
         }
     }
 
-    /// Requires that each running pod has its devices on its node, and that no others stay allocated.
-    async fn check_claims(&self, state: &State) {
-        let running = state.pods.iter().filter(|pod| !is_finished(pod));
-        let users: Vec<_> =
-            running.filter(|pod| pod["spec"]["resourceClaims"].is_array()).collect();
-        eventually("only running pods' claims to be allocated", async || {
-            let mut claims =
-                self.api.insist("GET", CLAIMS, &Value::Null).await.ok()?["items"].take();
-            let claims = claims.as_array_mut()?;
-            claims.retain(|claim| !allocated(claim).is_empty());
-            for pod in &users {
-                let own =
-                    claims.iter().find(|it| it["status"]["reservedFor"][0]["name"] == name(pod));
-                let pools: Vec<_> =
-                    own.into_iter().flat_map(allocated).map(|it| &it["pool"]).collect();
-                assert_eq!(
-                    pools,
-                    vec![&pod["spec"]["nodeName"]; request(pod) as usize],
-                    "{}",
-                    name(pod)
-                );
-            }
-            (claims.len() == users.len()).then_some(())
+    /// Requires that each running pod has its devices on its node. Lists the other allocated claims.
+    async fn stray_claims(&self, state: &State) -> Vec<String> {
+        let claims = eventually("the claims to be listed", async || {
+            self.api.insist("GET", CLAIMS, &Value::Null).await.ok()?["items"].as_array().cloned()
         })
         .await;
+        let mut claims = Vec::from_iter(claims.iter().filter(|it| !allocated(it).is_empty()));
+        let running = state.pods.iter().filter(|pod| !is_finished(pod));
+        for pod in running.filter(|pod| pod["spec"]["resourceClaims"].is_array()) {
+            let uid = &pod["metadata"]["uid"];
+            let own = claims.extract_if(.., |it| it["status"]["reservedFor"][0]["uid"] == *uid);
+            let pools: Vec<_> = own.flat_map(allocated).map(|it| &it["pool"]).collect();
+            assert_eq!(
+                pools,
+                vec![&pod["spec"]["nodeName"]; request(pod) as usize],
+                "{}",
+                name(pod)
+            );
+        }
+        claims.into_iter().map(|claim| format!("{} {}", name(claim), claim["status"])).collect()
     }
 
     /// Waits until nothing waits. Blocked jobs are withdrawn, since room may rightly be held for them.
