@@ -45,6 +45,8 @@ pub(crate) struct PodRecord {
     pub(crate) was_asked_to_go: bool,
     /// It was last asked to go although its disruption budget allowed nothing.
     pub(crate) past_budget: bool,
+    /// It was last asked to go together with stand-ins of its gang.
+    pub(crate) goes_with_stand_ins: bool,
     pub(crate) gang: Option<GangId>,
     /// Was planned as part of its gang's minimum.
     pub(crate) in_minimum: bool,

@@ -122,6 +122,24 @@ fn room_that_a_gang_keeps_for_absent_members_is_taken_back_too() {
 }
 
 #[test]
+fn a_gang_whose_held_room_is_taken_goes_whole_though_the_asker_needs_no_more() {
+    let mut world = World::with_queues([queue("borrower", 1, 0), queue("lender", 7, 0)]);
+    world.obeys = false;
+    world.node("n1", 8);
+    world.declare(task_groups("job", &[("driver", 1, 1), ("executor", 7, 1)]));
+    world.add(pod("driver", 1).queue("borrower").member("job", "driver"));
+    world.settle();
+    world.add(pod("owner", 4).queue("lender"));
+    world.wait(30);
+    assert_eq!(world.running("owner"), 1);
+    for _ in 0..2 {
+        world.apply(Input::EvictionRefused { key: "driver".into(), message: "needless".into() });
+        world.settle();
+        assert_eq!(world.evicted(), ["driver", "driver"]);
+    }
+}
+
+#[test]
 fn a_daemon_set_shields_nothing_that_its_queue_borrows() {
     let mut world = World::with_queues([borrower(), queue("lender", 12, 0)]);
     world.nodes(2, 8);

@@ -151,7 +151,7 @@ impl Pods {
         if is_over { self.remove(id) } else { self.set_departure(id, Departure::Asked) }
     }
 
-    fn send_release(&mut self, id: PodId, kind: ReleaseKind, message: String) {
+    pub fn send_release(&mut self, id: PodId, kind: ReleaseKind, message: String) {
         let (application, key) = (self.application_of(id), self.pod(id).key.clone());
         self.outputs.push(Output::Release { application, key, kind, message });
     }

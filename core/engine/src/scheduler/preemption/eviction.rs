@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use rustc_hash::FxHashSet;
+
 use super::QuotaCuts;
 use crate::event::{Cause, Grounds};
 use crate::ids::PodId;
@@ -11,7 +13,7 @@ use crate::plan::{Basis, Victim};
 use crate::scheduler::holds::Purpose;
 use crate::scheduler::pods::Pods;
 use crate::scheduler::state::State;
-use crate::workloads::{Departure, Role, Unit};
+use crate::workloads::{Departure, PodRecord, Role, Unit};
 
 /// How long a pod is left alone after its eviction is refused. It doubles with each refusal, this often.
 const SPARED_FOR: Duration = Duration::from_secs(30);
@@ -28,8 +30,7 @@ pub(super) fn evict(pods: &mut Pods, victim: &Victim, asker: Option<(Unit, PodId
         Some(by) => format!("Preempted by {by}: {why}"),
         None => format!("Preempted: {why}"),
     };
-    let kind = if is_past_budget { ReleaseKind::PastBudget } else { ReleaseKind::Preempted };
-    pods.ask_to_leave(id, kind, message);
+    pods.ask_to_leave(id, release_kind(is_past_budget), message);
     pods.raise(id, Cause::Preempted { by, why });
     pods.workloads.pod_mut(id).past_budget = is_past_budget;
     adjust_budget(pods, id, -1);
@@ -39,6 +40,30 @@ pub(super) fn evict(pods: &mut Pods, victim: &Victim, asker: Option<(Unit, PodId
     }
     let purpose = asker.map_or(Purpose::QuotaCut, |(unit, _)| Purpose::For(unit));
     pods.nominations.add_victim(id, purpose);
+}
+
+fn release_kind(is_past_budget: bool) -> ReleaseKind {
+    if is_past_budget { ReleaseKind::PastBudget } else { ReleaseKind::Preempted }
+}
+
+/// Notes which of a plan's victims go with stand-ins of their gang.
+pub(super) fn note_stand_ins(state: &mut State, victims: &[Victim]) {
+    let stand_ins = victims.iter().map(|it| state.pod(it.pod)).filter(|pod| pod.role != Role::Real);
+    let gangs = FxHashSet::from_iter(stand_ins.filter_map(|pod| pod.gang));
+    for victim in victims {
+        let pod = state.workloads.pod_mut(victim.pod);
+        pod.goes_with_stand_ins = pod.gang.is_some_and(|gang| gangs.contains(&gang));
+    }
+}
+
+/// Whether the room of the victim's stand-ins has gone already, so that its gang cannot start if it stays.
+fn is_stranded(state: &State, id: PodId) -> bool {
+    let pod = state.pod(id);
+    pod.gang.filter(|_| pod.goes_with_stand_ins).is_some_and(|gang| {
+        let stays = |pod: &PodRecord| pod.state.is_placed() && !pod.departure.is_terminating();
+        let left = state.workloads.members(gang).filter(|(_, pod)| stays(pod)).count();
+        left < state.workloads.gang(gang).total_minimum()
+    })
 }
 
 fn adjust_budget(state: &mut State, id: PodId, by: i32) {
@@ -54,6 +79,13 @@ pub(crate) fn eviction_refused(pods: &mut Pods, cuts: &mut QuotaCuts, key: &Uid,
         pod.departure == Departure::Asked && pod.state.is_placed() && may_stay
     };
     let Some(id) = pods.find(key).filter(is_asked) else { return };
+    // The asker may need no more than the stand-ins' room. The rest is asked again, once.
+    if pods.nominations.victims().get(&id) == Some(&Purpose::Lapsed) && is_stranded(pods, id) {
+        pods.workloads.pod_mut(id).goes_with_stand_ins = false;
+        let kind = release_kind(pods.pod(id).past_budget);
+        let why = "Preempted: the room of its gang's other members has been taken";
+        return pods.send_release(id, kind, why.to_owned());
+    }
     pods.set_departure(id, Departure::Staying);
     pods.take_successor(id).into_iter().for_each(|member| pods.start_over(member));
     // A member of a gang that was given up is no victim.

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use self::eviction::evict;
+use self::eviction::{evict, note_stand_ins};
 pub(super) use self::eviction::{eviction_refused, set_budget};
 use self::grace::BudgetWarnings;
 use self::moves::Moves;
@@ -286,6 +286,7 @@ fn carry_out(pods: &mut Pods, unit: Unit, request: &Request, plan: PreemptionPla
         pods.raise(asker, Cause::Preempting { first_victim, victims: real.len() as u32, node });
     }
     let queue = pods.queues.path(pods.leaf_of(request.lead)).clone();
+    note_stand_ins(pods, &victims);
     for victim in &victims {
         evict(pods, victim, Some((unit, asker)), grounds(victim.basis, &queue));
     }
