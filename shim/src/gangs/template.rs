@@ -40,8 +40,9 @@ impl Template {
     /// gets placeholders.
     pub(super) fn of(mut pod: Pod, gang: &str, member: Option<&Pod>) -> Self {
         // Its claims may not exist until it does.
-        pod.spec.volumes.clear();
-        for container in pod.spec.containers.iter_mut().chain(&mut pod.spec.init_containers) {
+        let spec = &mut *pod.spec;
+        spec.volumes.clear();
+        for container in spec.containers.iter_mut().chain(&mut spec.init_containers) {
             let resources = &mut container.resources;
             resources
                 .limits

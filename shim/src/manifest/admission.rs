@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smol_str::SmolStr;
 
-use super::input::{Input, is_stored};
+use super::input::{Input, PodEntry, is_stored};
 use crate::objects::{
     Kind, Limit, LimitRange, Map, Namespace, Object, Pod, PodSpec, PriorityClass, Quantity,
     Resources, Toleration,
@@ -59,22 +59,26 @@ pub(super) fn admit_pods(input: &mut Input) {
     let default_class = classes.min_by_key(|class| class.value);
     let mut missing = BTreeSet::new();
     let mut pods = std::mem::take(&mut input.pods);
-    for entry in &mut pods {
-        let pod = Arc::make_mut(&mut entry.pod);
+    let are_replicas = |a: &PodEntry, b: &PodEntry| {
+        a.pod.spec.is_shared_with(&b.pod.spec)
+            && (a.is_stored, &a.pod.metadata.namespace) == (b.is_stored, &b.pod.metadata.namespace)
+    };
+    for (first, others) in pods.chunk_by_mut(are_replicas).filter_map(<[_]>::split_first_mut) {
+        let pod = Arc::make_mut(&mut first.pod);
         pod.spec.unknown.under("spec").for_each(|field| input.note_unknown("Pod", &field));
         if !set_priority(&mut pod.spec, input, default_class.as_deref()) {
             let topic = "PriorityClasses not in the input count as priority 0";
             missing.insert((topic, pod.spec.priority_class_name.clone()));
         }
-        if entry.is_stored {
-            continue;
+        if !first.is_stored {
+            default_requests(pod, input);
+            tolerate_outages(&mut pod.spec);
+            if !apply_runtime_class(&mut pod.spec, input) {
+                let topic = "RuntimeClasses not in the input add no overhead";
+                missing.insert((topic, pod.spec.runtime_class_name.clone()));
+            }
         }
-        default_requests(pod, input);
-        tolerate_outages(&mut pod.spec);
-        if !apply_runtime_class(&mut pod.spec, input) {
-            let topic = "RuntimeClasses not in the input add no overhead";
-            missing.insert((topic, pod.spec.runtime_class_name.clone()));
-        }
+        others.iter_mut().for_each(|it| Arc::make_mut(&mut it.pod).spec = pod.spec.clone());
     }
     input.pods = pods;
     missing.into_iter().for_each(|(topic, name)| input.note(topic, name));
@@ -110,7 +114,7 @@ fn set_priority(spec: &mut PodSpec, input: &Input, default: Option<&PriorityClas
 }
 
 fn default_requests(pod: &mut Pod, input: &Input) {
-    let Pod { metadata, spec, .. } = pod;
+    let (metadata, spec) = (&pod.metadata, &mut *pod.spec);
     let ranges = input.objects.in_namespace(Kind::LimitRange, &metadata.namespace);
     let limits = (ranges.filter_map(Object::downcast::<LimitRange>))
         .flat_map(|range| &range.spec.limits)

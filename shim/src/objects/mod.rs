@@ -14,6 +14,7 @@ mod meta;
 mod pod;
 pub(crate) mod protobuf;
 mod quantity;
+mod shared;
 mod storage;
 pub mod workloads;
 
@@ -33,6 +34,7 @@ pub use map::Map;
 pub use meta::*;
 pub use pod::*;
 pub use quantity::{Quantity, QuantityError, QuantityText};
+pub use shared::Shared;
 pub use storage::*;
 
 macro_rules! kinds {
@@ -224,7 +226,7 @@ mod tests {
         let pod: Pod = serde_json::from_str(json).unwrap();
         assert_eq!(pod.metadata.name, "p");
         assert_eq!(*pod.metadata.annotations, Map::from_iter([("berth.dev/a", "b")]));
-        assert_eq!(pod.spec, PodSpec { priority: Some(3), ..PodSpec::default() });
+        assert_eq!(*pod.spec, PodSpec { priority: Some(3), ..PodSpec::default() });
     }
 
     #[test]

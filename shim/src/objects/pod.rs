@@ -5,7 +5,7 @@ use smol_str::SmolStr;
 
 use super::{
     ClaimedResources, DiskSource, ExtendedClaim, ImageId, LabelSelector, Map, Named, ObjectMeta,
-    PersistentVolumeClaim, PodClaim, Quantity, Requirement, objects,
+    PersistentVolumeClaim, PodClaim, Quantity, Requirement, Shared, objects,
 };
 
 pub type ResourceList = Map<Quantity>;
@@ -13,8 +13,8 @@ pub type ResourceList = Map<Quantity>;
 objects! {
     pub struct Pod {
         "metadata" => metadata: ObjectMeta,
-        "spec" => spec: PodSpec,
-        "status" => status: PodStatus,
+        "spec" => spec: Shared<PodSpec>,
+        "status" => status: Shared<PodStatus>,
     }
 
     pub struct PodSpec {

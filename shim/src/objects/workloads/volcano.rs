@@ -6,7 +6,7 @@ use smol_str::{SmolStr, ToSmolStr, format_smolstr};
 
 use super::role::share_minimum;
 use super::{Adapter, Position, Role, Traits, Until, name_and_own, number};
-use crate::objects::{NetworkTopology, ObjectMeta, Pod, VOLCANO_TASK, objects};
+use crate::objects::{NetworkTopology, ObjectMeta, Pod, PodSpec, VOLCANO_TASK, objects};
 
 const INDEX: &str = "volcano.sh/task-index";
 const VERSION: &str = "volcano.sh/job-version";
@@ -61,9 +61,10 @@ impl Adapter for VolcanoJob {
         let spec = &self.spec;
         let role = |(index, task): (usize, &'_ Task)| {
             let mut template = task.template.clone();
+            let PodSpec { scheduler_name, priority_class_name, .. } = &mut *template.spec;
             for (own, jobs) in [
-                (&mut template.spec.scheduler_name, &spec.scheduler_name),
-                (&mut template.spec.priority_class_name, &spec.priority_class_name),
+                (scheduler_name, &spec.scheduler_name),
+                (priority_class_name, &spec.priority_class_name),
             ] {
                 if own.is_empty() {
                     own.clone_from(jobs);
