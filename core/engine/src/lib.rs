@@ -11,6 +11,7 @@ extern crate self as berth_engine;
 mod cluster;
 mod cow_vec;
 mod ids;
+mod key_table;
 pub mod model;
 mod opaque;
 mod plan;

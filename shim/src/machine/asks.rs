@@ -254,6 +254,7 @@ impl Asks {
         };
         let ask = pb::Ask {
             allocation: Some(allocation),
+            device_claims: std::mem::take(&mut profile.device_claims),
             profile: cx.outbox.profiles.intern(profile),
             started_unix_nanos: translate::started(pod),
             nominated_node: pod.status.nominated_node_name.to_string(),

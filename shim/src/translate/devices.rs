@@ -140,7 +140,7 @@ pub(super) fn claim(claim: &ResourceClaim) -> pb::DeviceClaim {
     let ResourceClaim { metadata, spec, status } = claim;
     let allocation = status.allocation.as_ref().map(|allocation| pb::DeviceAllocation {
         devices: allocation.devices.results.iter().map(allocated_device).collect(),
-        nodes: allocation.node_selector.as_ref().map(node_selector),
+        reach: reach("", &allocation.node_selector, false),
     });
     pb::DeviceClaim {
         uid: metadata.uid.as_str().into(),

@@ -2,12 +2,26 @@
 
 use super::Cluster;
 use crate::ids::{NodeId, PodId};
+use crate::model::Profile;
 use crate::prefetch::{prefetch, prefetch_line};
 
 impl Cluster {
     #[inline]
     pub(crate) fn prefetch_pod(&self, pod: PodId) {
         self.state.pods.prefetch(pod.index());
+    }
+
+    /// Fetches what adding pods of these profiles reads.
+    pub(crate) fn prefetch_profiles<'a>(&self, all: impl Iterator<Item = &'a Profile> + Clone) {
+        self.filters.devices.prefetch(all);
+    }
+
+    /// Fetches what lies so many pointers from the pod, on the way to its claims for devices.
+    #[inline]
+    pub(crate) fn prefetch_claims(&self, pod: Option<PodId>, depth: usize) {
+        if let Some(pod) = pod {
+            self.filters.devices.prefetch_claims(pod, self.profile_of(pod), depth);
+        }
     }
 
     /// Fetches what an event about the pod names: its profile and its node.

@@ -2,10 +2,10 @@
 //!
 //! Each `unsupported` lists fields that cannot be read, or that Berth does not implement.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::Uid;
-use super::{Name, NodeSelector, Quantity, Taint, Time, Toleration};
+use super::{Name, NodeSelector, NodeTerm, Quantity, Requirement, Taint, Time, Toleration, Uid};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct DeviceClass {
@@ -29,11 +29,26 @@ pub struct DeviceSlice {
 }
 
 /// The nodes that can use a device.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Reach {
     Node(Name),
     Nodes(NodeSelector),
+    #[default]
     All,
+}
+
+impl Reach {
+    /// Gives it as Kubernetes writes it, where `None` allows every node.
+    pub(crate) fn selector(&self) -> Option<Cow<'_, NodeSelector>> {
+        match self {
+            Self::Node(name) => {
+                let term = NodeTerm { labels: Vec::new(), fields: vec![Requirement::named(name)] };
+                Some(Cow::Owned(NodeSelector { terms: vec![term] }))
+            }
+            Self::Nodes(selector) => Some(Cow::Borrowed(selector)),
+            Self::All => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -150,8 +165,7 @@ pub struct DeviceConstraint {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct DeviceAllocation {
     pub devices: Vec<AllocatedDevice>,
-    /// `None` allows every node.
-    pub nodes: Option<NodeSelector>,
+    pub reach: Reach,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

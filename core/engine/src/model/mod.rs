@@ -52,3 +52,10 @@ impl Add<Duration> for Time {
         Time(self.0.saturating_add(duration.as_nanos().try_into().unwrap_or(i64::MAX)))
     }
 }
+
+/// Collects what a pod will keep. `collect` would give a list of one room for four.
+pub(crate) fn snug<T>(items: impl Iterator<Item = T>) -> Vec<T> {
+    let mut all = Vec::with_capacity(items.size_hint().1.unwrap_or(0));
+    all.extend(items);
+    all
+}

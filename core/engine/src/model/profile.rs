@@ -34,7 +34,7 @@ impl Labels {
 impl<K: Into<Name>, V: Into<Name>> FromIterator<(K, V)> for Labels {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(labels: I) -> Self {
         let mut labels: Vec<(Name, Name)> =
-            labels.into_iter().map(|(k, v)| (k.into(), v.into())).collect();
+            super::snug(labels.into_iter().map(|(k, v)| (k.into(), v.into())));
         labels.sort_by(|a, b| a.0.cmp(&b.0));
         labels.dedup_by(|a, b| a.0 == b.0);
         Self(labels)
@@ -106,6 +106,13 @@ pub struct Requirement {
     pub key: Name,
     pub operator: Operator,
     pub values: Vec<Name>,
+}
+
+impl Requirement {
+    /// Makes the requirement on a node's fields that only this node meets.
+    pub(crate) fn named(node: &Name) -> Self {
+        Self { key: NAME_FIELD.into(), operator: Operator::In, values: vec![node.clone()] }
+    }
 }
 
 impl Requirement {

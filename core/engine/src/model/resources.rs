@@ -25,7 +25,7 @@ impl Resources {
 impl<K: Into<Name>> FromIterator<(K, i64)> for Resources {
     fn from_iter<I: IntoIterator<Item = (K, i64)>>(amounts: I) -> Self {
         let mut amounts: Vec<(Name, i64)> =
-            amounts.into_iter().map(|(name, n)| (name.into(), n)).collect();
+            super::snug(amounts.into_iter().map(|(name, n)| (name.into(), n)));
         amounts.sort_by(|a, b| a.0.cmp(&b.0));
         amounts.dedup_by(|a, b| a.0 == b.0);
         Self(amounts)

@@ -11,8 +11,7 @@ use crate::event::Cause;
 use crate::ids::PodId;
 use crate::model::Uid;
 use crate::model::{
-    Ask, AskExtras, Health, NAME_FIELD, Name, NodeSelector, NodeTerm, Operator, Output, Profile,
-    ReleaseKind, Requirement,
+    Ask, AskExtras, Health, Name, NodeSelector, NodeTerm, Output, Profile, ReleaseKind, Requirement,
 };
 use crate::workloads::{Owner, PodRecord, Role};
 
@@ -247,8 +246,7 @@ pub(super) fn check(pods: &mut Pods, key: Uid, name: Option<Name>) {
 
 /// Gives the profile the affinity that a DaemonSet's pods come with, if it lacks it.
 fn confine_to(profile: &mut Arc<Profile>, node: &Name) {
-    let by_name =
-        Requirement { key: NAME_FIELD.into(), operator: Operator::In, values: vec![node.clone()] };
+    let by_name = Requirement::named(node);
     let is_confined =
         |selector: &NodeSelector| selector.terms.iter().all(|term| term.fields.contains(&by_name));
     if profile.rules.required_nodes.as_ref().is_some_and(is_confined) {

@@ -46,7 +46,7 @@ use crate::model::{Input, Name, Options, Output, Time};
 use crate::snapshot::Snapshot;
 use crate::workloads::{PodState, Role};
 
-const MAX_OUTPUTS_RESERVED: usize = 4_096;
+const MAX_OUTPUTS_RESERVED: usize = 16_384;
 
 /// One partition's scheduler.
 #[derive(Default)]

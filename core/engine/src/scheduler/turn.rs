@@ -118,17 +118,20 @@ fn retry_ungrouped(pods: &mut Pods) -> bool {
 }
 
 fn place_pod(pods: &mut Pods, pod: PodId) -> bool {
-    pods.look_behind(pod);
+    let claimant = pods.look_behind(pod).filter(|_| pods.cluster.asks_for_devices(pod));
     let cluster = &mut pods.cluster;
     let Some(node) = cluster.choose(pod, None) else {
         cluster.sleep(cluster.shape_of(pod));
         return false;
     };
     cluster.prefetch_node(node);
+    cluster.prefetch_claims(claimant, 1);
     cluster.place(pod, node);
+    cluster.prefetch_claims(claimant, 2);
     let leader = cluster.prefetch_leader();
     pods.dequeue(Unit::Pod(pod));
     pods.decide(pod, node, 0);
+    pods.cluster.prefetch_claims(claimant, 3);
     leader.into_iter().for_each(|node| pods.cluster.prefetch_pods_on(node));
     true
 }

@@ -16,7 +16,7 @@ use berth_proto::berth::v1 as pb;
 use berth_proto::berth::v1::device_attribute::Value;
 
 use super::profile::{node_selector, tolerations};
-use super::{Invalid, at_most, clipped, list, name, names, taints};
+use super::{Invalid, at_most, check_length, clipped, list, name, names, taints};
 use crate::limits::{MAX_DEVICE_ITEMS, MAX_LIST_ITEMS};
 
 /// The fields of one object that cannot be used.
@@ -156,7 +156,8 @@ pub(super) fn taint_rule(message: &pb::DeviceTaintRule) -> Result<DeviceTaintRul
 pub(super) fn claim(message: &pb::DeviceClaim) -> DeviceClaim {
     let allocation = message.allocation.as_ref().map(|it| DeviceAllocation {
         devices: it.devices.iter().map(allocated).collect(),
-        nodes: node_selector(it.nodes.as_ref()).unwrap_or_else(|_| Some(NodeSelector::default())),
+        reach: reach(it.reach.as_ref())
+            .map_or(Reach::Nodes(NodeSelector::default()), Option::unwrap_or_default),
     });
     DeviceClaim {
         uid: Uid::new(&message.uid),
@@ -215,12 +216,13 @@ fn option(message: &pb::DeviceOption) -> Result<DeviceOption, Invalid> {
     })
 }
 
-pub(super) fn claim_uses(messages: &[pb::DeviceClaimUse]) -> Result<Vec<DeviceClaimUse>, Invalid> {
+pub(crate) fn claim_uses(messages: &[pb::DeviceClaimUse]) -> Result<Vec<DeviceClaimUse>, Invalid> {
     list(messages, MAX_DEVICE_ITEMS, "resource claims", |message| {
         Ok(DeviceClaimUse {
             name: name(&message.name, "claim name")?,
             entry: name(&message.entry, "claim name")?,
-            pod_uid: name(&message.pod_uid, "pod UID")?.into(),
+            pod_uid: check_length(&message.pod_uid, "pod UID")
+                .map(|()| Uid::new(&message.pod_uid))?,
             generated: message.generated,
             extended: message.extended,
             template: message.template.as_ref().map(requests),
@@ -251,14 +253,19 @@ pub(crate) fn device_choice_message(choice: &DeviceChoice) -> Option<pb::DeviceC
             .collect(),
         class: it.class.as_str().into(),
     });
-    let nodes = choice.allocation.nodes.as_ref().map(|selector| {
-        let terms = selector.terms.iter().map(|term| pb::NodeTerm {
-            labels: term.labels.iter().map(requirement_message).collect(),
-            fields: term.fields.iter().map(requirement_message).collect(),
-        });
-        pb::NodeSelector { terms: terms.collect() }
-    });
-    let allocation = Some(pb::DeviceAllocation { devices: devices.collect(), nodes });
+    let reach = match &choice.allocation.reach {
+        Reach::Node(name) => Some(pb::Reach { node: name.as_str().into(), nodes: None }),
+        Reach::Nodes(selector) => {
+            let terms = selector.terms.iter().map(|term| pb::NodeTerm {
+                labels: term.labels.iter().map(requirement_message).collect(),
+                fields: term.fields.iter().map(requirement_message).collect(),
+            });
+            let nodes = Some(pb::NodeSelector { terms: terms.collect() });
+            Some(pb::Reach { node: String::new(), nodes })
+        }
+        Reach::All => None,
+    };
+    let allocation = Some(pb::DeviceAllocation { devices: devices.collect(), reach });
     Some(pb::DeviceChoice { claim, claim_uid, allocation })
 }
 

@@ -16,7 +16,7 @@ use berth_proto::si::v1 as si;
 
 pub(crate) use self::admission::policy;
 pub(crate) use self::application::{Complaint, application, application_update, unix_seconds};
-pub(crate) use self::devices::device_choice_message;
+pub(crate) use self::devices::{claim_uses, device_choice_message};
 pub(crate) use self::event::{event_message, object_kind_message, write_event};
 pub(crate) use self::object::{claim, node, shared_object};
 pub(crate) use self::profile::{SalvagedProfile, profile, salvage_profile, selector, tolerations};
@@ -53,28 +53,33 @@ pub(crate) fn at_most(count: usize, limit: usize, what: &str) -> Result<(), Inva
     Ok(())
 }
 
-/// A name that may be empty.
-pub(crate) fn name(text: &str, what: &str) -> Result<Name, Invalid> {
+fn check_length(text: &str, what: &str) -> Result<(), Invalid> {
     match text.len() {
-        ..=MAX_ID_BYTES => Ok(Name::new(text)),
+        ..=MAX_ID_BYTES => Ok(()),
         bytes => Err(Invalid(format!("the {what} has {bytes} bytes; the limit is {MAX_ID_BYTES}"))),
     }
 }
 
+fn check_id(text: &str, what: &str) -> Result<(), Invalid> {
+    match text {
+        "" => Err(Invalid(format!("the {what} is empty"))),
+        _ => check_length(text, what),
+    }
+}
+
+/// A name that may be empty.
+pub(crate) fn name(text: &str, what: &str) -> Result<Name, Invalid> {
+    check_length(text, what).map(|()| Name::new(text))
+}
+
 /// A name that must not be empty.
 pub(crate) fn id(text: &str, what: &str) -> Result<Name, Invalid> {
-    if text.is_empty() {
-        return Err(Invalid(format!("the {what} is empty")));
-    }
-    name(text, what)
+    check_id(text, what).map(|()| Name::new(text))
 }
 
 /// A pod's key.
 pub(crate) fn key(text: &str, what: &str) -> Result<Uid, Invalid> {
-    match text.len() {
-        1..=MAX_ID_BYTES => Ok(Uid::new(text)),
-        _ => id(text, what).map(Uid::new),
-    }
+    check_id(text, what).map(|()| Uid::new(text))
 }
 
 pub(crate) fn optional(text: &str, what: &str) -> Result<Option<Name>, Invalid> {
@@ -90,10 +95,15 @@ pub(crate) fn list<M, T>(
     messages: &[M],
     limit: usize,
     what: &str,
-    convert: impl FnMut(&M) -> Result<T, Invalid>,
+    mut convert: impl FnMut(&M) -> Result<T, Invalid>,
 ) -> Result<Vec<T>, Invalid> {
     at_most(messages.len(), limit, what)?;
-    messages.iter().map(convert).collect()
+    // Collecting results would give a list of one room for four.
+    let mut all = Vec::with_capacity(messages.len());
+    for message in messages {
+        all.push(convert(message)?);
+    }
+    Ok(all)
 }
 
 fn names(texts: &[String]) -> Vec<Name> {
@@ -108,25 +118,23 @@ pub(crate) fn label_pairs<'a>(
     pairs: impl Iterator<Item = (&'a str, &'a str)> + Clone,
 ) -> Result<Labels, Invalid> {
     at_most(pairs.clone().count(), MAX_LIST_ITEMS, "labels")?;
-    pairs
-        .map(|(key, value)| {
-            at_most(value.len(), MAX_VALUE_BYTES, "bytes in a label's value")?;
-            Ok((id(key, "label key")?, value))
-        })
-        .collect()
+    for (key, value) in pairs.clone() {
+        at_most(value.len(), MAX_VALUE_BYTES, "bytes in a label's value")?;
+        check_id(key, "label key")?;
+    }
+    Ok(pairs.collect())
 }
 
 /// A capacity or a quota.
 pub(crate) fn resources(message: Option<&si::Resource>) -> Result<Resources, Invalid> {
     at_most(amounts(message).count(), MAX_RESOURCE_TYPES, "resource types")?;
-    amounts(message)
-        .map(|(resource, amount)| match (id(resource, "resource name")?, amount) {
-            (resource, 0..) => Ok((resource, amount)),
-            (resource, _) => {
-                Err(Invalid(format!("the amount of {resource} is negative: {amount}")))
-            }
-        })
-        .collect()
+    for (resource, amount) in amounts(message) {
+        check_id(resource, "resource name")?;
+        if amount < 0 {
+            return Err(Invalid(format!("the amount of {resource} is negative: {amount}")));
+        }
+    }
+    Ok(amounts(message).collect())
 }
 
 /// What one pod asks for.
@@ -155,7 +163,7 @@ pub(crate) fn same_resources(message: Option<&si::Resource>, known: &Resources) 
 }
 
 fn amounts(message: Option<&si::Resource>) -> impl Iterator<Item = (&str, i64)> {
-    let quantities = message.into_iter().flat_map(|message| &message.resources);
+    let quantities = message.map(|message| message.resources.iter()).unwrap_or_default();
     quantities.map(|(resource, quantity)| (resource.as_str(), quantity.value))
 }
 

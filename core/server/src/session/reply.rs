@@ -1,6 +1,6 @@
 //! An engine's outputs, as berth.v1 replies.
 
-use berth_engine::model::{AppState, Decision, Name, Output, ReleaseKind, WaitReason};
+use berth_engine::model::{AppState, Decision, Name, Output, ReleaseKind, Resources, WaitReason};
 use berth_proto::berth::v1 as pb;
 use berth_proto::berth::v1::rejection::Kind;
 use berth_proto::berth::v1::reply::Reply;
@@ -24,22 +24,34 @@ pub(super) fn write(parcel: &mut Parcel) -> Option<Vec<u8>> {
     let mut bytes = Vec::with_capacity(USUAL_REPLY_BYTES * MessageSize::expected_replies(parcel));
     let (partition, trace) = (parcel.partition.to_string(), parcel.trace.to_message());
     pb::Replies { partition, trace, ..pb::Replies::default() }.encode_raw(&mut bytes);
-    // Every pod gets these two, so each is written over the last, to spare its allocations.
-    let [mut decision, mut event] =
-        [Reply::Decision(pb::Decision::default()), Reply::Event(pb::Event::default())].map(wrap);
+    // Every pod may get these, so each is written over the last, to spare its allocations.
+    let [mut decision, mut event, mut charged] = [
+        Reply::Decision(pb::Decision::default()),
+        Reply::Event(pb::Event::default()),
+        Reply::Charged(pb::Charged::default()),
+    ]
+    .map(wrap);
     let mut size = MessageSize::default();
     while size.has_room() && parcel.len() > 0 {
         let before = bytes.len();
-        match (parcel.outputs.pop_front(), &mut decision.reply, &mut event.reply) {
-            (Some(Output::Decision(made)), Some(Reply::Decision(message)), _) => {
+        match parcel.outputs.pop_front() {
+            Some(Output::Decision(made))
+                if let Some(Reply::Decision(message)) = &mut decision.reply =>
+            {
                 write_decision(made, message);
                 message::encode(REPLIES, &decision, &mut bytes);
             }
-            (Some(Output::Event(raised)), _, Some(Reply::Event(message))) => {
+            Some(Output::Event(raised)) if let Some(Reply::Event(message)) = &mut event.reply => {
                 convert::write_event(&raised, message);
                 message::encode(REPLIES, &event, &mut bytes);
             }
-            (output, ..) => match output.map_or_else(|| parcel.answers.pop_front(), rare_reply) {
+            Some(Output::Charged { key, charge, flavors })
+                if let Some(Reply::Charged(message)) = &mut charged.reply =>
+            {
+                write_charge(&key, &charge, &flavors, message);
+                message::encode(REPLIES, &charged, &mut bytes);
+            }
+            output => match output.map_or_else(|| parcel.answers.pop_front(), rare_reply) {
                 Some(reply) => message::encode(REPLIES, &wrap(reply), &mut bytes),
                 None => continue,
             },
@@ -53,7 +65,7 @@ fn wrap(reply: Reply) -> pb::Reply {
     pb::Reply { reply: Some(reply) }
 }
 
-/// Gives the reply for an output that is neither a decision nor an event.
+/// Gives the reply for an output that few pods get.
 fn rare_reply(output: Output) -> Option<Reply> {
     Some(match output {
         Output::Withdrawal { decision, key } => {
@@ -107,12 +119,10 @@ fn rare_reply(output: Output) -> Option<Reply> {
                 depends_on_order,
             })
         }
-        Output::Charged { key, charge, flavors } => Reply::Charged(pb::Charged {
-            key: key.into(),
-            resources: charge.iter().map(|(name, amount)| (name.to_string(), amount)).collect(),
-            flavor: flavors.join("+"),
-        }),
-        Output::NodeAccepted(_) | Output::Decision(_) | Output::Event(_) => return None,
+        Output::NodeAccepted(_)
+        | Output::Decision(_)
+        | Output::Event(_)
+        | Output::Charged { .. } => return None,
     })
 }
 
@@ -145,6 +155,15 @@ fn write_decision(decision: Decision, message: &mut pb::Decision) {
         claim: choice.claim.into(),
         volume: or_empty(choice.volume),
     }));
+}
+
+fn write_charge(key: &str, charge: &Resources, flavors: &[Name], message: &mut pb::Charged) {
+    key.clone_into(&mut message.key);
+    let amounts = || charge.iter().map(|(name, amount)| (name.as_str(), amount));
+    if !message.resources.iter().map(|(name, amount)| (name.as_str(), *amount)).eq(amounts()) {
+        message.resources = amounts().map(|(name, amount)| (name.into(), amount)).collect();
+    }
+    message.flavor = flavors.join("+");
 }
 
 fn wait_reason(reason: WaitReason) -> pb::waiting::Reason {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_engine::model::{
-    Ask, AskExtras, Assignment, BindOutcome, Gang, GangTopology, Health, Input, Name, Profile,
-    ReleaseKind, TaskGroup, Time, VolumeChoice,
+    Ask, AskExtras, Assignment, BindOutcome, DeviceRequests, Gang, GangTopology, Health, Input,
+    Name, ObjectBody, Profile, ReleaseKind, SharedObject, TaskGroup, Time, VolumeChoice,
 };
 use berth_proto::berth::v1 as pb;
 use berth_proto::berth::v1::rejection::Kind;
@@ -32,13 +32,15 @@ pub(super) struct Profiles {
     by_number: Vec<SalvagedProfile>,
     /// The latest profile whose resources an ask overrode, since the next ask tends to do the same.
     overridden: Option<(u32, Arc<Profile>)>,
+    /// Those of the latest claim, which the others of its template share.
+    requests: Arc<DeviceRequests>,
 }
 
 impl Profiles {
     pub(super) fn new(messages: &[pb::Profile]) -> Self {
         let none = SalvagedProfile { profile: Arc::default(), fault: None };
         let by_number = std::iter::once(none).chain(messages.iter().map(convert::salvage_profile));
-        Self { by_number: by_number.collect(), overridden: None }
+        Self { by_number: by_number.collect(), overridden: None, requests: Arc::default() }
     }
 
     pub(super) fn input(
@@ -58,9 +60,7 @@ impl Profiles {
             }
             Some(Update::Node(node)) => Input::Node(Box::new(convert::node(node)?)),
             Some(Update::RemoveNode(node)) => Input::RemoveNode(id(node, "node name")?),
-            Some(Update::Object(object)) => {
-                Input::Object(Box::new(convert::shared_object(object)?))
-            }
+            Some(Update::Object(object)) => Input::Object(Box::new(self.object(object)?)),
             Some(Update::Gang(gang)) => Input::Gang(Box::new(self.gang(gang)?)),
             Some(Update::RemoveGang(gang)) => Input::RemoveGang(id(gang, "gang id")?),
             Some(Update::EvictionRefused(refusal)) => Input::EvictionRefused {
@@ -77,6 +77,18 @@ impl Profiles {
                 return Err(Invalid::new("the update is empty, or newer than this core"));
             }
         })
+    }
+
+    fn object(&mut self, message: &pb::SharedObject) -> Result<SharedObject, Invalid> {
+        let mut object = convert::shared_object(message)?;
+        match &mut object.body {
+            ObjectBody::DeviceClaim(claim) if claim.spec == self.requests => {
+                Arc::make_mut(claim).spec = self.requests.clone();
+            }
+            ObjectBody::DeviceClaim(claim) => self.requests = claim.spec.clone(),
+            _ => {}
+        }
+        Ok(object)
     }
 
     fn get(&self, number: u32) -> Result<&SalvagedProfile, Invalid> {
@@ -96,7 +108,11 @@ impl Profiles {
             name: optional(&ask.name, "pod name")?.unwrap_or_else(|| key.as_str().into()),
             key,
             application: name(&allocation.application_id, "application id")?,
-            profile: self.of_pod(ask.profile, allocation, node.is_some())?,
+            profile: with_claims(
+                self.of_pod(ask.profile, allocation, node.is_some())?,
+                &ask.device_claims,
+                node.is_some(),
+            )?,
             priority: allocation.priority,
             created: time(ask.created_unix_nanos),
             preemptible: policy.allow_preempt_self,
@@ -188,6 +204,22 @@ fn topology(key: &str, preferred: bool) -> Result<Option<GangTopology>, Invalid>
 
 fn time(unix_nanos: i64) -> Option<Time> {
     (unix_nanos != 0).then_some(Time(unix_nanos))
+}
+
+/// Gives the profile an ask's own claims. A bound pod does without any that are invalid.
+fn with_claims(
+    mut profile: Arc<Profile>,
+    claims: &[pb::DeviceClaimUse],
+    is_bound: bool,
+) -> Result<Arc<Profile>, Invalid> {
+    if !claims.is_empty() {
+        Arc::make_mut(&mut Arc::make_mut(&mut profile).rules).device_claims =
+            match convert::claim_uses(claims) {
+                Err(_) if is_bound => Vec::new(),
+                checked => checked?,
+            };
+    }
+    Ok(profile)
 }
 
 fn extras(ask: &pb::Ask, allocation: &si::Allocation) -> Result<Option<Box<AskExtras>>, Invalid> {

@@ -53,9 +53,7 @@ pub(super) fn allocation(
         "devices": {"results": results.collect::<Value>(), "config": config(claim, chosen, cache)},
         "allocationTimestamp": format!("{:.0}", timestamp(now)),
     });
-    if let Some(nodes) = &chosen.nodes {
-        let term = |term: &pb::NodeTerm| json!({"matchExpressions": rules(&term.labels), "matchFields": rules(&term.fields)});
-        let terms: Value = nodes.terms.iter().map(term).collect();
+    if let Some(terms) = chosen.reach.as_ref().and_then(terms) {
         allocation["nodeSelector"] = json!({"nodeSelectorTerms": terms});
     }
     allocation
@@ -94,6 +92,15 @@ fn toleration(toleration: &DeviceToleration) -> Value {
         copy["tolerationSeconds"] = json!(seconds);
     }
     copy
+}
+
+fn terms(pb::Reach { node, nodes }: &pb::Reach) -> Option<Value> {
+    if !node.is_empty() {
+        let by_name = json!({"key": "metadata.name", "operator": "In", "values": [node]});
+        return Some(json!([{"matchFields": [by_name]}]));
+    }
+    let term = |term: &pb::NodeTerm| json!({"matchExpressions": rules(&term.labels), "matchFields": rules(&term.fields)});
+    Some(nodes.as_ref()?.terms.iter().map(term).collect())
 }
 
 fn rules(rules: &[pb::Requirement]) -> Value {

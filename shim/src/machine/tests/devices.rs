@@ -23,7 +23,7 @@ fn chosen(request: &str, device: &str) -> pb::AllocatedDevice {
 }
 
 fn choice(claim: &str, devices: Vec<pb::AllocatedDevice>) -> Vec<pb::DeviceChoice> {
-    let allocation = Some(pb::DeviceAllocation { devices, nodes: None });
+    let allocation = Some(pb::DeviceAllocation { devices, reach: None });
     vec![pb::DeviceChoice { claim: claim.into(), claim_uid: claim.into(), allocation }]
 }
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::hash::BuildHasher;
 
-use super::key_table::KeyTable;
 use crate::ids::{AppId, IdPool, PodId, slot};
+use crate::key_table::KeyTable;
 use crate::model::Name;
 use crate::model::Uid;
 use crate::prefetch::{prefetch, prefetch_at};
@@ -38,7 +38,7 @@ impl Directory {
     }
 
     pub fn hashing_to(&self, hash: u32) -> impl Iterator<Item = PodId> {
-        self.by_key.get(hash)
+        self.by_key.get(hash).map(PodId)
     }
 
     /// Fetches where a lookup of the key starts, and returns its hash.
@@ -71,14 +71,14 @@ impl Directory {
     pub fn add(&mut self, key: &Uid) -> (PodId, u64) {
         let (id, hash) = (PodId(self.ids.take()), self.hash(key));
         if !key.is_empty() {
-            self.by_key.insert(hash, id);
+            self.by_key.insert(hash, id.0);
         }
         self.sequence += 1;
         (id, self.sequence)
     }
 
     pub fn remove(&mut self, id: PodId, key: &Uid) {
-        self.by_key.remove(self.hash(key), id);
+        self.by_key.remove(self.hash(key), id.0);
         self.ids.give_back(id.0);
     }
 

@@ -33,6 +33,10 @@ impl Pods {
             Some((self.directory.prefetch_key(key), stage))
         });
         let hashes: Few<u32> = hashes.collect();
+        self.cluster.prefetch_profiles(inputs.iter().filter_map(|input| match input {
+            Input::Ask(ask) => Some(&*ask.profile),
+            _ => None,
+        }));
         let arriving = hashes.iter().filter(|(_, stage)| *stage == Stage::Arriving).count();
         for id in self.directory.reused_next(arriving) {
             self.prefetch_pod(id);
@@ -60,13 +64,13 @@ impl Pods {
         ending().for_each(|id| self.cluster.prefetch_neighbours(id));
     }
 
-    /// Fetches what placing the pod after this one in line will probably need.
+    /// Fetches what placing the pod after this one in line will probably need, and returns that pod.
     #[inline]
-    pub fn look_behind(&self, id: PodId) {
-        if let Some(next) = self.queues.next_alike(id) {
-            self.prefetch_pod(next);
-            self.queues.prefetch(next);
-        }
+    pub fn look_behind(&self, id: PodId) -> Option<PodId> {
+        let next = self.queues.next_alike(id)?;
+        self.prefetch_pod(next);
+        self.queues.prefetch(next);
+        Some(next)
     }
 
     #[inline]

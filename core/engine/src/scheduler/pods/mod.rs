@@ -2,7 +2,6 @@
 
 mod directory;
 mod gangs;
-mod key_table;
 mod lookahead;
 mod terminating;
 

@@ -28,7 +28,12 @@ impl State {
         };
         let charge = match charge {
             Cow::Borrowed(_) => None,
-            Cow::Owned(charge) => Some(Arc::new(charge)),
+            Cow::Owned(charge) => {
+                if *self.last_charge != charge {
+                    self.last_charge = Arc::new(charge);
+                }
+                Some(self.last_charge.clone())
+            }
         };
         let old = std::mem::replace(&mut self.workloads.pod_mut(id).charge, charge);
         if old.is_some() || self.pod(id).charge.is_some() {

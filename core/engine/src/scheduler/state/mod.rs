@@ -23,6 +23,7 @@ use crate::ids::{PodId, QueueId};
 use crate::model::{Name, Options, Output, Policy, Time};
 use crate::plan::Planner;
 use crate::queue::{Limit, Queues, SchedulingKey};
+use crate::resource::Size;
 use crate::workloads::{GangId, PodRecord, Request, Role, Unit, Workloads};
 
 #[derive(Default)]
@@ -53,6 +54,8 @@ pub(super) struct State {
     /// When the `Overrun` timer of each pod that has one fires.
     limit_timers: FxHashMap<PodId, Time>,
     last_decision: u64,
+    /// The pods of a job share it.
+    last_charge: Arc<Size>,
 }
 
 /// The pods that are owed a reason for waiting.

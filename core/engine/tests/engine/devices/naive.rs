@@ -253,8 +253,9 @@ impl Cluster {
         let requests = Vec::from_iter(open.flat_map(|(at, it)| {
             it.spec.requests.iter().map(move |request| (at, &*it.spec, request))
         }));
-        let mut selectors = claims.iter().flat_map(|it| &it.allocation).flat_map(|it| &it.nodes);
-        selectors.all(|it| self.selects(it, node)) && self.solve((node, results), &requests, &[])
+        let mut allocations = claims.iter().flat_map(|it| &it.allocation);
+        allocations.all(|it| self.reaches(&it.reach, node))
+            && self.solve((node, results), &requests, &[])
     }
 
     /// Whether an allocation is usable on just the nodes that reach all its devices.
@@ -265,7 +266,7 @@ impl Cluster {
                 .devices
                 .iter()
                 .all(|it| near.iter().any(|near| (near.0, &near.1.name) == (&it.pool, &it.device)));
-            reaches_all == allocation.nodes.as_ref().is_none_or(|it| self.selects(it, node))
+            reaches_all == self.reaches(&allocation.reach, node)
         })
     }
 }

@@ -115,7 +115,7 @@ fn end(plan: &Plan, asks: &[u32], batch: &mut Batch) {
 
 fn submit(plan: &Plan, asks: Range<u32>, batch: &mut Batch) {
     let mut update = pb::Update::default();
-    let (mut previous, mut written) = (None, pb::Profile::default());
+    let mut previous = None;
     for index in asks {
         let (run, job) = (plan.run_of(index), plan.job_of(index));
         if job.asks.start == index {
@@ -140,21 +140,18 @@ fn submit(plan: &Plan, asks: Range<u32>, batch: &mut Batch) {
             allocation: Some(allocation),
             profile: number,
             name,
+            device_claims,
             ..
         })) = &mut update.update
         {
             messages::write_key(&mut allocation.allocation_key, index);
             name.clear();
             let _ = write!(name, "pod-{index}");
-            let is_new = is_new_run || run.kind.unique || run.kind.avoid_one_node;
-            if is_new {
-                written = profile(plan, index);
+            if is_new_run || run.kind.unique || run.kind.avoid_one_node {
+                *number = batch.add_profile(&profile(plan, index));
             }
-            written.device_claims.clear();
-            written.device_claims.extend(plan.claim_of(index).map(|_| devices::claim_use(index)));
-            if is_new || !written.device_claims.is_empty() {
-                *number = batch.add_profile(&written);
-            }
+            device_claims.clear();
+            device_claims.extend(plan.claim_of(index).map(|_| devices::claim_use(index)));
         }
         batch.write(&update);
     }

@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use super::inventory::Inventory;
 use super::need::Demand;
 use super::pool::{PoolId, Usage};
+use super::room::{Room, Rooms};
 use super::scene::{Chosen, Load, Scene};
 use super::search::{Failure, Picks, Problem};
 use super::selector::Selectors;
@@ -18,7 +19,7 @@ use super::shortfall::Shortfall;
 use super::wants::Wants;
 use crate::cluster::index::Carriers;
 use crate::cluster::state::{ClusterState, NodeSet, members};
-use crate::ids::{NodeId, ResourceId, slot};
+use crate::ids::{NodeId, slot};
 
 /// Answers kept, over all demands and nodes. Each takes about 100 bytes.
 const MAX_ANSWERS: usize = 1 << 20;
@@ -46,6 +47,8 @@ pub(super) enum Change {
 pub(super) struct Answers {
     pub(super) selectors: Selectors,
     by_demand: IndexMap<Demand, Sheet, foldhash::fast::RandomState>,
+    /// The number of the sheet that was opened last, which spares the next pod of a job the hashing.
+    last: usize,
     /// Each sheet reads on from where it was, when it is next used.
     log: Vec<Change>,
     failures: HashMap<u64, Failure>,
@@ -56,20 +59,6 @@ pub(super) struct Answers {
 /// How good the devices are that a node gives. Less is better: earlier subrequests, then devices that
 /// are ready at once, then smaller ones.
 type Grade = (usize, bool, i128);
-
-/// All that packing sees of a node that takes a pod.
-#[derive(PartialEq, Eq, Hash)]
-pub(crate) struct Room {
-    /// CPU and memory.
-    pub(crate) allocatable: [i64; 2],
-    pub(crate) free: [i64; 2],
-    /// The free part of each of its accelerators, sorted, without the pod and with it.
-    pub(crate) before: SmallVec<[u16; 8]>,
-    pub(crate) after: SmallVec<[u16; 8]>,
-}
-
-/// The nodes with accelerators that take a pod, by their room.
-pub(crate) type Rooms = IndexMap<Arc<Room>, Carriers, foldhash::fast::RandomState>;
 
 #[derive(Clone, Default)]
 enum Answer {
@@ -132,7 +121,7 @@ impl Sheet {
             let grade = grade(scene, chosen);
             self.fitting.grow_and_insert(node.index());
             self.grades.entry(grade).or_default().insert(node);
-            let room = room(scene, chosen).map(|room| {
+            let room = Room::of(scene, chosen).map(|room| {
                 let entry = Arc::make_mut(&mut self.rooms).entry(Arc::new(room));
                 let room = entry.key().clone();
                 entry.or_default().insert(node);
@@ -150,28 +139,6 @@ fn grade(scene: &Scene, chosen: &[Chosen]) -> Grade {
         let device = &scene.inventory.stock(it.pool).pool.devices[it.device];
         (passed_over, is_slow || device.binds_slowly, size + device.size(it.share.as_deref()))
     })
-}
-
-fn room(Scene { state, inventory, node, .. }: &Scene, chosen: &[Chosen]) -> Option<Room> {
-    let (mut before, mut after) = (SmallVec::<[u16; 8]>::new(), SmallVec::<[u16; 8]>::new());
-    for &(id, segment) in inventory.segments_on(*node) {
-        let stock = inventory.stock(id);
-        for &unit in &stock.pool.segments[segment].accelerators {
-            let own = chosen.iter().filter(|it| it.pool == id && !it.wanted.option.admin_access);
-            let own = own.map(|it| (&stock.pool.devices[it.device], it.share.as_deref()));
-            let parts =
-                own.filter(|it| it.0.unit == unit).map(|(device, share)| device.part_taken(share));
-            let free = stock.usage.free_part(&stock.pool, unit);
-            before.push(free);
-            after.push(parts.fold(free, u16::saturating_sub));
-        }
-    }
-    before.sort_unstable();
-    after.sort_unstable();
-    let resources = [ResourceId::VCORE, ResourceId::MEMORY];
-    let allocatable = resources.map(|it| state.allocatable(*node, it));
-    let free = resources.map(|it| state.free(*node, it).max(0));
-    (!before.is_empty()).then_some(Room { allocatable, free, before, after })
 }
 
 impl Answers {
@@ -220,14 +187,17 @@ impl Answers {
         inventory: &Inventory,
         demand: &Demand,
     ) -> usize {
-        let Self { selectors, by_demand, log, .. } = self;
-        let Some((number, _, sheet)) = by_demand.get_full_mut(demand) else {
+        let Self { selectors, by_demand, log, last, .. } = self;
+        let is_last = by_demand.get_index(*last).is_some_and(|it| it.0 == demand);
+        let Some(number) = is_last.then_some(*last).or_else(|| by_demand.get_index_of(demand))
+        else {
             let wants = Arc::new(Wants::new(state, inventory, demand, selectors));
             return by_demand
                 .insert_full(demand.clone(), Sheet { wants, read: log.len(), ..Sheet::default() })
                 .0;
         };
-        let mut shared = Vec::new();
+        *last = number;
+        let (sheet, mut shared) = (&mut by_demand[number], Vec::new());
         for change in &log[std::mem::replace(&mut sheet.read, log.len())..] {
             match *change {
                 Change::Load(node) => sheet.forget(node),

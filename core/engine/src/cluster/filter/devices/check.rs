@@ -115,8 +115,8 @@ impl<'a> Check<'a> for DeviceCheck<'a> {
             return bound(cx.state.no_nodes());
         }
         let mut nodes = cx.state.all_nodes();
-        for selector in self.need.allocated.iter().flat_map(|it| &it.1.nodes) {
-            nodes.intersect_with(&cx.selected(&Default::default(), Some(selector)));
+        for selector in self.need.allocated.iter().filter_map(|it| it.1.reach.selector()) {
+            nodes.intersect_with(&cx.selected(&Default::default(), Some(&selector)));
         }
         let mut answers = self.answers.borrow_mut();
         nodes.intersect_with(

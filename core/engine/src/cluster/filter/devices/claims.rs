@@ -15,9 +15,11 @@ use super::inventory::{Holder, Inventory};
 use crate::cluster::framework::PlacedPod;
 use crate::cow_vec::{CowVec, Shared, unshare};
 use crate::ids::{NodeId, PodId};
+use crate::key_table::SharedKeyTable;
 use crate::model::{
     AllocatedDevice, ChosenFor, DeviceAllocation, DeviceClaim, DeviceRequests, Name, Profile,
 };
+use crate::prefetch::prefetch;
 
 /// A namespace and a name.
 pub(super) type Key = (Name, Name);
@@ -26,7 +28,7 @@ pub(super) type ClaimId = usize;
 #[derive(Clone, Default)]
 pub(super) struct Claims {
     pub(super) templates: CowMap<Key, Arc<DeviceRequests>>,
-    ids: CowMap<Key, ClaimId>,
+    ids: SharedKeyTable,
     entries: CowVec<Option<Shared<Entry>>>,
     unused: imbl::Vector<ClaimId>,
     /// By pod.
@@ -86,8 +88,24 @@ impl Claims {
         unshare(self.entries[id].as_mut().expect("a claim lives as long as its users"))
     }
 
-    pub(super) fn find(&self, namespace: &Name, name: &Name) -> Option<&Entry> {
-        self.ids.get(&(namespace.clone(), name.clone())).map(|id| self.entry(*id))
+    fn id_of(&self, namespace: &str, name: &str) -> Option<ClaimId> {
+        self.ids.find([namespace, name], |id| [&self.entry(id).key.0, &self.entry(id).key.1])
+    }
+
+    pub(super) fn find(&self, namespace: &str, name: &str) -> Option<&Entry> {
+        self.id_of(namespace, name).map(|id| self.entry(id))
+    }
+
+    /// Fetches what adding pods of these profiles reads, each step for all of them at once.
+    pub(super) fn prefetch<'a>(&self, profiles: impl Iterator<Item = &'a Profile>) {
+        let keys = profiles.flat_map(|profile| {
+            profile.rules.device_claims.iter().map(|it| [&*profile.namespace, &*it.name])
+        });
+        let hashes = SmallVec::<[_; 32]>::from_iter(keys.map(|key| self.ids.prefetch(key)));
+        let ids = hashes.into_iter().filter_map(|hash| self.ids.hashing_to(hash).next());
+        let entries = SmallVec::<[_; 32]>::from_iter(ids.map(|id| self.entry(id)));
+        entries.iter().for_each(|entry| prefetch(*entry));
+        entries.iter().flat_map(|it| it.claim.as_deref()).for_each(prefetch);
     }
 
     #[inline]
@@ -114,8 +132,9 @@ impl Claims {
     }
 
     fn id_for(&mut self, key: Key) -> ClaimId {
-        *self.ids.entry(key.clone()).or_insert_with(|| {
+        self.id_of(&key.0, &key.1).unwrap_or_else(|| {
             let id = self.unused.pop_back().unwrap_or(self.entries.len());
+            self.ids.insert([&key.0, &key.1], id);
             *self.entries.entry(id) = Some(Shared::new(Entry { key, ..Entry::default() }));
             id
         })
@@ -123,10 +142,9 @@ impl Claims {
 
     /// Forgets a claim that does not exist and that no pod names. Its news must have been read.
     pub(super) fn drop_if_blank(&mut self, id: ClaimId) {
-        let entry = self.entry(id);
-        if entry.claim.is_none() && entry.users.is_empty() {
-            self.ids.remove(&entry.key.clone());
-            self.entries[id] = None;
+        let is_blank = |it: &mut Shared<Entry>| it.claim.is_none() && it.users.is_empty();
+        if let Some(entry) = self.entries[id].take_if(is_blank) {
+            self.ids.remove([&entry.key.0, &entry.key.1], id);
             self.unused.push_back(id);
         }
     }

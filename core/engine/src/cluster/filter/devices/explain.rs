@@ -195,10 +195,10 @@ impl<'a> DeviceCheck<'a> {
 
     fn tie(&self) -> Option<Tie> {
         let (used, nodes) =
-            self.need.allocated.iter().find_map(|(used, it)| Some((used, it.nodes.as_ref()?)))?;
+            self.need.allocated.iter().find_map(|(used, it)| Some((used, it.reach.selector()?)))?;
         Some(Tie {
             subject: format!("allocated claim ({})", used.name),
-            place: words::node_selector(nodes),
+            place: words::node_selector(&nodes),
         })
     }
 

@@ -13,6 +13,7 @@ use crate::cluster::index::Context;
 use crate::cluster::state::{Node, NodeSet, members};
 use crate::cow_vec::{CowVec, Shared, unshare};
 use crate::ids::{NodeId, PodId};
+use crate::key_table::SharedKeyTable;
 use crate::model::{
     AllocatedDevice, DeviceAllocation, DeviceClass, DeviceSlice, DeviceTaintRule, Labels, Name,
     Reach, Taint,
@@ -21,15 +22,13 @@ use crate::model::{
 /// Each class serves the extended resource that has its name after this.
 pub(super) const CLASS_RESOURCE: &str = "deviceclass.resource.kubernetes.io/";
 
-/// A driver and a pool's name.
-type PoolKey = (Name, Name);
-
 #[derive(Clone, Default)]
 pub(super) struct Inventory {
     pub(super) classes: imbl::OrdMap<Name, Arc<DeviceClass>>,
     rules: imbl::OrdMap<Name, Arc<DeviceTaintRule>>,
     slices: CowMap<Name, PoolId>,
-    ids: CowMap<PoolKey, PoolId>,
+    /// By driver and name.
+    ids: SharedKeyTable,
     pools: CowVec<Shared<Stock>>,
     unused: imbl::Vector<PoolId>,
     /// The pools that name each node. Those that reach nodes in other ways are under the empty name.
@@ -122,7 +121,7 @@ impl Stock {
 }
 
 impl Reach {
-    fn covers(&self, node: &Node) -> bool {
+    pub(super) fn covers(&self, node: &Node) -> bool {
         match self {
             Self::Node(name) => *name == node.name,
             Self::Nodes(selector) => selector.terms.iter().any(|term| node.matches(term)),
@@ -158,8 +157,12 @@ impl Inventory {
         self.pools.iter().map(|it| &**it).enumerate()
     }
 
+    fn id_of(&self, driver: &str, pool: &str) -> Option<PoolId> {
+        self.ids.find([driver, pool], |id| [&self.pools[id].pool.driver, &self.pools[id].pool.name])
+    }
+
     pub(super) fn pool_of(&self, result: &AllocatedDevice) -> Option<PoolId> {
-        self.ids.get(&(result.driver.clone(), result.pool.clone())).copied()
+        self.id_of(&result.driver, &result.pool)
     }
 
     /// Finds the pool and the place of an allocated device, if it is still published.
@@ -241,7 +244,7 @@ impl Inventory {
             Arc::make_mut(&mut unshare(&mut self.pools[id]).slices).remove(name);
         }
         let new = slice.map(|slice| {
-            let id = self.id_for((slice.driver.clone(), slice.pool.clone()));
+            let id = self.id_for(&slice.driver, &slice.pool);
             self.slices.insert(name.clone(), id);
             let slices = &mut unshare(&mut self.pools[id]).slices;
             Arc::make_mut(slices).insert(name.clone(), slice.clone());
@@ -253,21 +256,21 @@ impl Inventory {
         true
     }
 
-    fn id_for(&mut self, key: PoolKey) -> PoolId {
-        if let Some(id) = self.ids.get(&key) {
-            return *id;
+    fn id_for(&mut self, driver: &Name, name: &Name) -> PoolId {
+        if let Some(id) = self.id_of(driver, name) {
+            return id;
         }
         let id = self.unused.pop_back().unwrap_or(self.pools.len());
-        let pool = Arc::new(Pool::new(key.clone(), &BTreeMap::new(), 0));
+        let pool = Arc::new(Pool::new((driver.clone(), name.clone()), &BTreeMap::new(), 0));
         *self.pools.entry(id) = Shared::new(Stock { pool, ..Stock::default() });
-        self.ids.insert(key, id);
+        self.ids.insert([driver, name], id);
         id
     }
 
     fn drop_if_blank(&mut self, id: PoolId) {
         let Stock { slices, holdings, pool, .. } = &*self.pools[id];
         if slices.is_empty() && holdings.is_empty() {
-            self.ids.remove(&(pool.driver.clone(), pool.name.clone()));
+            self.ids.remove([&pool.driver, &pool.name], id);
             self.unused.push_back(id);
         }
     }
@@ -384,7 +387,7 @@ impl Inventory {
     pub(super) fn take(&mut self, holder: Holder, allocation: &Arc<DeviceAllocation>) {
         for (position, result) in allocation.devices.iter().enumerate() {
             if !result.admin_access {
-                let id = self.id_for((result.driver.clone(), result.pool.clone()));
+                let id = self.id_for(&result.driver, &result.pool);
                 let holding = Holding { holder, allocation: allocation.clone(), position };
                 self.count(id, &holding, 1);
                 unshare(&mut self.pools[id]).holdings.push(holding);

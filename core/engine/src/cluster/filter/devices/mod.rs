@@ -3,12 +3,13 @@
 //! | Module | Holds |
 //! |---|---|
 //! | `pool`, `inventory`, `claims` | The facts, and the books of what is taken |
+//! | `prefetch` | Reading them ahead |
 //! | `selector` | CEL |
 //! | `need`, `wants` | What a shape asks for, and the devices that match it |
 //! | `scene`, `search` | The problem that this poses on one node, and its solution |
 //! | `answers` | Those solutions, kept until the node changes |
 //! | `check`, `shortfall`, `explain`, `remedies` | The filter's contract |
-//! | `charges`, `mix`, `view` | What queues, packing and readers need to know |
+//! | `charges`, `mix`, `room`, `view` | What queues, packing and readers need to know |
 
 mod answers;
 mod charges;
@@ -19,7 +20,9 @@ mod inventory;
 mod mix;
 mod need;
 mod pool;
+mod prefetch;
 mod remedies;
+mod room;
 mod scene;
 mod search;
 mod selector;
@@ -31,7 +34,6 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use answers::{Answers, Change};
-pub(crate) use answers::{Room, Rooms};
 pub(crate) use charges::{DeviceFlavor, FlavorLimit};
 use check::DeviceCheck;
 use claims::Claims;
@@ -40,6 +42,7 @@ use mix::Mix;
 pub(crate) use mix::PodSize;
 use need::{Need, distinct};
 pub(crate) use pool::WHOLE;
+pub(crate) use room::{Parts, Room, Rooms};
 use scene::Scene;
 pub(crate) use view::Prospects;
 
@@ -51,7 +54,7 @@ use crate::cluster::state::{ClusterState, Shape};
 use crate::ids::{NodeId, PodId, ResourceId, ShapeId};
 use crate::model::{
     Assignment, ChosenFor, DeviceChoice, DeviceClaim, DeviceClaimUse, Name, ObjectBody, Profile,
-    Rules, SharedObject,
+    Rules, SharedObject, snug,
 };
 
 /// Topics: a change to what is published or to a device that several nodes reach, and a share that is
@@ -284,7 +287,7 @@ impl Devices {
             Some(DeviceChoice { claim, allocation: open.map_or_else(allocated, new)? })
         };
         let uses = distinct(&state.profile_of(pod).rules).zip(distinct(&shape.rules));
-        let mut choices = Vec::from_iter(uses.filter_map(choice));
+        let mut choices = snug(uses.filter_map(choice));
         let extended = check.need.demand.extended.first().and_then(|_| new(check.need.open.len()));
         let extended = extended.filter(|it| !it.devices.is_empty());
         choices.extend(

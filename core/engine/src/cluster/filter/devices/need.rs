@@ -9,7 +9,7 @@ use super::claims::{Claims, Entry};
 use crate::cluster::state::{ClusterState, Node, Shape};
 use crate::ids::ResourceId;
 use crate::model::{
-    DeviceAllocation, DeviceClaim, DeviceClaimUse, DeviceRequests, Name, Profile, Rules,
+    DeviceAllocation, DeviceClaim, DeviceClaimUse, DeviceRequests, Name, Profile, Rules, snug,
 };
 
 /// The API's limit on the consumers of one claim.
@@ -96,9 +96,7 @@ impl<'a> Need<'a> {
 
     /// Lists the allocated claims that cannot be used on the node.
     pub(super) fn beyond(&self, node: &Node) -> impl Iterator<Item = &'a DeviceClaimUse> {
-        let elsewhere = self.allocated.iter().filter(|(_, allocation)| {
-            allocation.nodes.as_ref().is_some_and(|it| !it.terms.iter().any(|it| node.matches(it)))
-        });
+        let elsewhere = self.allocated.iter().filter(|(_, it)| !it.reach.covers(node));
         elsewhere.map(|it| it.0).chain(self.failed.iter().copied())
     }
 }
@@ -187,7 +185,7 @@ impl Claims {
                 _ => used.clone(),
             }
         };
-        let general = Vec::from_iter(distinct(&profile.rules).map(general));
+        let general = snug(distinct(&profile.rules).map(general));
         if general != rules.device_claims {
             Arc::make_mut(rules).device_claims = general;
         }

@@ -33,7 +33,7 @@ pub(super) struct Pool {
     pub(super) counters: Vec<Counter>,
     /// The counters of each set. Units from here on are single devices.
     sets: Vec<Range<usize>>,
-    by_name: BTreeMap<Name, usize>,
+    by_name: foldhash::HashMap<Name, usize>,
 }
 
 /// Consecutive devices that the same nodes reach.
@@ -42,6 +42,8 @@ pub(super) struct Segment {
     pub(super) devices: Range<usize>,
     /// Those of its devices, if they are one node's accelerators.
     pub(super) accelerators: Vec<usize>,
+    /// They are whole units of one size and readiness, so no free one is a better choice than the first.
+    pub(super) are_alike: bool,
 }
 
 pub(super) struct Counter {
@@ -58,6 +60,8 @@ pub(super) struct Published {
     pub(super) unit: usize,
     /// How much of its unit it is.
     part: u16,
+    /// Its largest capacity.
+    largest: Option<i128>,
 }
 
 impl Deref for Published {
@@ -115,6 +119,11 @@ impl Pool {
             (0..slice.devices.len()).try_for_each(|position| self.add(slice, position, &sets))?;
         }
         for segment in &mut self.segments {
+            let devices = &self.devices[segment.devices.clone()];
+            let gist = |it: &Published| (it.size(None), it.binds_slowly);
+            segment.are_alike = devices.iter().all(|it| {
+                it.unit >= self.sets.len() && !it.shareable && gist(it) == gist(&devices[0])
+            });
             if matches!(segment.reach, Reach::Node(_)) && is_accelerator_driver(&self.driver) {
                 segment
                     .accelerators
@@ -153,7 +162,8 @@ impl Pool {
         let drawn = |counter| draws.iter().find(|it| it.0 == counter).map_or(0, |it| it.1);
         let part = first_set.map_or(WHOLE, |set| self.part_of_set(set, drawn));
         let unit = first_set.unwrap_or(self.sets.len() + index);
-        self.devices.push(Published { slice: slice.clone(), position, segment, draws, unit, part });
+        let (slice, largest) = (slice.clone(), device.capacity.iter().map(|it| it.1.value.0).max());
+        self.devices.push(Published { slice, position, segment, draws, unit, part, largest });
         Ok(())
     }
 
@@ -161,7 +171,12 @@ impl Pool {
     fn segment_for(&mut self, reach: &Reach) -> usize {
         if self.segments.last().is_none_or(|last| last.reach != *reach) {
             let devices = self.devices.len()..self.devices.len();
-            self.segments.push(Segment { reach: reach.clone(), devices, accelerators: Vec::new() });
+            self.segments.push(Segment {
+                reach: reach.clone(),
+                devices,
+                accelerators: Vec::new(),
+                are_alike: false,
+            });
         }
         self.segments.len() - 1
     }
@@ -216,15 +231,15 @@ impl Published {
 
     /// Gives the part of its unit that it takes, whole or as this share.
     pub(super) fn part_taken(&self, share: Option<&[i128]>) -> u16 {
-        let parts = share.into_iter().flatten().zip(&self.capacity);
+        let Some(share) = share else { return self.part };
+        let parts = share.iter().zip(&self.capacity);
         let largest = parts.map(|(amount, it)| part(*amount, it.1.value.0)).max().unwrap_or(WHOLE);
         (u32::from(self.part) * u32::from(largest) / u32::from(WHOLE)) as u16
     }
 
     /// Measures the device, or this share of it, by its largest capacity, which for a GPU is memory.
     pub(super) fn size(&self, share: Option<&[i128]>) -> i128 {
-        let whole = || self.capacity.iter().map(|it| it.1.value.0).max();
-        share.map_or_else(whole, |it| it.iter().copied().max()).unwrap_or(self.part.into())
+        share.map_or(self.largest, |it| it.iter().copied().max()).unwrap_or(self.part.into())
     }
 }
 

@@ -7,14 +7,13 @@ use smallvec::SmallVec;
 
 use super::charges::FlavorLimit;
 use super::inventory::{Inventory, Stock};
-use super::pool::{Amounts, PoolId, Usage};
+use super::pool::{Amounts, PoolId, Segment, Usage};
 use super::search::{Candidate, Constraint, Pick, Problem, Request, Slot, Way};
 use super::wants::{Wanted, Wants};
 use crate::cluster::state::{ClusterState, is_tolerated};
 use crate::ids::NodeId;
 use crate::model::{
-    AllocatedDevice, Attribute, DeviceAllocation, NAME_FIELD, NodeSelector, NodeTerm, Operator,
-    Quantity, Reach, Requirement,
+    AllocatedDevice, Attribute, DeviceAllocation, NodeSelector, NodeTerm, Quantity, Reach,
 };
 
 #[derive(Clone, Copy)]
@@ -221,11 +220,20 @@ impl<'a> Scene<'a> {
         let [wanted] = &wants.options[..] else { return None };
         let is_free = wants.constraints.is_empty() && self.limits.is_empty();
         (is_free && wanted.option.count == Some(1) && self.serves(wanted)).then(|| {
-            let offers = self
-                .inventory
-                .devices_on(self.node)
-                .filter_map(|it| Some((it, self.offer(wants, 0, it).ok()?)));
-            let best = offers.min_by_key(|(place, share)| self.rank(*place, share.as_deref()));
+            let takes = !wanted.option.admin_access;
+            let offers = self.inventory.segments_on(self.node).iter().flat_map(|&(id, segment)| {
+                let (stock, usage) = (self.inventory.stock(id), self.usage(id));
+                let Segment { devices, are_alike, .. } = &stock.pool.segments[segment];
+                let open = devices.clone().filter(move |it| !takes || usage.of(*it).whole == 0);
+                let places = open.map(move |device| (id, stock, device));
+                let offers = places.filter_map(|it| Some((it, self.offer(wants, 0, it).ok()?)));
+                offers.take(if takes && *are_alike { 1 } else { usize::MAX })
+            });
+            let mut offers = SmallVec::<[_; 2]>::from_iter(offers);
+            let best = match offers.len() {
+                1 => offers.pop(),
+                _ => offers.into_iter().min_by_key(|it| self.rank(it.0, it.1.as_deref())),
+            };
             best.map(|((pool, _, device), share)| Chosen { wanted, pool, device, share })
         })
     }
@@ -307,9 +315,10 @@ impl<'a> Scene<'a> {
     /// Writes the devices of one claim up as its allocation.
     pub(super) fn allocation<'c>(
         &self,
-        chosen: impl Iterator<Item = &'c Chosen<'c>>,
+        chosen: impl Iterator<Item = &'c Chosen<'c>> + Clone,
     ) -> Arc<DeviceAllocation> {
-        let (mut devices, mut term, mut is_local) = (Vec::new(), NodeTerm::default(), false);
+        let mut devices = Vec::with_capacity(chosen.clone().count());
+        let (mut term, mut is_local) = (NodeTerm::default(), false);
         for Chosen { wanted, pool, device, share } in chosen {
             let pool = &self.inventory.stock(*pool).pool;
             let device = &pool.devices[*device];
@@ -345,13 +354,12 @@ impl<'a> Scene<'a> {
                 Reach::Node(_) | Reach::Nodes(_) => is_local = true,
             }
         }
-        if is_local {
-            let values = vec![self.state.node_name(self.node).clone()];
-            let by_name = Requirement { key: NAME_FIELD.into(), operator: Operator::In, values };
-            term = NodeTerm { labels: Vec::new(), fields: vec![by_name] };
-        }
-        let nodes = (!term.is_blank()).then(|| NodeSelector { terms: vec![term] });
-        Arc::new(DeviceAllocation { devices, nodes })
+        let reach = match is_local {
+            true => Reach::Node(self.state.node_name(self.node).clone()),
+            false if term.is_blank() => Reach::All,
+            false => Reach::Nodes(NodeSelector { terms: vec![term] }),
+        };
+        Arc::new(DeviceAllocation { devices, reach })
     }
 }
 

@@ -118,8 +118,8 @@ impl Devices {
                     .claim
                     .as_ref()
                     .filter(|it| it.reserved_for.iter().all(|it| Some(it) == uid))?;
-                let nodes = claim.allocation.as_ref()?.nodes.as_ref()?;
-                Some((entry.key.1.clone(), cx.selected(&Default::default(), Some(nodes))))
+                let nodes = claim.allocation.as_ref()?.reach.selector()?;
+                Some((entry.key.1.clone(), cx.selected(&Default::default(), Some(&nodes))))
             });
         unshared.collect()
     }

@@ -2,10 +2,8 @@
 //!
 //! Here each accelerator has a free part of its own, and a pod's share must fit within one of them.
 
-use smallvec::SmallVec;
-
 use super::{EVEN_WEIGHT, SEEN_WEIGHT, Stranding, short_of_even};
-use crate::cluster::filter::devices::{PodSize, Prospects, Room, WHOLE};
+use crate::cluster::filter::devices::{Parts, PodSize, Prospects, Room, WHOLE};
 use crate::cluster::index::Carriers;
 use crate::cluster::state::{NodeSet, Shape};
 use crate::ids::ResourceId;
@@ -38,32 +36,30 @@ pub(super) fn rank<'a>(
     })
 }
 
-fn sum(parts: &[u16]) -> i64 {
-    parts.iter().copied().map(i64::from).sum()
+fn sum(parts: &Parts) -> i64 {
+    parts.iter().map(|(part, units)| i64::from(*part) * i64::from(*units)).sum()
 }
 
-fn fragmentation(room: &Room, free: [i64; 2], parts: &[u16], mix: &[(usize, PodSize)]) -> i128 {
+fn fragmentation(room: &Room, free: [i64; 2], parts: &Parts, mix: &[(usize, PodSize)]) -> i128 {
     let (all, mut pods, mut stranded) = (sum(parts), 0, 0);
     if all == 0 {
         return 0;
     }
-    // Most accelerators are full or wholly free, so equal parts are counted together.
-    let runs =
-        parts.chunk_by(u16::eq).filter(|run| run[0] > 0).map(|run| (run[0], run.len() as i64));
-    let runs = SmallVec::<[_; 8]>::from_iter(runs);
+    let runs = parts.iter().map(|(part, units)| (*part, i64::from(*units)));
     for (count, size) in mix {
         let shares: i64 =
-            runs.iter().map(|(part, units)| i64::from(part / size.part) * units).sum();
+            runs.clone().map(|(part, units)| i64::from(part / size.part) * units).sum();
         let wanted = free.iter().zip(size.request).filter(|(_, need)| *need > 0);
         let copies =
             wanted.map(|(free, need)| free / need).fold(shares / i64::from(size.units), i64::min);
-        let too_small = runs.iter().filter(|(part, _)| copies == 0 || *part < size.part);
-        let useless: i64 = too_small.map(|(part, units)| i64::from(*part) * units).sum();
+        let too_small = runs.clone().filter(|(part, _)| copies == 0 || *part < size.part);
+        let useless: i64 = too_small.map(|(part, units)| i64::from(part) * units).sum();
         let left = all - copies * i64::from(size.units) * i64::from(size.part);
         stranded += *count as i64 * (NEXT_POD_WEIGHT * useless + left);
         pods += *count as i64;
     }
-    let total = [room.allocatable[0], room.allocatable[1], parts.len() as i64 * i64::from(WHOLE)];
+    let units: i64 = runs.map(|it| it.1).sum();
+    let total = [room.allocatable[0], room.allocatable[1], units * i64::from(WHOLE)];
     SEEN_WEIGHT * i128::from(stranded) / i128::from(NEXT_POD_WEIGHT * pods.max(1))
         + EVEN_WEIGHT * short_of_even(&[free[0], free[1], all], &total) / i128::from(WHOLE)
 }
