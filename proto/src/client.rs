@@ -6,13 +6,17 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
+use tonic::client::Grpc;
+use tonic::codegen::http::uri::PathAndQuery;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 use tower::service_fn;
 
+use crate::berth::v1::Replies;
 use crate::berth::v1::admin_client::AdminClient;
 use crate::berth::v1::federation_client::FederationClient;
 use crate::berth::v1::inspector_client::InspectorClient;
 use crate::berth::v1::sessions_client::SessionsClient;
+use crate::codec::BoundedCodec;
 use crate::dial::dial;
 use crate::si::v1::scheduler_client::SchedulerClient;
 use crate::{CONNECTION_WINDOW_BYTES, MAX_FRAME_BYTES, MAX_MESSAGE_BYTES, STREAM_WINDOW_BYTES};
@@ -149,6 +153,18 @@ pub struct Connection {
 impl Connection {
     pub fn sessions(&self) -> SessionsClient<Channel> {
         SessionsClient::new(self.channel()).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    /// Calls `Sessions.Open` with any message that encodes as a `Batch` does.
+    pub async fn open_session<B: prost::Message + 'static>(
+        &self,
+        batches: impl tonic::IntoStreamingRequest<Message = B>,
+    ) -> Result<tonic::Streaming<Replies>, tonic::Status> {
+        let mut grpc = Grpc::new(self.channel()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        grpc.ready().await.map_err(|error| tonic::Status::from_error(error.into()))?;
+        let (request, codec) = (batches.into_streaming_request(), BoundedCodec::default());
+        let path = PathAndQuery::from_static(crate::SESSION_PATH);
+        Ok(grpc.streaming(request, path, codec).await?.into_inner())
     }
 
     pub fn inspector(&self) -> InspectorClient<Channel> {

@@ -56,6 +56,9 @@ pub struct Options {
     pub keeps_history: bool,
     /// On a virtual clock, tell no pod why it waits until the cluster has no change to come.
     pub defers_reasons: bool,
+    /// A run on files that shows no events, or no pod's status, need not make them.
+    pub writes_events: bool,
+    pub writes_reasons: bool,
     /// Where a virtual clock starts.
     pub start: Time,
     pub limits: Limits,
@@ -107,6 +110,8 @@ impl Default for Options {
             is_snapshot: false,
             keeps_history: false,
             defers_reasons: false,
+            writes_events: true,
+            writes_reasons: true,
             start: 0,
             limits: Limits::default(),
         }

@@ -7,20 +7,22 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
+use crate::machine::Batch;
+
 /// Batches handed to the transport. While it is full, updates gather into larger batches.
 const WINDOW: usize = 2;
 
 pub(super) struct Link {
-    pub batches: mpsc::Sender<pb::Batch>,
+    pub batches: mpsc::Sender<Batch>,
     pub replies: Streaming<pb::Replies>,
 }
 
 impl Link {
     pub async fn open(connection: &Connection, hello: pb::Hello) -> Result<Self, Status> {
         let (batches, outgoing) = mpsc::channel(WINDOW);
-        let first = pb::Batch { hello: Some(hello), ..Default::default() };
+        let first = Batch { hello: Some(hello.into()), ..Default::default() };
         batches.try_send(first).map_err(|_| ended())?;
-        let replies = connection.sessions().open(ReceiverStream::new(outgoing)).await?.into_inner();
+        let replies = connection.open_session(ReceiverStream::new(outgoing)).await?;
         Ok(Self { batches, replies })
     }
 }
@@ -34,7 +36,7 @@ fn ended() -> Status {
 }
 
 /// Starts the trace that follows the batch through the core and on to its binds.
-pub(super) fn traced(mut batch: pb::Batch) -> pb::Batch {
+pub(super) fn traced(mut batch: Batch) -> Batch {
     let span = tracing::info_span!(parent: None, "shim.batch", updates = batch.updates.len());
     let mut carrier = std::collections::HashMap::new();
     opentelemetry::global::get_text_map_propagator(|propagator| {

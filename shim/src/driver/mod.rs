@@ -1,5 +1,6 @@
 //! The loops that connect the shim's logic to a backend, a core and a clock.
 
+mod fates;
 mod leadership;
 mod link;
 mod offline;
@@ -7,7 +8,8 @@ mod service;
 mod submission;
 mod thread;
 
-pub use offline::{PodFate, Simulation, observe, simulate};
+pub use fates::PodFate;
+pub use offline::{Simulation, observe, simulate};
 pub use service::{Cluster, Duty, Service};
 pub use submission::submission;
 pub use thread::start_thread;

@@ -1,15 +1,18 @@
 //! The shim on a virtual clock, in lockstep with the core, so that a run can be repeated exactly.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::task::{Context, Poll, Waker};
 
 use berth_proto::berth::v1::{self as pb, reply::Reply, update::Update};
 use berth_proto::client::Connection;
+use foldhash::fast::RandomState;
 use futures::future::BoxFuture;
+use indexmap::IndexMap;
+use smol_str::SmolStr;
 
+use super::fates::{Fates, PodFate};
 use super::link::{Link, receive, traced};
 use crate::backend::{Backend, Outcome, Report, Time};
-use crate::machine::{Mode, Shim};
+use crate::machine::{Batch, Mode, Shim};
 use crate::{Error, Metrics, Options};
 
 /// Retries never end by themselves. The run does, after this many steps of the clock with no pod
@@ -18,10 +21,6 @@ const MAX_IDLE_STEPS: u32 = 2_000;
 const MAX_REFUSED_STEPS: u32 = 32;
 /// The same, for exchanges with the core at one instant.
 const MAX_IDLE_ROUNDS: u32 = 1_000;
-/// With more pods than this waiting for a first estimate, a new one is too far back to get one.
-const LONG_LINE: usize = 256;
-/// Half of a forecast's depth, so that no pod passes through it unseen.
-const BINDS_PER_ESTIMATE: usize = 32;
 
 /// The end of a run. The core keeps the cluster, for its read services, until this is dropped.
 #[non_exhaustive]
@@ -29,20 +28,8 @@ pub struct Simulation {
     /// What the read services know the cluster by.
     pub cluster_id: String,
     /// By UID, every pod that was pending.
-    pub pods: BTreeMap<String, PodFate>,
+    pub pods: IndexMap<SmolStr, PodFate, RandomState>,
     _session: Link,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct PodFate {
-    /// The full path, or empty if no queue admits it.
-    pub queue: String,
-    /// Why it last waited. Both are empty if it was bound.
-    pub reason: String,
-    pub message: String,
-    /// The first time at which it was expected to start.
-    pub estimated_start: Option<Time>,
 }
 
 /// Schedules the cluster until nothing changes.
@@ -170,8 +157,7 @@ impl<'a> Run<'a> {
 
     async fn exchange(&mut self, report_waiting: bool) -> Result<Option<Time>, Error> {
         let advance_to = self.shim.now();
-        let sync =
-            |sync| pb::Update { update: Some(Update::Sync(pb::Sync { advance_to, ..sync })) };
+        let sync = |sync| Batch::encode_update(Update::Sync(pb::Sync { advance_to, ..sync }));
         let unwatched =
             self.defers_reasons && !report_waiting && self.cluster.next_change().is_some();
         let first = sync(pb::Sync { clock_only: true, ..Default::default() });
@@ -195,7 +181,6 @@ impl<'a> Run<'a> {
             }
             Ok(())
         };
-        let mut received = Vec::new();
         let listen = async {
             loop {
                 let replies = receive(&mut self.link.replies).await?;
@@ -203,17 +188,14 @@ impl<'a> Run<'a> {
                     Some(Reply::Synced(synced)) => Some(synced),
                     _ => None,
                 });
-                received.push(replies);
+                self.fates.received(&replies);
+                self.shim.replies(replies);
                 if let Some(synced) = synced {
                     return Ok::<_, Error>(synced.next_deadline);
                 }
             }
         };
         let ((), deadline) = tokio::try_join!(send, listen)?;
-        for replies in received {
-            self.fates.received(&replies);
-            self.shim.replies(replies);
-        }
         Ok(deadline)
     }
 
@@ -232,11 +214,7 @@ impl<'a> Run<'a> {
     }
 
     fn finish(self) -> Simulation {
-        let Fates { pods, queues, .. } = self.fates;
-        let pods = pods.into_iter().map(|(uid, (application, fate))| {
-            (uid, PodFate { queue: queues.get(&application).cloned().unwrap_or_default(), ..fate })
-        });
-        Simulation { cluster_id: self.cluster_id, pods: pods.collect(), _session: self.link }
+        Simulation { cluster_id: self.cluster_id, pods: self.fates.finish(), _session: self.link }
     }
 }
 
@@ -244,95 +222,5 @@ pub(super) fn next_report(cluster: &mut dyn Backend) -> Option<Report> {
     match cluster.poll_report(&mut Context::from_waker(Waker::noop())) {
         Poll::Ready(report) => Some(report),
         Poll::Pending => None,
-    }
-}
-
-/// What becomes of each pod, as read off the session.
-#[derive(Default)]
-struct Fates {
-    /// With the pod's application.
-    pods: BTreeMap<String, (String, PodFate)>,
-    /// By application.
-    queues: BTreeMap<String, String>,
-    /// The pods that wait and have never had an estimate.
-    unestimated: BTreeSet<String>,
-    /// Since estimates were last asked for: whether a pod has come, and how many were bound.
-    has_arrival: bool,
-    binds: usize,
-}
-
-impl Fates {
-    /// Whether estimates are worth asking for: as a pod arrives, or in a long line as it moves up.
-    fn take_estimate_turn(&mut self) -> bool {
-        let waiting = self.unestimated.len();
-        let is_due = waiting > 0
-            && ((self.has_arrival && waiting <= LONG_LINE) || self.binds >= BINDS_PER_ESTIMATE);
-        if is_due {
-            (self.has_arrival, self.binds) = (false, 0);
-        }
-        is_due
-    }
-
-    fn sent(&mut self, batch: &pb::Batch) {
-        for update in batch.updates.iter().filter_map(|update| update.update.as_ref()) {
-            match update {
-                Update::Ask(pb::Ask { allocation: Some(pod), gated, .. })
-                    if pod.node_id.is_empty() =>
-                {
-                    let entry = self.pods.entry(pod.allocation_key.clone()).or_default();
-                    entry.0.clone_from(&pod.application_id);
-                    if entry.1.estimated_start.is_none() {
-                        self.has_arrival |= self.unestimated.insert(pod.allocation_key.clone());
-                    }
-                    if *gated {
-                        self.explain(&pod.allocation_key, "SchedulingGated", "");
-                    }
-                }
-                Update::BindResult(result)
-                    if result.outcome() == pb::bind_result::Outcome::Bound =>
-                {
-                    self.explain(&result.key, "", "");
-                    self.unestimated.remove(&result.key);
-                    self.binds += 1;
-                }
-                _ => {}
-            }
-        }
-    }
-
-    fn received(&mut self, replies: &pb::Replies) {
-        for reply in replies.replies.iter().filter_map(|reply| reply.reply.as_ref()) {
-            match reply {
-                Reply::Waiting(waiting) => {
-                    self.explain(
-                        &waiting.key,
-                        waiting.reason().condition_reason(),
-                        &waiting.message,
-                    );
-                }
-                Reply::Estimate(pb::PodEstimate { key, estimate: Some(estimate) }) => {
-                    if let Some((_, fate)) = self.pods.get_mut(key) {
-                        fate.estimated_start = fate.estimated_start.or(estimate.start_unix_nanos);
-                        self.unestimated.remove(key);
-                    }
-                }
-                Reply::Rejection(rejection) if rejection.kind() == pb::rejection::Kind::Ask => {
-                    let reason = pb::waiting::Reason::Unsupported.condition_reason();
-                    self.explain(&rejection.id, reason, &rejection.reason);
-                }
-                Reply::Application(pb::ApplicationStatus { update: Some(update), queue })
-                    if !queue.is_empty() =>
-                {
-                    self.queues.insert(update.application_id.clone(), queue.clone());
-                }
-                _ => {}
-            }
-        }
-    }
-
-    fn explain(&mut self, uid: &str, reason: &str, message: &str) {
-        if let Some((_, fate)) = self.pods.get_mut(uid) {
-            (fate.reason, fate.message) = (reason.to_owned(), message.to_owned());
-        }
     }
 }

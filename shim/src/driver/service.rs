@@ -191,7 +191,7 @@ enum Session {
 enum News {
     Opened(Box<Link>),
     Replies(pb::Replies),
-    Writable(mpsc::OwnedPermit<pb::Batch>),
+    Writable(mpsc::OwnedPermit<crate::machine::Batch>),
 }
 
 impl Session {

@@ -16,13 +16,16 @@ pub fn submission(cluster: &mut dyn Backend, options: Options) -> Vec<pb::Batch>
     }
     shim.hello(0);
     shim.replies(pb::Replies { welcome: Some(pb::Welcome::default()), ..Default::default() });
-    let is_of_jobs = |it: &pb::Update| {
+    let is_of_jobs = |it: &Update| {
         matches!(
-            it.update,
-            Some(Update::AddApplication(_) | Update::Gang(_) | Update::Ask(_) | Update::Object(_))
+            it,
+            Update::AddApplication(_) | Update::Gang(_) | Update::Ask(_) | Update::Object(_)
         )
     };
-    let mut batches = Vec::from_iter(std::iter::from_fn(|| shim.poll_batch()));
-    batches.iter_mut().for_each(|batch| batch.updates.retain(is_of_jobs));
-    batches
+    let batches = std::iter::from_fn(|| shim.poll_batch()).map(|batch| {
+        let updates = batch.decode_updates().filter(is_of_jobs);
+        let updates = updates.map(|it| pb::Update { update: Some(it) }).collect();
+        pb::Batch { updates, profiles: batch.profiles, ..Default::default() }
+    });
+    batches.collect()
 }

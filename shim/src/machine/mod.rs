@@ -40,6 +40,7 @@ use crate::{Metrics, Options};
 pub(crate) use config::{CONFIG_MAPS, LAST_GOOD, entry as config_entry};
 pub(crate) use context::Mode;
 pub(crate) use history::slot_name;
+pub(crate) use outbox::Batch;
 pub(crate) use session::CatchUp;
 pub use shadow::{Disagreement, DisagreementKind};
 

@@ -1,8 +1,9 @@
 //! Updates on their way to the core, cut into batches.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use berth_proto::berth::v1::{self as pb, update::Update};
+use prost::Message;
 
 use crate::translate::Profiles;
 
@@ -11,10 +12,33 @@ use crate::translate::Profiles;
 const MAX_UPDATES: usize = 1_024;
 const MAX_BYTES: usize = 1 << 20;
 
+/// A `pb::Batch` whose updates are encoded already. A new session holds one for every pod at once.
+#[derive(Message)]
+pub(crate) struct Batch {
+    #[prost(message, optional, boxed, tag = "1")]
+    pub hello: Option<Box<pb::Hello>>,
+    #[prost(message, repeated, tag = "3")]
+    pub profiles: Vec<pb::Profile>,
+    #[prost(bytes = "vec", repeated, tag = "4")]
+    pub updates: Vec<Vec<u8>>,
+    #[prost(btree_map = "string, string", tag = "5")]
+    pub trace: BTreeMap<String, String>,
+}
+
+impl Batch {
+    pub fn encode_update(update: Update) -> Vec<u8> {
+        pb::Update { update: Some(update) }.encode_to_vec()
+    }
+
+    pub fn decode_updates(&self) -> impl Iterator<Item = Update> {
+        self.updates.iter().filter_map(|it| pb::Update::decode(&**it).ok()?.update)
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Outbox {
-    sealed: VecDeque<pb::Batch>,
-    updates: Vec<pb::Update>,
+    sealed: VecDeque<Batch>,
+    updates: Vec<Vec<u8>>,
     bytes: usize,
     /// Of the open batch. Intern an update's profiles directly before pushing it.
     pub profiles: Profiles,
@@ -22,8 +46,9 @@ pub(super) struct Outbox {
 
 impl Outbox {
     pub fn push(&mut self, update: Update) {
-        self.bytes += update.encoded_len();
-        self.updates.push(pb::Update { update: Some(update) });
+        let encoded = Batch::encode_update(update);
+        self.bytes += encoded.len();
+        self.updates.push(encoded);
         if self.updates.len() >= MAX_UPDATES
             || self.bytes + self.profiles.encoded_len() >= MAX_BYTES
         {
@@ -31,7 +56,7 @@ impl Outbox {
         }
     }
 
-    pub fn pop(&mut self) -> Option<pb::Batch> {
+    pub fn pop(&mut self) -> Option<Batch> {
         if self.sealed.is_empty() && !self.updates.is_empty() {
             self.seal();
         }
@@ -44,7 +69,7 @@ impl Outbox {
 
     fn seal(&mut self) {
         let (profiles, updates) = (self.profiles.take(), std::mem::take(&mut self.updates));
-        self.sealed.push_back(pb::Batch { profiles, updates, ..Default::default() });
+        self.sealed.push_back(Batch { profiles, updates, ..Default::default() });
         self.bytes = 0;
     }
 }

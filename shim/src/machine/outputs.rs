@@ -1,10 +1,8 @@
 //! Collects the parts' batches and writes, and brings each write's outcome back to its part.
 
-use berth_proto::berth::v1 as pb;
-
 use super::lanes::{Lane, Purpose};
 use super::task::Preparation;
-use super::{Disagreement, Shim, evictions};
+use super::{Batch, Disagreement, Shim, evictions};
 use crate::backend::{Outcome, Time, Write, WriteId};
 use crate::rate::nanos;
 
@@ -16,7 +14,7 @@ impl Shim {
         [self.cx.next_task_at(), eviction, self.next_report_at()].into_iter().flatten().min()
     }
 
-    pub fn poll_batch(&mut self) -> Option<pb::Batch> {
+    pub fn poll_batch(&mut self) -> Option<Batch> {
         self.cx.outbox.pop()
     }
 

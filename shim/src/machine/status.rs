@@ -76,7 +76,9 @@ impl Statuses {
     }
 
     pub fn mark_waiting(&mut self, uid: &Uid, why: Why, cache: &Cache, cx: &mut Context) {
-        let Some(record) = cache.pods.get(uid) else { return };
+        let Some(record) = cx.options.writes_reasons.then(|| cache.pods.get(uid)).flatten() else {
+            return;
+        };
         // A new core repeats every pod's status, with counts of nodes and free room that may have moved
         // since it was written. The numbers of any other reason are its cause.
         let words = |text: &str| text.replace(|character: char| character.is_ascii_digit(), "");

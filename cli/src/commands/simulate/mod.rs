@@ -86,11 +86,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 /// Schedules the pending pods, and says who went where.
 async fn schedule(
     core: &Core,
-    (mut cluster, options): (ManifestCluster, Options),
+    (mut cluster, mut options): (ManifestCluster, Options),
     events: bool,
     format: Format,
 ) -> anyhow::Result<Simulation> {
     let has_queue_file = options.queues_from_config_maps || !options.queues.is_empty();
+    options.writes_events = events || matches!(format, Format::Json | Format::Yaml);
+    options.writes_reasons = false;
     cluster.keep_record();
     let connection = core.address().connect().await?;
     let progress = Progress::show("Scheduling");

@@ -1,5 +1,6 @@
 //! The result of a simulation, in the shape of its JSON.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 
 use berth_proto::berth::v1 as pb;
@@ -28,7 +29,7 @@ pub(super) struct PodOutcome<'a> {
     pub node: Option<&'a str>,
     pub queue: &'a str,
     pub reason: &'a str,
-    pub message: String,
+    pub message: Cow<'a, str>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub devices: Vec<Device<'a>>,
 }
@@ -78,24 +79,27 @@ impl<'a> Outcome<'a> {
 
 impl<'a> PodOutcome<'a> {
     fn new(pod: &'a Pod, fate: Option<&'a PodFate>, is_gone: bool) -> Self {
-        let (waited, why) = fate.map_or(("", ""), |fate| (&fate.reason, &fate.message));
+        let (waited, why) = fate.map_or(("", ""), |fate| (fate.reason, &fate.message));
         let (reason, message) = match pod.node() {
             Some(node) if is_gone => {
-                ("Evicted", format!("It was bound to {node}, and then removed."))
+                ("Evicted", format!("It was bound to {node}, and then removed.").into())
             }
-            Some(_) => ("", String::new()),
+            Some(_) => ("", Cow::default()),
             None if pod.is_gated() => {
                 let gates: Vec<&str> =
                     pod.spec.scheduling_gates.iter().map(|it| &*it.name).collect();
-                ("SchedulingGated", format!("Scheduling gates hold the pod: {}.", gates.join(", ")))
+                (
+                    "SchedulingGated",
+                    format!("Scheduling gates hold the pod: {}.", gates.join(", ")).into(),
+                )
             }
             // Its gang gave up, which is said after why it waited.
             None if pod.is_finished() => match pod.scheduled_condition() {
-                Some(end) if waited.is_empty() => (&*end.reason, end.message.to_string()),
-                Some(end) => (waited, format!("{why} The pod then failed: {}", end.message)),
-                None => (waited, why.to_owned()),
+                Some(end) if waited.is_empty() => (&*end.reason, end.message.as_str().into()),
+                Some(end) => (waited, format!("{why} The pod then failed: {}", end.message).into()),
+                None => (waited, why.into()),
             },
-            None => (waited, why.to_owned()),
+            None => (waited, why.into()),
         };
         Self {
             namespace: &pod.metadata.namespace,

@@ -39,6 +39,9 @@ impl Events {
         cache: &Cache,
         cx: &mut Context,
     ) {
+        if !cx.options.writes_events {
+            return;
+        }
         if cx.options.hide_other_tenants && !event.tenant_note.is_empty() {
             (event.note, event.related) = (std::mem::take(&mut event.tenant_note), None);
         }

@@ -130,7 +130,7 @@ impl Bench {
 
     pub fn updates(&mut self) -> Vec<Update> {
         let batches = std::iter::from_fn(|| self.shim.poll_batch());
-        batches.flat_map(|batch| batch.updates).filter_map(|update| update.update).collect()
+        batches.flat_map(|batch| Vec::from_iter(batch.decode_updates())).collect()
     }
 
     pub fn asks(&mut self) -> Vec<pb::Ask> {

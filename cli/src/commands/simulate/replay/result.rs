@@ -114,7 +114,7 @@ impl<'a> Replay<'a> {
             JobResult {
                 id: &entry.id,
                 user: if entry.user.is_empty() { "nobody" } else { &entry.user },
-                queue: fates().next_back().map(|fate| fate.queue.clone()).unwrap_or_default(),
+                queue: fates().next_back().map(|fate| fate.queue.to_string()).unwrap_or_default(),
                 submit_seconds: seconds(job.submit),
                 start_seconds: runs.last().map(|run| run.0),
                 end_seconds: runs.last().map(|run| run.1),
