@@ -26,6 +26,8 @@ pub(super) struct ShapeIndex {
     /// By hash, which is costly to work out, and so is also kept by id.
     ids: HashMap<u64, SmallVec<[ShapeId; 2]>>,
     hashes: Vec<u64>,
+    /// The one that was last found by its hash, which the next pod of a job has too.
+    last: Option<ShapeId>,
     free: Vec<ShapeId>,
     recent: Vec<Option<Recent>>,
     /// How often each id has been given up, which tells a stale `Recent`.
@@ -157,10 +159,13 @@ impl Cluster {
         let labels = owner.into_iter().chain(read).map(|(k, v)| (k.clone(), v.clone())).collect();
         let namespace = profile.namespace.clone();
         let shape = Shape { size, priority, namespace, labels, rules };
+        if let Some(last) = self.shapes.last.filter(|id| **self.state.shape(*id) == shape) {
+            return last;
+        }
         let hash = self.shapes.ids.hasher().hash_one(&shape);
         let mut alike = self.shapes.ids.get(&hash).into_iter().flatten();
         if let Some(id) = alike.find(|id| **self.state.shape(**id) == shape) {
-            return *id;
+            return *self.shapes.last.insert(*id);
         }
         let id = self.shapes.free.pop().unwrap_or(ShapeId(self.state.shapes.len() as u32));
         let shape = Arc::new(shape);
@@ -180,6 +185,7 @@ impl Cluster {
         let mut alike = self.shapes.ids.remove(&hash).unwrap_or_default();
         alike.retain(|other| *other != id);
         self.shapes.ids.extend((!alike.is_empty()).then_some((hash, alike)));
+        self.shapes.last = None;
         self.shapes.free.push(id);
         let generation = slot(&mut self.shapes.generations, id.index());
         *generation = generation.wrapping_add(1);

@@ -85,10 +85,16 @@ pub enum Output {
     /// A placed pod is charged more than it asks for, or no longer is.
     Charged {
         key: Uid,
-        charge: Resources,
-        flavors: Vec<Name>,
+        charge: Arc<Charge>,
     },
     Event(Event),
+}
+
+#[derive(Debug)]
+pub struct Charge {
+    pub resources: Resources,
+    /// The queue file's flavors among them.
+    pub flavors: Vec<Name>,
 }
 
 #[derive(Clone, Debug)]

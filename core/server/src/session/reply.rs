@@ -1,6 +1,6 @@
 //! An engine's outputs, as berth.v1 replies.
 
-use berth_engine::model::{AppState, Decision, Name, Output, ReleaseKind, Resources, WaitReason};
+use berth_engine::model::{AppState, Charge, Decision, Name, Output, ReleaseKind, WaitReason};
 use berth_proto::berth::v1 as pb;
 use berth_proto::berth::v1::rejection::Kind;
 use berth_proto::berth::v1::reply::Reply;
@@ -45,10 +45,10 @@ pub(super) fn write(parcel: &mut Parcel) -> Option<Vec<u8>> {
                 convert::write_event(&raised, message);
                 message::encode(REPLIES, &event, &mut bytes);
             }
-            Some(Output::Charged { key, charge, flavors })
+            Some(Output::Charged { key, charge })
                 if let Some(Reply::Charged(message)) = &mut charged.reply =>
             {
-                write_charge(&key, &charge, &flavors, message);
+                write_charge(&key, &charge, message);
                 message::encode(REPLIES, &charged, &mut bytes);
             }
             output => match output.map_or_else(|| parcel.answers.pop_front(), rare_reply) {
@@ -157,9 +157,9 @@ fn write_decision(decision: Decision, message: &mut pb::Decision) {
     }));
 }
 
-fn write_charge(key: &str, charge: &Resources, flavors: &[Name], message: &mut pb::Charged) {
+fn write_charge(key: &str, Charge { resources, flavors }: &Charge, message: &mut pb::Charged) {
     key.clone_into(&mut message.key);
-    let amounts = || charge.iter().map(|(name, amount)| (name.as_str(), amount));
+    let amounts = || resources.iter().map(|(name, amount)| (name.as_str(), amount));
     if !message.resources.iter().map(|(name, amount)| (name.as_str(), *amount)).eq(amounts()) {
         message.resources = amounts().map(|(name, amount)| (name.into(), amount)).collect();
     }

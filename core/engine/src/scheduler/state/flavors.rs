@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::State;
 use crate::cluster::FlavorQuota;
 use crate::ids::PodId;
-use crate::model::Output;
+use crate::model::{Charge, Output};
 use crate::workloads::PodState;
 
 impl State {
@@ -43,16 +43,20 @@ impl State {
 
     /// Tells the caller what one of our pods costs on its node, for accounting.
     fn report_charge(&mut self, id: PodId) {
-        let (pod, cluster) = (self.pod(id), &self.cluster);
+        let (pod, cluster) = (self.workloads.pod(id), &self.cluster);
         let is_billed = pod.app().is_some() && !pod.key.is_empty() && cluster.node_of(id).is_some();
-        if is_billed && self.policy().reports_status {
-            let (charge, names) = (pod.charged(cluster.size_of(id)), cluster.resources());
-            let flavors =
-                cluster.flavors().iter().filter(|it| it.config.is_some() && charge.get(it.id) > 0);
-            let flavors = flavors.map(|flavor| names.name(flavor.id).clone()).collect();
-            let (key, charge) = (pod.key.clone(), names.named(charge.iter()));
-            self.outputs.push(Output::Charged { key, charge, flavors });
+        if !(is_billed && self.policy().reports_status) {
+            return;
         }
+        let (size, names) = (pod.charged(cluster.size_of(id)), cluster.resources());
+        self.last_reported.take_if(|(last, _)| last != size);
+        let (_, charge) = self.last_reported.get_or_insert_with(|| {
+            let flavors =
+                cluster.flavors().iter().filter(|it| it.config.is_some() && size.get(it.id) > 0);
+            let flavors = flavors.map(|flavor| names.name(flavor.id).clone()).collect();
+            (size.clone(), Arc::new(Charge { resources: names.named(size.iter()), flavors }))
+        });
+        self.outputs.push(Output::Charged { key: pod.key.clone(), charge: charge.clone() });
     }
 
     /// Charges a placed pod for the flavors that its node has now.

@@ -20,7 +20,7 @@ use crate::cluster::Cluster;
 use crate::config::{NodePolicy, PartitionConfig};
 use crate::event::{Cause, Event, ObjectKind, ObjectRef};
 use crate::ids::{PodId, QueueId};
-use crate::model::{Name, Options, Output, Policy, Time};
+use crate::model::{Charge, Name, Options, Output, Policy, Time};
 use crate::plan::Planner;
 use crate::queue::{Limit, Queues, SchedulingKey};
 use crate::resource::Size;
@@ -56,6 +56,8 @@ pub(super) struct State {
     last_decision: u64,
     /// The pods of a job share it.
     last_charge: Arc<Size>,
+    /// The same with names, which hold until the next input or turn.
+    last_reported: Option<(Size, Arc<Charge>)>,
 }
 
 /// The pods that are owed a reason for waiting.
@@ -125,6 +127,7 @@ impl State {
 
     /// Moves the clock on. A wall clock can step back, and the engine's does not.
     pub fn set_clock(&mut self, now: Time) {
+        self.last_reported = None;
         self.workloads.now = self.workloads.now.max(now);
         self.queues.set_clock(self.workloads.now);
     }

@@ -104,8 +104,10 @@ impl Sheet {
             self.grades.remove(&grade);
         }
         let rooms = Arc::make_mut(&mut self.rooms);
-        if let Some(room) = room.filter(|room| rooms[room].remove(node) == 0) {
-            rooms.swap_remove(&room);
+        if let Some(at) = room.and_then(|room| rooms.get_index_of(&room))
+            && rooms[at].remove(node) == 0
+        {
+            rooms.swap_remove_index(at);
         }
     }
 

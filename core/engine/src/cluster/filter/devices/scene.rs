@@ -15,6 +15,7 @@ use crate::ids::NodeId;
 use crate::model::{
     AllocatedDevice, Attribute, DeviceAllocation, NodeSelector, NodeTerm, Quantity, Reach,
 };
+use crate::prefetch::prefetch;
 
 #[derive(Clone, Copy)]
 pub(super) struct Scene<'a> {
@@ -234,7 +235,11 @@ impl<'a> Scene<'a> {
                 1 => offers.pop(),
                 _ => offers.into_iter().min_by_key(|it| self.rank(it.0, it.1.as_deref())),
             };
-            best.map(|((pool, _, device), share)| Chosen { wanted, pool, device, share })
+            best.map(|((pool, stock, device), share)| {
+                // The next pod is likely to get the next device.
+                stock.pool.devices.get(device + 1).into_iter().for_each(|it| prefetch(&**it));
+                Chosen { wanted, pool, device, share }
+            })
         })
     }
 
