@@ -303,6 +303,11 @@ impl Binds {
         self.give_up(uid, Ending::Withdrawn, String::new(), cache, cx);
     }
 
+    /// Has the core keep the pod's room, and decide again after a delay.
+    pub fn refuse(&mut self, uid: &Uid, why: &str, cache: &Cache, cx: &mut Context) {
+        self.give_up(uid, Ending::Refused, why.to_owned(), cache, cx);
+    }
+
     fn give_up(&mut self, uid: &Uid, ending: Ending, why: String, cache: &Cache, cx: &mut Context) {
         if let Some(attempt) = self.attempts.get_mut(uid) {
             attempt.giving_up.get_or_insert((ending, why));

@@ -38,7 +38,7 @@ impl Shim {
                 Task::QueueStatus(uid) => statuses.enqueue(&uid, cache, cx),
                 Task::Remove(removal) => evictions.enqueue(removal, cx),
                 Task::Prepare(preparation) => cx.preparations.push_back(preparation),
-                Task::ReviewVictims => evictions.victims.review(gangs, cache, cx),
+                Task::ReviewVictims => evictions.victims.review(gangs, binds, cache, cx),
                 Task::ReviewGang(gang) => gangs.review(&gang, cache, cx),
                 Task::ExpireHistory(gang) => gangs.expire_history(&gang, cx),
                 Task::TendPlaceholders(gang) => gangs.tend_placeholders(&gang, cx),
@@ -220,8 +220,12 @@ impl Shim {
                 _ if cx.mode != Mode::Schedule => {}
                 Reply::Decision(decision) => {
                     let charge = asks.charge_for(&decision, gangs);
+                    let is_too_late = evictions.victims.forestalls(&decision, gangs);
                     if let Some(uid) = binds.start(decision, charge, &trace, cache, cx) {
                         statuses.cancel(&uid);
+                        if is_too_late {
+                            binds.refuse(&uid, "the rest of its gang is being evicted", cache, cx);
+                        }
                     }
                 }
                 Reply::Withdrawal(withdrawal) => binds.withdrawn(&withdrawal, cache, cx),

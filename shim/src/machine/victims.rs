@@ -2,9 +2,15 @@
 //!
 //! Evictions are not atomic, so every member is marked before the first goes. Any shim that finds a
 //! marked pod whose gang has lost a member evicts it, whatever has become of the preemptor.
+//!
+//! The core knows nothing of that, and may replace the lost member. The gang is mended or evicted,
+//! whichever starts first: doing both would leave the replacement to run alone.
 
 use std::collections::BTreeMap;
 
+use berth_proto::berth::v1 as pb;
+
+use super::binds::Binds;
 use super::cache::{Cache, Record, Uid};
 use super::context::{Context, Mode};
 use super::gangs::Gangs;
@@ -24,6 +30,9 @@ pub(super) struct Victims {
     marked: BTreeMap<Uid, Victim>,
     /// Marks that are queued, in flight or to be tried again. Evictions wait for them.
     unwritten: usize,
+    /// The gangs whose eviction the shim is finishing, each with whether the last review saw a victim
+    /// run. One stays a review longer, for the decisions that the core made before it heard.
+    finishing: BTreeMap<String, bool>,
     is_review_due: bool,
     epoch: u64,
 }
@@ -51,6 +60,14 @@ impl Victims {
 
     pub fn are_being_marked(&self) -> bool {
         self.unwritten > 0
+    }
+
+    /// Whether the decision replaces members of a gang whose others are about to go.
+    pub fn forestalls(&self, decision: &pb::Decision, gangs: &Gangs) -> bool {
+        let is_finished = |uid| gangs.id_of(&uid).is_some_and(|id| self.finishing.contains_key(id));
+        !self.finishing.is_empty()
+            && is_finished(Uid::from(&decision.key))
+            && gangs.minimum_of(&decision.key) > Some(decision.gang_decisions)
     }
 
     /// Notes that the pod's eviction was given up, for now.
@@ -123,18 +140,27 @@ impl Victims {
     }
 
     /// Evicts the marked pods whose gang has lost a member, and drops the marks that have lapsed.
-    pub fn review(&mut self, gangs: &Gangs, cache: &Cache, cx: &mut Context) {
+    pub fn review(&mut self, gangs: &Gangs, binds: &Binds, cache: &Cache, cx: &mut Context) {
         self.is_review_due = false;
         self.marked.retain(|uid, victim| {
             let is_current = cx.now.saturating_sub(victim.mark.time) < MARK_LIFETIME;
             is_current && cache.pods.get(uid).is_some_and(Record::is_running)
         });
+        self.finishing.retain(|_, is_seen| std::mem::take(is_seen));
         let mut strengths = foldhash::HashMap::default();
-        for (uid, victim) in self.marked.iter_mut().filter(|(_, it)| it.has_begun && !it.is_leaving)
-        {
+        for (uid, victim) in self.marked.iter_mut().filter(|(_, it)| it.has_begun) {
             let Some(id) = gangs.id_of(uid) else { continue };
-            let strength = strengths.entry(id).or_insert_with(|| gangs.strength(id, cache));
-            if *strength < victim.mark.gang_size {
+            if victim.is_leaving {
+                self.finishing.get_mut(id).into_iter().for_each(|is_seen| *is_seen = true);
+                continue;
+            }
+            // It is unknown while a member is being bound.
+            let strength = strengths.entry(id).or_insert_with(|| {
+                let is_mending = gangs.members_of(id).any(|uid| binds.has_attempt(uid));
+                (!is_mending).then(|| gangs.strength(id, cache))
+            });
+            if strength.is_some_and(|it| it < victim.mark.gang_size) {
+                self.finishing.insert(id.to_owned(), true);
                 victim.is_leaving = true;
                 let removal =
                     Removal::eviction(uid.clone(), Default::default(), victim.mark.is_past_budget);
@@ -145,7 +171,8 @@ impl Victims {
     }
 
     fn review_soon(&mut self, cx: &mut Context) {
-        if !self.marked.is_empty() && !std::mem::replace(&mut self.is_review_due, true) {
+        let has_work = !(self.marked.is_empty() && self.finishing.is_empty());
+        if has_work && !std::mem::replace(&mut self.is_review_due, true) {
             cx.after(REVIEW_INTERVAL, Task::ReviewVictims);
         }
     }

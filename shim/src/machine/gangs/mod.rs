@@ -61,8 +61,13 @@ impl Gangs {
         self.by_id.values().flat_map(|gang| gang.active.values())
     }
 
+    /// Those of one gang.
+    pub fn members_of(&self, id: &str) -> impl Iterator<Item = &Uid> {
+        self.by_id.get(id).into_iter().flat_map(|gang| gang.active.values())
+    }
+
     pub fn running_members(&self, id: &str, cache: &Cache) -> Vec<Uid> {
-        let active = self.by_id.get(id).into_iter().flat_map(|gang| gang.active.values());
+        let active = self.members_of(id);
         active.filter(|uid| cache.pods.get(*uid).is_some_and(Record::is_running)).cloned().collect()
     }
 

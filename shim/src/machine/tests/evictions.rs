@@ -193,6 +193,43 @@ fn a_gangs_eviction_is_finished_though_the_asker_goes_the_core_restarts_or_reque
 }
 
 #[test]
+fn a_half_evicted_gang_is_mended_or_evicted_but_never_both() {
+    let with_replacement = || {
+        let mut bench = half_evicted();
+        bench.given([merged(member("c"), json!({"spec": {"nodeName": null}}))]);
+        bench.connect();
+        bench.told();
+        bench
+    };
+    let mut bench = with_replacement();
+    bench.decide("c", "n2");
+    assert_eq!(bench.writes().len(), 1);
+    bench.pass(3 * SECOND);
+    assert_eq!(bench.writes(), NOTHING, "nobody goes while the bind is under way");
+    bench.accept();
+    assert_eq!(evicted_within(&mut bench, 10 * SECOND), NOTHING);
+
+    let mut bench = with_replacement();
+    bench.decide("c", "n2");
+    bench.writes();
+    bench.pass(3 * SECOND);
+    bench.answer(refused(400, "a webhook denies it"));
+    assert_eq!(evicted_within(&mut bench, 3 * SECOND), ["b"]);
+
+    let mut bench = with_replacement();
+    assert_eq!(evicted_within(&mut bench, 3 * SECOND), ["b"]);
+    bench.delete("b");
+    bench.pass(SECOND);
+    bench.told();
+    bench.decide("c", "n2");
+    assert_eq!(bench.writes(), NOTHING);
+    assert_eq!(bench.told(), ["c Refused: the rest of its gang is being evicted"]);
+    bench.run_for(2 * SECOND);
+    bench.decide("c", "n2");
+    assert_eq!(bench.writes().len(), 1, "the core has heard by now");
+}
+
+#[test]
 fn a_second_eviction_of_a_gang_is_finished_for_a_member_that_came_since_the_first() {
     let mut bench = half_evicted();
     bench.delete("asker");
