@@ -28,18 +28,21 @@ pub(super) struct Evictions {
     nominated: Vec<Uid>,
     /// Those that the current run of evictions is for.
     preemptors: Arc<[Uid]>,
+    /// Victims that nobody needed gone, of gangs that are not whole. The core asks for one again if
+    /// its stand-ins' room has been taken, and then for no preemptor's sake.
+    spared: BTreeSet<Uid>,
     pub victims: Victims,
 }
 
 impl Evictions {
     pub fn new(per_second: u32) -> Self {
-        let (queue, nominated, preemptors, victims) = Default::default();
+        let (queue, nominated, preemptors, spared, victims) = Default::default();
         let limit = RateLimit::new(per_second, per_second);
-        Self { queue, limit, nominated, preemptors, victims }
+        Self { queue, limit, nominated, preemptors, spared, victims }
     }
 
     pub fn close_session(&mut self) {
-        (self.queue, self.nominated, self.preemptors) = Default::default();
+        (self.queue, self.nominated, self.preemptors, self.spared) = Default::default();
         self.victims.close_session();
     }
 
@@ -91,6 +94,9 @@ impl Evictions {
         cache: &Cache,
         cx: &mut Context,
     ) {
+        if self.spared.remove(&uid) {
+            return self.enqueue(Removal::eviction(uid, Arc::default(), is_past_budget), cx);
+        }
         let waits = |uid: &Uid| binds.is_undecided(uid, cache);
         if !self.nominated.is_empty() {
             self.preemptors = self.nominated.drain(..).filter(waits).collect();
@@ -133,6 +139,7 @@ impl Evictions {
             } else if preemptors.iter().any(|uid| statuses.failed_to_nominate(uid)) {
                 "the preempting pod's nomination could not be written"
             } else if !preemptors.is_empty() && !preemptors.iter().any(waits) {
+                self.spare(&removal.uid, gangs, cache);
                 "the room is no longer needed"
             } else if let Some((members, strength)) = self.to_mark(&removal, gangs, cache) {
                 self.queue.push_front(removal);
@@ -148,6 +155,20 @@ impl Evictions {
             self.refuse(&removal.uid, cause.to_owned(), cx);
         }
         None
+    }
+
+    fn spare(&mut self, uid: &Uid, gangs: &Gangs, cache: &Cache) {
+        let is_short = |uid: &Uid| {
+            gangs
+                .id_of(uid)
+                .is_some_and(|id| Some(gangs.strength(id, cache)) < gangs.minimum_of(uid))
+        };
+        if is_short(uid) {
+            if self.spared.len().is_power_of_two() {
+                self.spared.retain(is_short);
+            }
+            self.spared.insert(uid.clone());
+        }
     }
 
     /// Finds the pods to mark before the victim goes, and their gang's strength: all its running

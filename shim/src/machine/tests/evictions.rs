@@ -230,6 +230,22 @@ fn a_half_evicted_gang_is_mended_or_evicted_but_never_both() {
 }
 
 #[test]
+fn the_rest_of_a_gang_whose_stand_in_was_taken_goes_whatever_becomes_of_other_askers() {
+    let mut bench = Bench::new();
+    bench.given([member("a"), pod("asker")]);
+    bench.reply(Reply::Nomination(pb::Nomination { key: "asker".into(), node: "n1".into() }));
+    release(&mut bench, "a", TerminationType::PreemptedByScheduler);
+    bench.decide("asker", "n1");
+    assert_eq!(evicted_within(&mut bench, 0), NOTHING);
+    assert!(bench.told().contains(&"a stays: the room is no longer needed".to_owned()));
+
+    preempt(&mut bench, "other", "victim");
+    release(&mut bench, "a", TerminationType::PreemptedByScheduler);
+    bench.delete("other");
+    assert_eq!(evicted_within(&mut bench, SECOND), ["a"]);
+}
+
+#[test]
 fn a_second_eviction_of_a_gang_is_finished_for_a_member_that_came_since_the_first() {
     let mut bench = half_evicted();
     bench.delete("asker");
