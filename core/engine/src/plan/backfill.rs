@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 use super::{Placements, Planner};
 use crate::ids::PodId;
 use crate::model::{Time, duration_text};
-use crate::workloads::{Evidence, Request, Reservation};
+use crate::workloads::{Evidence, PodState, Request, Reservation};
 
 /// For how long a reservation's room may be lent.
 pub(crate) struct Window {
@@ -77,6 +77,7 @@ impl Planner<'_> {
             run.is_some_and(|run| run <= *length && !length.is_zero())
                 && held.request.lead != request.lead
                 && self.leaves_quota_for(request, &held.request)
+                && !self.has_nominee(held)
         });
         let lenders = Vec::from_iter(lenders.filter(|window| !passed.contains(&window.held.leaf)));
         passed.extend(lenders.iter().map(|window| window.held.leaf));
@@ -95,6 +96,13 @@ impl Planner<'_> {
         let is_loan = placements.iter().any(|(_, node)| lent.contains(node))
             && placements.iter().all(has_limit);
         Some((placements, run.filter(|_| is_loan).map(|run| self.workloads.now + run)))
+    }
+
+    /// Whether a pod waits for victims on one of the reservation's nodes. It must fit beside the
+    /// hold, so it would evict whatever was lent the room.
+    fn has_nominee(&self, held: &Reservation) -> bool {
+        let mut holders = held.nodes(self.cluster).flat_map(|node| self.cluster.holds_on(node));
+        holders.any(|pod| self.pod(*pod).state == PodState::Nominated)
     }
 
     /// Whether the holder stays within its limits beside the request. If not, it would lose its hold.

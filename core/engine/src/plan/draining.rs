@@ -138,6 +138,11 @@ impl Planner<'_> {
         last_of(self, &plan).is_none_or(|(end, _)| end.at <= by).then_some(plan)
     }
 
+    /// Whether limits show when the reservation's nodes will be clear.
+    pub(crate) fn is_clear_by_limits(&mut self, held: &Reservation) -> bool {
+        self.clearance(held, held.placements(self.cluster), |_| true).evidence == Evidence::Limit
+    }
+
     /// Whether limits show that the reservation's nodes will be clear before these.
     pub(crate) fn is_clear_sooner(&mut self, held: &Reservation, other: &Placements) -> bool {
         let own = held.placements(self.cluster);

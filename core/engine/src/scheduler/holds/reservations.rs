@@ -311,14 +311,18 @@ impl Reservations {
             active: self.draining.nodes(own.patience, state.now()),
             own: own.nodes(&state.cluster).map(NodeId::index).collect(),
         });
-        let placements = state.plan(|planner| planner.plan_draining(request, ended, nodes))?;
-        // The search is greedy, and must not put off a start that limits have promised.
+        let new = state.plan(|planner| planner.plan_draining(request, ended, nodes));
+        // The search is greedy. It may spread over more nodes than may be reserved, and must not put
+        // off a start that limits have promised.
         let kept = own.filter(|own| {
             own.versions == versions(state)
                 && state.flavor_quota(request.lead).is_none()
-                && state.plan(|planner| planner.is_clear_sooner(own, &placements))
+                && match &new {
+                    Some(new) => state.plan(|planner| planner.is_clear_sooner(own, new)),
+                    None => state.plan(|planner| planner.is_clear_by_limits(own)),
+                }
         });
-        Some(kept.map_or(placements, |own| own.placements(&state.cluster)))
+        kept.map(|own| own.placements(&state.cluster)).or(new)
     }
 
     /// Holds room for a requester, in place of whatever its leaf held.

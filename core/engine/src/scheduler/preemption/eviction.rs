@@ -1,5 +1,6 @@
 //! Victims, from the request that they go until they have, or the cluster refuses.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use rustc_hash::FxHashSet;
@@ -13,7 +14,7 @@ use crate::plan::{Basis, Victim};
 use crate::scheduler::holds::Purpose;
 use crate::scheduler::pods::Pods;
 use crate::scheduler::state::State;
-use crate::workloads::{Departure, PodRecord, Role, Unit};
+use crate::workloads::{Departure, PodRecord, PodState, Role, Unit};
 
 /// How long a pod is left alone after its eviction is refused. It doubles with each refusal, this often.
 const SPARED_FOR: Duration = Duration::from_secs(30);
@@ -53,6 +54,18 @@ pub(super) fn note_stand_ins(state: &mut State, victims: &[Victim]) {
     for victim in victims {
         let pod = state.workloads.pod_mut(victim.pod);
         pod.goes_with_stand_ins = pod.gang.is_some_and(|gang| gangs.contains(&gang));
+    }
+}
+
+/// Takes back the room that members of wholly evicted gangs were about to get from their placeholders.
+pub(super) fn cancel_successions(pods: &mut Pods, victims: &[Victim]) {
+    for gang in BTreeSet::from_iter(victims.iter().filter_map(|it| pods.pod(it.pod).gang)) {
+        let with_room = || pods.workloads.members(gang).filter(|(_, pod)| pod.has_room());
+        if with_room().all(|(_, pod)| matches!(pod.state, PodState::Replacing(_))) {
+            Vec::from_iter(with_room().map(|it| it.0))
+                .into_iter()
+                .for_each(|it| pods.start_over(it));
+        }
     }
 }
 

@@ -27,7 +27,7 @@ impl BudgetWarnings {
     /// Warns of each budget that these victims would break, and returns when the last grace ends.
     pub(super) fn warn(&mut self, state: &mut State, asker: PodId, victims: &[Victim]) -> Time {
         let (now, leaf) = (state.now(), state.leaf_of(asker));
-        let mut last = now;
+        let (mut last, mut needed) = (now, BTreeSet::new());
         self.0.retain(|_, warning| warning.lapses >= now);
         for victim in victims.iter().filter(|victim| victim.basis != Basis::Critical) {
             let Some(name) = victim.past_budget.clone() else { continue };
@@ -35,7 +35,7 @@ impl BudgetWarnings {
             let fresh = Warning { since: now, lapses: now, budgets: BTreeSet::new() };
             let warning = self.0.entry(namespace.clone()).or_insert(fresh);
             let due = warning.since + state.plan(|planner| planner.budget_grace(victim.pod, leaf));
-            warning.lapses = warning.lapses.max(due.max(now) + LAPSES_AFTER);
+            needed.insert(namespace.clone());
             last = last.max(due);
             if warning.budgets.insert(name.clone()) {
                 let (by, seconds) = (Box::new(state.reference(asker)), due.since(now).as_secs());
@@ -48,6 +48,10 @@ impl BudgetWarnings {
                 state.waiting.forget(asker);
                 state.waiting.holds_changed = true;
             }
+        }
+        // The plan waits for the last of them, so the others must last as long.
+        for namespace in needed {
+            self.0.entry(namespace).and_modify(|it| it.lapses = it.lapses.max(last + LAPSES_AFTER));
         }
         last
     }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use self::eviction::{evict, note_stand_ins};
+use self::eviction::{cancel_successions, evict, note_stand_ins};
 pub(super) use self::eviction::{eviction_refused, set_budget};
 use self::grace::BudgetWarnings;
 use self::moves::Moves;
@@ -290,6 +290,7 @@ fn carry_out(pods: &mut Pods, unit: Unit, request: &Request, plan: PreemptionPla
     for victim in &victims {
         evict(pods, victim, Some((unit, asker)), grounds(victim.basis, &queue));
     }
+    cancel_successions(pods, &victims);
     true
 }
 

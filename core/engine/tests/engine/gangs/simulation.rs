@@ -314,12 +314,15 @@ impl Run {
     }
 }
 
+/// A gang is evicted whole while one member waits for its placeholder to go.
+const ONCE_FAILED: u64 = 852;
+
 #[test]
 fn a_gang_is_whole_or_absent() {
     let setting = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());
     let (first, seeds) = (setting("BERTH_FIRST_SEED", 0), setting("BERTH_SEEDS", 32));
     let (mut starts, mut restarts, mut failed) = (0, 0, Vec::new());
-    for seed in first..first + seeds {
+    for seed in (first..first + seeds).chain([ONCE_FAILED]) {
         let outcome = std::panic::catch_unwind(|| {
             let mut run = Run::new(seed);
             (0..250).for_each(|_| run.step());

@@ -14,7 +14,7 @@ use crate::support::*;
 
 /// The first puts a budget on every pod, and the last has no guarantee.
 const TENANTS: [&str; 4] = ["a", "b", "c", "d"];
-const ONCE_FAILED: [u64; 2] = [249, 328];
+const ONCE_FAILED: [u64; 5] = [110, 232, 249, 328, 665];
 const NODE_CORES: i64 = 8;
 
 #[derive(Clone, Default)]
@@ -33,6 +33,11 @@ struct Spec {
 }
 
 impl Spec {
+    /// A DaemonSet's pod is not expected to end, though it may.
+    fn is_job(&self) -> bool {
+        self.seconds.is_some() && self.pinned_to.is_none()
+    }
+
     fn is_expendable(&self) -> bool {
         self.priority < -10
     }

@@ -30,6 +30,9 @@ type Run = (Duration, Option<(Name, Time)>);
 
 impl Record {
     pub(super) fn note_end(&mut self, pod: &Name, spec: &Spec, now: Time) {
+        if !spec.is_job() {
+            return;
+        }
         let (started, runs) = (self.started[pod], self.runs.entry(spec.tenant).or_default());
         let run = (now.since(started), spec.gang.clone().map(|gang| (gang, started)));
         match runs.iter_mut().rev().take(2).find(|it| it.1.is_some() && it.1 == run.1) {
@@ -40,7 +43,7 @@ impl Record {
 
     /// The mean of the tenant's last two runs.
     fn prediction(&self, spec: &Spec) -> Option<Duration> {
-        let runs = self.runs.get(spec.tenant).filter(|_| spec.seconds.is_some())?;
+        let runs = self.runs.get(spec.tenant).filter(|_| spec.is_job())?;
         let last = &runs[runs.len().saturating_sub(2)..];
         Some(last.iter().map(|run| run.0).sum::<Duration>() / last.len() as u32)
     }
@@ -159,15 +162,14 @@ impl Tenancy {
             record.holds.iter().any(|(pod, hold)| hold.0 == *node && self.is_same_unit(pod, holder))
         };
         let residents = self.world.placed.iter().filter(|(_, node)| is_held(node));
-        let ends =
-            residents.filter(|(pod, _)| self.spec(pod).seconds.is_some()).filter_map(|(pod, _)| {
-                // Another scheduler's pod has run since it was created.
-                let spec = self.spec(pod);
-                let started =
-                    if spec.tenant.is_empty() { self.pods[pod].2 } else { record.started(pod)? };
-                let end = started + record.prediction(spec).unwrap_or_default();
-                Some(end.max(now + now.since(end)))
-            });
+        let ends = residents.filter(|(pod, _)| self.spec(pod).is_job()).filter_map(|(pod, _)| {
+            // Another scheduler's pod has run since it was created.
+            let spec = self.spec(pod);
+            let started =
+                if spec.tenant.is_empty() { self.pods[pod].2 } else { record.started(pod)? };
+            let end = started + record.prediction(spec).unwrap_or_default();
+            Some(end.max(now + now.since(end)))
+        });
         record
             .prediction(self.spec(name))
             .zip(ends.max())
