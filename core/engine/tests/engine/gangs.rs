@@ -282,6 +282,23 @@ fn a_gang_whose_binds_are_all_refused_frees_its_room() {
 }
 
 #[test]
+fn a_late_member_whose_bind_is_refused_keeps_its_stand_ins_room() {
+    let mut world = World::new();
+    world.binds = false;
+    world.node("n1", 2);
+    world.declare(task_groups("job", &[("all", 2, 1)]));
+    world.add(pod("job-0", 1).member("job", "all"));
+    world.settle();
+    world.answer("job-0", BindOutcome::Bound);
+    world.add(pod("outsider", 1));
+    world.add(pod("job-1", 1).member("job", "all"));
+    world.settle();
+    world.answer("job-1", BindOutcome::Refused("no".into()));
+    world.wait(5);
+    assert_eq!((world.node_of("outsider"), world.node_of("job-1")), (None, Some("n1")));
+}
+
+#[test]
 fn after_a_restart_the_rest_of_a_partly_bound_gang_goes_first() {
     let mut world = World::new();
     world.node("n1", 2);

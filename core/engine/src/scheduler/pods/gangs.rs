@@ -177,6 +177,6 @@ impl Pods {
         let Some(node) = node else { return self.enqueue(member) };
         self.cluster.place(member, node);
         self.decide(member, node, 1);
-        self.workloads.pod_mut(member).in_minimum = self.policy().placeholder_gangs;
+        self.workloads.pod_mut(member).in_minimum = true;
     }
 }
