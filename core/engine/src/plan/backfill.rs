@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 use super::{Placements, Planner};
 use crate::ids::PodId;
 use crate::model::{Time, duration_text};
-use crate::workloads::{Evidence, PodState, Request, Reservation};
+use crate::workloads::{Evidence, Request, Reservation};
 
 /// For how long a reservation's room may be lent.
 pub(crate) struct Window {
@@ -77,18 +77,14 @@ impl Planner<'_> {
             run.is_some_and(|run| run <= *length && !length.is_zero())
                 && held.request.lead != request.lead
                 && self.leaves_quota_for(request, &held.request)
-                && !self.has_nominee(held)
         });
         let lenders = Vec::from_iter(lenders.filter(|window| !passed.contains(&window.held.leaf)));
         passed.extend(lenders.iter().map(|window| window.held.leaf));
         if passed.is_empty() {
             return None;
         }
-        let place = |planner: &mut Self| {
-            let placements = planner.passing(passed, |planner| planner.place(request));
-            placements.filter(|it| planner.limit_on_placements(request, it).is_none())
-        };
-        let placements = self.within_flavors(request.lead, |planner| planner.attempt(place))?;
+        let place = |planner: &mut Self| planner.passing(passed, |planner| planner.place(request));
+        let placements = self.attempt_in_quota(request, place)?;
         let lent = FxHashSet::from_iter(lenders.iter().flat_map(|it| it.held.nodes(self.cluster)));
         let has_limit = |(pod, _): &(PodId, _)| {
             matches!(self.workloads.expected_run(*pod, self.queues), Some((_, Evidence::Limit)))
@@ -96,13 +92,6 @@ impl Planner<'_> {
         let is_loan = placements.iter().any(|(_, node)| lent.contains(node))
             && placements.iter().all(has_limit);
         Some((placements, run.filter(|_| is_loan).map(|run| self.workloads.now + run)))
-    }
-
-    /// Whether a pod waits for victims on one of the reservation's nodes. It must fit beside the
-    /// hold, so it would evict whatever was lent the room.
-    fn has_nominee(&self, held: &Reservation) -> bool {
-        let mut holders = held.nodes(self.cluster).flat_map(|node| self.cluster.holds_on(node));
-        holders.any(|pod| self.pod(*pod).state == PodState::Nominated)
     }
 
     /// Whether the holder stays within its limits beside the request. If not, it would lose its hold.

@@ -72,22 +72,43 @@ impl Planner<'_> {
         ended: &[QueueId],
         seen: Option<DrainingNodes>,
     ) -> Option<Placements> {
-        self.may_reserve(ended, &Placements::new()).then_some(())?;
         self.draining = seen;
+        let anywhere = self.may_reserve(ended, &Placements::new()).then(|| {
+            self.plan_among(request, ended, true).filter(|it| self.may_reserve(ended, it))
+        });
+        let placements = anywhere.flatten().or_else(|| self.plan_in_place(request, ended));
+        self.draining = None;
+        placements
+    }
+
+    /// Plans on the nodes that the unit holds. Younger reservations do not count against it.
+    fn plan_in_place(&mut self, request: &Request, ended: &[QueueId]) -> Option<Placements> {
+        let all = &self.workloads.reservations;
+        let own = all.get(&self.workloads.unit_of(request.lead))?;
+        let younger = all.values().filter(|it| it.number > own.number).map(|it| it.leaf);
+        let uncounted = Vec::from_iter(younger.chain(ended.iter().copied()));
+        self.plan_among(request, ended, false).filter(|it| self.may_reserve(&uncounted, it))
+    }
+
+    /// Plans on the unit's own nodes and, if it `may_move`, on those that nobody holds.
+    fn plan_among(
+        &mut self,
+        request: &Request,
+        ended: &[QueueId],
+        may_move: bool,
+    ) -> Option<Placements> {
         let plan = |planner: &mut Self| {
             let ended =
                 planner.workloads.reservations.values().filter(|it| ended.contains(&it.leaf));
             ended.flat_map(|held| &held.members).for_each(|pod| planner.cluster.unhold(*pod));
-            let open =
-                planner.cluster.nodes().filter(|it| planner.cluster.holds_on(*it).is_empty());
+            let others = planner.cluster.nodes().take_while(|_| may_move);
+            let open = others.filter(|it| planner.cluster.holds_on(*it).is_empty());
             let own = planner.draining.iter().flat_map(|seen| seen.own.ones());
             let open = open.map(NodeId::index).chain(own).collect();
             let soonest = planner.drain_within(request, &open)?;
             Some(planner.leave_spare_nodes(request, &soonest, &open).unwrap_or(soonest).placements)
         };
-        let placements = self.within_flavors(request.lead, |it| it.waiting_as(request, plan));
-        self.draining = None;
-        placements.filter(|placements| self.may_reserve(ended, placements))
+        self.within_flavors(request.lead, |it| it.waiting_as(request, plan))
     }
 
     fn drain_within(&mut self, request: &Request, nodes: &NodeSet) -> Option<PreemptionPlan> {
@@ -136,11 +157,6 @@ impl Planner<'_> {
         let latest = nodes.get(..=wanted)?[..wanted].iter().map(|(node, _)| node.index()).collect();
         let plan = self.drain_within(request, &latest)?;
         last_of(self, &plan).is_none_or(|(end, _)| end.at <= by).then_some(plan)
-    }
-
-    /// Whether limits show when the reservation's nodes will be clear.
-    pub(crate) fn is_clear_by_limits(&mut self, held: &Reservation) -> bool {
-        self.clearance(held, held.placements(self.cluster), |_| true).evidence == Evidence::Limit
     }
 
     /// Whether limits show that the reservation's nodes will be clear before these.

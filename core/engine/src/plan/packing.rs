@@ -5,7 +5,7 @@ use rustc_hash::FxHashSet;
 use super::{Placements, Planner};
 use crate::cluster::{NodeSet, Rank};
 use crate::ids::{PodId, QueueId};
-use crate::workloads::{PodState, Request};
+use crate::workloads::Request;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Style {
@@ -23,26 +23,34 @@ pub(super) struct Partial {
 impl Planner<'_> {
     /// Places the whole unit within its limits, or changes nothing. It tries its own holds, then room
     /// that nobody holds, then the reservations that it passes.
-    pub(crate) fn place_in_quota(
+    pub(crate) fn place_in_quota(&mut self, request: &Request) -> Option<Placements> {
+        self.attempt_in_quota(request, |planner| {
+            let passed = planner.passed_by(request);
+            let on_holds = planner.place_on_holds_or_better(request, &passed, &passed);
+            on_holds.or_else(|| planner.place(request)).or_else(|| {
+                let passed = Some(passed).filter(|it| !it.is_empty())?;
+                planner.passing(passed, |planner| planner.place(request))
+            })
+        })
+    }
+
+    /// Places a nominee in the room that it holds. Its plan has allowed for the reservations, so it
+    /// does not pay for those who have used their room since.
+    pub(crate) fn land(&mut self, request: &Request) -> Option<Placements> {
+        self.attempt_in_quota(request, |planner| {
+            let (all, passed) = (planner.workloads.reserving_leaves(), planner.passed_by(request));
+            planner.place_on_holds_or_better(request, &all, &passed)
+        })
+    }
+
+    /// Keeps the placements that `place` makes only if they are within the unit's limits.
+    pub(super) fn attempt_in_quota(
         &mut self,
         request: &Request,
-        only_on_holds: bool,
+        place: impl FnOnce(&mut Self) -> Option<Placements>,
     ) -> Option<Placements> {
         let place = |planner: &mut Self| {
-            // A nominee's plan has allowed for the reservations already.
-            let passed = match planner.pod(request.lead).state {
-                PodState::Nominated if only_on_holds => planner.workloads.reserving_leaves(),
-                _ => planner.passed_by(request),
-            };
-            let mut placements =
-                planner.passing(passed.clone(), |it| it.place_on_holds_or_better(request));
-            if placements.is_none() && !only_on_holds {
-                placements = planner.place(request);
-                if placements.is_none() && !passed.is_empty() {
-                    placements = planner.passing(passed, |planner| planner.place(request));
-                }
-            }
-            placements.filter(|it| planner.limit_on_placements(request, it).is_none())
+            place(planner).filter(|it| planner.limit_on_placements(request, it).is_none())
         };
         self.within_flavors(request.lead, |planner| planner.attempt(place))
     }
@@ -64,14 +72,24 @@ impl Planner<'_> {
         self.passing(passed, |planner| planner.dry_run(|planner| planner.place(request)))
     }
 
-    /// Places the unit if the room that it holds is free. A gang with a level is then laid out afresh,
-    /// since holds are chosen with no regard to preferred levels or ranks.
-    fn place_on_holds_or_better(&mut self, request: &Request) -> Option<Placements> {
+    /// Places the unit if the room that it holds is free, past the reservations of `on_holds`. A gang
+    /// with a level is then laid out afresh past those of `elsewhere`, since holds are chosen with no
+    /// regard to preferred levels or ranks.
+    fn place_on_holds_or_better(
+        &mut self,
+        request: &Request,
+        on_holds: &[QueueId],
+        elsewhere: &[QueueId],
+    ) -> Option<Placements> {
+        let held = |planner: &mut Self| {
+            planner.passing(on_holds.to_vec(), |planner| planner.place_on_holds(request))
+        };
         if self.tree_of(request).is_none_or(|tree| !tree.has_level()) {
-            return self.place_on_holds(request);
+            return held(self);
         }
-        self.dry_run(|planner| planner.place_on_holds(request))?;
-        self.attempt(|planner| planner.place(request)).or_else(|| self.place_on_holds(request))
+        self.dry_run(held)?;
+        let afresh = |planner: &mut Self| planner.attempt(|planner| planner.place(request));
+        self.passing(elsewhere.to_vec(), afresh).or_else(|| held(self))
     }
 
     /// Places each member where it holds room, or none. They stay placed in the caller's trial.

@@ -80,6 +80,8 @@ pub(crate) struct Workloads {
 #[derive(Clone, Debug)]
 pub(crate) struct Reservation {
     pub(crate) leaf: QueueId,
+    /// An older reservation has a lower one.
+    pub(crate) number: u64,
     pub(crate) request: Arc<Request>,
     pub(crate) members: Vec<PodId>,
     pub(crate) planned: Time,

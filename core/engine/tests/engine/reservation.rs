@@ -318,3 +318,21 @@ fn a_preemptor_that_passes_a_hold_opens_its_room_to_nobody_else() {
     world.wait(30);
     assert_eq!((world.evicted().len(), world.running("small")), (1, 0));
 }
+
+#[test]
+fn a_preemptor_gets_its_room_though_others_have_used_the_reservation_beside_it() {
+    let mut world = World::with_queues([queue("owed", 2, 0), queue("other", 1, 0)]);
+    world.node("n1", 8);
+    world.add(pod("long", 2).queue("other").priority(9).on("n1"));
+    world.add(pod("borrower", 6).queue("other").on("n1"));
+    world.add(pod("large", 4).queue("owed"));
+    world.wait(2);
+    world.obeys = false;
+    world.add(pod("asker", 2).queue("owed"));
+    world.wait(60);
+    assert_eq!((holder(&mut world).len(), world.evicted()), (2, vec!["borrower"]));
+    world.finish("borrower");
+    world.add(pod("passer", 1).queue("other").on("n1"));
+    world.wait(60);
+    assert_eq!((world.running("asker"), world.evicted()), (1, vec!["borrower"]));
+}

@@ -246,7 +246,7 @@ impl WhatIf<'_> {
         self.planner(|planner| {
             planner.work += planner.cluster.present_count() / 16;
             if let Some(placements) =
-                limit.is_none().then(|| planner.place_in_quota(request, false)).flatten()
+                limit.is_none().then(|| planner.place_in_quota(request)).flatten()
             {
                 return Some(PreemptionPlan { placements, ..PreemptionPlan::default() });
             }

@@ -9,7 +9,7 @@ use super::Reservations;
 use crate::cluster::Rank;
 use crate::ids::{NodeId, PodId};
 use crate::model::{Name, Output};
-use crate::plan::Placements;
+use crate::plan::{Placements, Planner};
 use crate::queue::{Limit, SchedulingKey};
 use crate::scheduler::state::State;
 use crate::workloads::{PodState, Request, Role, Unit};
@@ -177,9 +177,13 @@ impl Nominations {
         let nodes = || request.members.iter().filter_map(|pod| state.cluster.hold_of(*pod));
         let keeps_hope = nodes().all(|node| state.cluster.is_present(node))
             && (!victims.is_empty() || is_room_coming(state, request, nodes()));
-        let only_on_holds = scope == SearchScope::OwnNodes && keeps_hope;
+        let stays = scope == SearchScope::OwnNodes && keeps_hope;
+        let place = |planner: &mut Planner| {
+            let landed = (stays || has_lost_victims).then(|| planner.land(request)).flatten();
+            landed.or_else(|| (!stays).then(|| planner.place_in_quota(request)).flatten())
+        };
         if state.limit_on(request).is_none()
-            && let Some(placements) = state.plan(|it| it.place_in_quota(request, only_on_holds))
+            && let Some(placements) = state.plan(place)
         {
             self.close(unit);
             return Some(placements);

@@ -311,18 +311,14 @@ impl Reservations {
             active: self.draining.nodes(own.patience, state.now()),
             own: own.nodes(&state.cluster).map(NodeId::index).collect(),
         });
-        let new = state.plan(|planner| planner.plan_draining(request, ended, nodes));
-        // The search is greedy. It may spread over more nodes than may be reserved, and must not put
-        // off a start that limits have promised.
+        let new = state.plan(|planner| planner.plan_draining(request, ended, nodes))?;
+        // The search is greedy, and must not put off a start that limits have promised.
         let kept = own.filter(|own| {
             own.versions == versions(state)
                 && state.flavor_quota(request.lead).is_none()
-                && match &new {
-                    Some(new) => state.plan(|planner| planner.is_clear_sooner(own, new)),
-                    None => state.plan(|planner| planner.is_clear_by_limits(own)),
-                }
+                && state.plan(|planner| planner.is_clear_sooner(own, &new))
         });
-        kept.map(|own| own.placements(&state.cluster)).or(new)
+        Some(kept.map_or(new, |own| own.placements(&state.cluster)))
     }
 
     /// Holds room for a requester, in place of whatever its leaf held.
@@ -353,6 +349,7 @@ impl Reservations {
         let (members, versions) = (to.iter().map(|(pod, _)| *pod).collect(), versions(state));
         let held = Arc::new(Reservation {
             leaf,
+            number: own.as_ref().map_or(state.holds_made, |own| own.number),
             request,
             members,
             planned: now,

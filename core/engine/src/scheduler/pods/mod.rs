@@ -274,7 +274,7 @@ impl Pods {
 
     /// Places a unit that is in line, whole or not at all.
     pub fn place_unit(&mut self, unit: Unit, request: &Request) -> bool {
-        let Some(placements) = self.plan(|it| it.place_in_quota(request, false)) else {
+        let Some(placements) = self.plan(|it| it.place_in_quota(request)) else {
             return false;
         };
         self.start_unit(unit, &placements);

@@ -104,7 +104,7 @@ impl Rehearsal {
         }
         let limit = self.limit_on(&request);
         if limit.is_none()
-            && let Some(placements) = self.plan(|it| it.place_in_quota(&request, false))
+            && let Some(placements) = self.plan(|it| it.place_in_quota(&request))
         {
             self.start(job, placements, None);
             return true;
@@ -179,6 +179,7 @@ impl Rehearsal {
         };
         let held = Reservation {
             leaf,
+            number: u64::MAX,
             request,
             members: to.iter().map(|(pod, _)| *pod).collect(),
             planned: self.workloads.now,
