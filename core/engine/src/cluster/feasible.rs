@@ -21,6 +21,11 @@ impl Cluster {
     /// Finds the present nodes that could take the pod if every other pod left them.
     pub(crate) fn candidates(&mut self, pod: PodId) -> NodeSet {
         let mut nodes = self.admitted(pod).clone();
+        let size = self.state.size_of(pod);
+        self.order.prepare(&self.state, size);
+        for (resource, amount) in size.iter() {
+            nodes.difference_with(&self.order.smaller_than(&self.state, resource, amount));
+        }
         self.checks(self.state.shape_of(pod), Holds::Ignored).keep_candidates(&mut nodes);
         self.within_flavors(pod, Some(&nodes)).unwrap_or(nodes)
     }

@@ -68,6 +68,15 @@ impl Planner<'_> {
         [lower.then(|| end(PRIORITY_DELAY)), guarantee.then(|| end(GUARANTEE_DELAY))]
     }
 
+    /// Whether no placed pod is lower, and the unit is past its nearest guarantee or has none.
+    pub(super) fn has_no_claim(&self, request: &Request, cause: PreemptionCause) -> bool {
+        let PreemptionCause::Queues { priority, .. } = cause else { return false };
+        let leaf = self.leaf_of(self.pod(request.lead));
+        let mut path = leaf.into_iter().flat_map(|it| self.queues.ancestors(it));
+        self.nobody_is_lower(request, PreemptionCause::Queues { priority, guarantee: false })
+            && path.find_map(|queue| self.fits_guarantees(&[queue], &request.size)) != Some(true)
+    }
+
     /// Whether no placed pod has overrun or has a priority low enough, which saves looking at any.
     pub(crate) fn nobody_is_lower(&self, request: &Request, cause: PreemptionCause) -> bool {
         let priority = self.pod(request.lead).priority;

@@ -11,7 +11,7 @@ use crate::resource::Size;
 use crate::workloads::{PodRecord, PodState, Request};
 
 /// Advice on which pods to move looks at this many domains, the roomiest first.
-const DOMAINS_DIAGNOSED: usize = 4;
+const DOMAINS_DIAGNOSED: usize = 8;
 
 #[derive(Default)]
 pub(crate) struct PreemptionPlan {
@@ -34,8 +34,8 @@ pub(super) struct Clearing<'c> {
 }
 
 impl Clearing<'_> {
-    /// How many domains that can be cleared are worth comparing.
-    pub(super) fn domains_to_compare(&self) -> usize {
+    /// How many domains are worth trying to clear.
+    pub(super) fn domains_to_try(&self) -> usize {
         let is_advice = self.context.cause == PreemptionCause::Moving { marked_only: false };
         if is_advice { DOMAINS_DIAGNOSED } else { usize::MAX }
     }
@@ -51,6 +51,9 @@ impl Planner<'_> {
     ) -> Option<PreemptionPlan> {
         self.costs_at = *cache.made.get_or_insert(self.workloads.now);
         (self.resort, self.protections) = (Resort::Plain, cache.protections.clone());
+        if self.has_no_claim(request, cause) {
+            return None;
+        }
         let passed = self.passed_by(request);
         let plan = self.passing(passed, |planner| {
             loop {
@@ -240,6 +243,9 @@ impl Planner<'_> {
     ) -> Option<NodeId> {
         let before = victims.len();
         let (shape, is_first) = (self.cluster.shape_of(pod), victims.is_empty());
+        let size = (self.resort, self.cluster.size_of(pod).clone());
+        // What a plan has taken already bears on the rest, so only its first step is shared.
+        let mut shared = is_first.then(|| costs.estimates.entry(size).or_default());
         let heap = costs.by_cost.entry((self.resort, shape)).or_insert_with(|| {
             let mut nodes = costs
                 .candidates
@@ -247,9 +253,6 @@ impl Planner<'_> {
                 .or_insert_with(|| self.cluster.candidates(pod))
                 .clone();
             within.iter().for_each(|within| nodes.intersect_with(within));
-            // What a plan has taken already bears on the rest, so only its first step is shared.
-            let size = (self.resort, self.cluster.size_of(pod).clone());
-            let mut shared = is_first.then(|| costs.estimates.entry(size).or_default());
             let estimates = cluster::members(&nodes).filter_map(|node| {
                 let mut unshared = None;
                 let known = shared.as_mut().map_or(&mut unshared, |it| slot(it, node.index()));
@@ -260,6 +263,8 @@ impl Planner<'_> {
         });
         while let Some((known, node)) = heap.pop() {
             self.cluster.prefetch_node(node);
+            // It may turn out dearer than was thought, which the next shape need not find out again.
+            shared.iter_mut().for_each(|it| *slot(it, node.index()) = None);
             // A node that was just used is seldom the cheapest again, and an estimate shows that.
             if known == Cost::default()
                 && let Some(cost) = self.estimate(context, pod, node, victims)

@@ -7,7 +7,7 @@ use crate::cluster::framework::words::{list, plural, quantity, sentence};
 use crate::cluster::framework::*;
 use crate::cluster::index::Context;
 use crate::cluster::sleepers::{Sleepers, Topic};
-use crate::cluster::state::{NodeSet, both, keep};
+use crate::cluster::state::{NodeSet, both};
 use crate::ids::{NodeId, PodId, ResourceId, ShapeId};
 use crate::model::{Amount, Assignment, Name, Profile, Rules, SharedObject, kubernetes_name};
 use crate::resource::{Size, Totals};
@@ -60,9 +60,7 @@ impl<'a> Check<'a> for Requests<'_> {
 
     fn bounds(&self, _: Context, _: impl FnMut(NodeSet)) {}
 
-    fn keep_candidates(&self, cx: Context, nodes: &mut NodeSet) {
-        keep(nodes, |node| self.0.iter().all(|(id, need)| need <= cx.state.allocatable(node, id)));
-    }
+    fn keep_candidates(&self, _: Context, _: &mut NodeSet) {}
 
     fn watch(&self, _: Context, _: &mut NodeSet, _: &mut Vec<Topic>) {}
 

@@ -64,7 +64,7 @@ pub(crate) trait Check<'a> {
     /// Names sets outside which no node passes now. They only speed a search up.
     fn bounds(&self, cx: Context, bound: impl FnMut(NodeSet));
 
-    /// Drops the nodes that would fail even if every other pod left.
+    /// Drops the nodes that would fail even if every other pod left. The index does it for an indexed check.
     fn keep_candidates(&self, cx: Context, nodes: &mut NodeSet);
 
     /// For a shape that is going to sleep: drops the nodes where freed room cannot help it, and adds

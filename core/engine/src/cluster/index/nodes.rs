@@ -67,6 +67,13 @@ impl Carriers {
             None => self.listed.iter().for_each(|node| set.insert(node.index())),
         }
     }
+
+    pub(crate) fn remove_from(&self, set: &mut NodeSet) {
+        match &self.dense {
+            Some(dense) => set.difference_with(dense),
+            None => self.listed.iter().for_each(|node| set.remove(node.index())),
+        }
+    }
 }
 
 /// The nodes by their value for one label key. The nodes that share a value are a domain.

@@ -167,11 +167,19 @@ impl ClusterState {
                 .iter()
                 .any(|it| asked(it) && self.allocatable(*node, it.resource) > 0)
         };
+        let mut kinds = vec![both(nodes, &self.present)];
+        for flavor in self.node_flavors().iter().filter(|it| asked(it)) {
+            let halves = |mut outside: NodeSet| {
+                let inside = both(&outside, &flavor.nodes);
+                outside.difference_with(&inside);
+                [inside, outside]
+            };
+            kinds = kinds.into_iter().flat_map(halves).filter(|it| !it.is_clear()).collect();
+        }
         let choice =
             |node: NodeId| self.flavors_where(|it| asked(it) && it.nodes.contains(node.index()));
-        let nodes = both(nodes, &self.present);
-        let choices: BTreeSet<_> = members(&nodes).filter(offers).map(choice).collect();
-        choices.into_iter().collect()
+        let choices = kinds.iter().filter_map(|kind| members(kind).find(offers).map(choice));
+        BTreeSet::from_iter(choices).into_iter().collect()
     }
 
     /// Sums what a flavor's nodes have of its resource, and what all pods on them use.

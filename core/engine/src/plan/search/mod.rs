@@ -258,6 +258,7 @@ impl<'s, 'a, 'c> Search<'s, 'a, 'c> {
         let (was_comparing, before) =
             (std::mem::replace(&mut self.is_comparing, true), self.victim_count());
         let (mut costs, mut chosen) = (Vec::new(), None);
+        let mut tries = self.clearing.as_ref().map_or(0, |it| it.domains_to_try());
         let subject = self.subject_of(part, domains).filter(|_| !was_comparing);
         let mut known = self.domain_costs(subject).map(std::mem::take).unwrap_or_default();
         for domain in domains.fitting(part.need).chain(domains.lacking(part.need)) {
@@ -287,8 +288,8 @@ impl<'s, 'a, 'c> Search<'s, 'a, 'c> {
                 Some(cost) => costs.push((cost, domain)),
                 None => refused.push(domain),
             }
-            let wanted = self.clearing.as_ref().map_or(0, |it| it.domains_to_compare());
-            if is_final || !(costs.is_empty() || (costs.len() < wanted && self.may_try_more())) {
+            tries -= 1;
+            if is_final || tries == 0 || !(costs.is_empty() || self.may_try_more()) {
                 break;
             }
         }

@@ -1,6 +1,7 @@
 //! A count of certain pods in each domain of one topology.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
 
 use fixedbitset::FixedBitSet;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -107,6 +108,8 @@ pub(super) struct Counts {
     /// Only domains that have a pod.
     pub(super) by_domain: FxHashMap<DomainId, u32>,
     pub(super) spread: Option<Levels>,
+    /// The nodes of those domains by their count. Kept once a score has asked about many domains.
+    pub(super) by_count: OnceLock<BTreeMap<u32, NodeSet>>,
 }
 
 /// Follows the emptiest domain in scope without searching for it.
@@ -148,6 +151,17 @@ impl Counts {
         self.by_domain.get(&domain).copied().unwrap_or(0)
     }
 
+    /// Files a domain's nodes under its new count.
+    fn refile(&mut self, cx: Context, domain: DomainId, from: u32, to: u32) {
+        let Some(by_count) = self.by_count.get_mut() else { return };
+        let nodes = cx.topology_by_id(self.topology).domain(domain);
+        by_count.entry(from).and_modify(|set| nodes.remove_from(set));
+        by_count.retain(|count, set| *count != from || !set.is_clear());
+        if to > 0 {
+            nodes.add_to(by_count.entry(to).or_insert_with(|| cx.state.no_nodes()));
+        }
+    }
+
     /// Finds the domain in which a pod on `node` counts, if it does.
     pub(super) fn home(&self, cx: Context, node: NodeId, terminating: bool) -> Option<DomainId> {
         let left_out = self
@@ -163,15 +177,15 @@ impl Counter {
     pub(super) fn add(&mut self, cx: Context, node: NodeId, terminating: bool) -> bool {
         let Some(counts) = &mut self.counts else { return false };
         let Some(domain) = counts.home(cx, node, terminating) else { return false };
-        let count = counts.by_domain.entry(domain).or_default();
-        *count += 1;
+        let count = *counts.by_domain.entry(domain).and_modify(|it| *it += 1).or_insert(1);
+        counts.refile(cx, domain, count - 1, count);
         match &mut counts.spread {
             Some(levels) => {
                 let before = levels.lowest;
-                levels.step(*count - 1, *count);
+                levels.step(count - 1, count);
                 levels.lowest > before
             }
-            None => *count == 1 && matches!(*self.subject, Subject::Attracting(_)),
+            None => count == 1 && matches!(*self.subject, Subject::Attracting(_)),
         }
     }
 
@@ -184,6 +198,7 @@ impl Counter {
             0 => counts.by_domain.remove(&domain),
             _ => counts.by_domain.insert(domain, left),
         };
+        counts.refile(cx, domain, left + 1, left);
         if let Some(levels) = &mut counts.spread {
             levels.step(left + 1, left);
         }

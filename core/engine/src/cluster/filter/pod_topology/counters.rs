@@ -238,7 +238,8 @@ impl Counters {
             _ => None,
         };
         let topology = cx.topology_id(&counter.subject.term().topology_key);
-        counter.counts = Some(Counts { topology, by_domain: Default::default(), spread });
+        let (by_domain, by_count) = Default::default();
+        counter.counts = Some(Counts { topology, by_domain, spread, by_count });
         let shapes: Vec<_> = match *counter.subject {
             Subject::Declaring(..) => counter.users.iter().copied().collect(),
             _ => pods_by_shape.selected_by(state, &counter.subject),

@@ -17,6 +17,8 @@ pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
 const DEFAULT_SPREAD: [(&str, u32); 2] = [(HOSTNAME, 3), ("topology.kubernetes.io/zone", 5)];
 /// With more domains than this, gathering the open ones costs more than trying nodes in turn.
 const MAX_DOMAINS_TO_GATHER: usize = 128;
+/// With pods in more domains than this, a counter keeps its nodes grouped, at a bitset for each count.
+const MAX_DOMAINS_TO_REGROUP: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum RuleKind {
@@ -205,12 +207,18 @@ impl Rule<'_> {
 
     /// Groups the nodes by how many of the counted pods are in their domain, if any are.
     pub(crate) fn nodes_by_count(&self, state: &ClusterState) -> BTreeMap<u32, NodeSet> {
-        let mut groups = BTreeMap::new();
-        for (domain, count) in &self.counts.by_domain {
-            let nodes = groups.entry(*count).or_insert_with(|| state.no_nodes());
-            self.topology.domain(*domain).add_to(nodes);
+        let group = || {
+            let mut groups = BTreeMap::new();
+            for (domain, count) in &self.counts.by_domain {
+                let nodes = groups.entry(*count).or_insert_with(|| state.no_nodes());
+                self.topology.domain(*domain).add_to(nodes);
+            }
+            groups
+        };
+        match self.occupied_domains() {
+            ..=MAX_DOMAINS_TO_REGROUP => group(),
+            _ => self.counts.by_count.get_or_init(group).clone(),
         }
-        groups
     }
 
     /// Finds a set outside which no node passes, if that is quick. It spares a search from trying a

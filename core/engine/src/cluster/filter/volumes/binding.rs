@@ -62,6 +62,10 @@ impl Unbound {
         !self.class.provisioner.is_empty() && self.class.provisioner != NO_PROVISIONER
     }
 
+    pub(super) fn needs_free_volume(&self) -> bool {
+        !self.can_provision() && self.reserved.is_none()
+    }
+
     /// Whether no volume that exists could be its own, on any node.
     pub(super) fn has_no_volume(&self, storage: &Storage) -> bool {
         let free = storage.free_volumes.get(&self.claim.storage_class);

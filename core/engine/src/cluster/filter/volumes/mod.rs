@@ -8,12 +8,14 @@ mod migration;
 mod plan;
 mod reason;
 mod requests;
+mod stocked;
 mod storage;
 
 use std::sync::Arc;
 
 use plan::{VolumeCheck, VolumePlan};
 use requests::ClaimUsers;
+use stocked::Stocked;
 use storage::{Changes, Part, Storage};
 
 use crate::cluster::framework::{ClusterEvent, Coupling, Filter, NodeRule};
@@ -29,6 +31,7 @@ const MAX_NODES_TO_NAME: usize = 32;
 #[derive(Default)]
 pub(crate) struct Volumes {
     storage: Storage,
+    stocked: Stocked,
     users: ClaimUsers,
     /// A fork does not know the claims' users, so it keeps the shapes that it inherits.
     is_fork: bool,
@@ -62,6 +65,7 @@ impl Filter for Volumes {
         match event {
             ClusterEvent::Placed(it) if has_volumes(it.shape) => {
                 self.storage.mount(it, cx.state.profile_of(it.pod));
+                self.stocked.recheck(cx, &self.storage, it.node);
                 self.mounts_changed(cx, it.pod, sleepers);
                 // A disk that is attached already counts against no limit.
                 if !it.shape.rules.disks.is_empty() {
@@ -74,9 +78,11 @@ impl Filter for Volumes {
                 self.mounts_changed(cx, it.pod, sleepers);
                 sleepers.node_eased(it.node);
             }
-            ClusterEvent::NodeChanged { node, came_or_went: true } => {
+            ClusterEvent::NodeChanged { node, came_or_went } => {
                 self.last_plan = None;
-                for pod in self.storage.users.on(node).to_vec() {
+                self.stocked.recheck(cx, &self.storage, node);
+                let users = self.storage.users.on(node).iter().filter(|_| came_or_went);
+                for pod in Vec::from_iter(users.copied()) {
                     self.mounts_changed(cx, pod, sleepers);
                 }
             }
@@ -90,7 +96,6 @@ impl Filter for Volumes {
             }
             ClusterEvent::Placed(_)
             | ClusterEvent::Removed(_)
-            | ClusterEvent::NodeChanged { .. }
             | ClusterEvent::NodeResized(_)
             | ClusterEvent::Settled(_)
             | ClusterEvent::Terminating(..)
@@ -104,8 +109,8 @@ impl Filter for Volumes {
     }
 
     fn store(&mut self, cx: Context, object: &SharedObject, sleepers: &mut Sleepers) -> bool {
+        let changes = self.storage.update(object);
         self.last_plan = None;
-        let changes = self.storage.update(object.clone());
         self.announce(cx, &changes, sleepers);
         !changes.parts.is_empty() || !changes.nodes.is_empty()
     }
@@ -136,12 +141,16 @@ impl Volumes {
     fn check<'a>(&'a mut self, cx: Context<'a>, shape: &'a Arc<Shape>) -> VolumeCheck<'a> {
         let storage = &self.storage;
         self.last_plan.take_if(|(planned, _)| !Arc::ptr_eq(planned, shape));
-        let plan = || (shape.clone(), VolumePlan::new(cx.state, storage, shape));
-        VolumeCheck { storage, shape, plan: &self.last_plan.get_or_insert_with(plan).1 }
+        let (_, plan) = self.last_plan.get_or_insert_with(|| {
+            let plan = VolumePlan::new(cx.state, storage, shape);
+            plan.stock_needed().for_each(|class| self.stocked.follow(cx, storage, class));
+            (shape.clone(), plan)
+        });
+        VolumeCheck { storage, stocked: &self.stocked, shape, plan }
     }
 
     /// Names the sleepers that a change could help. Storage that is taken helps none.
-    fn announce(&self, cx: Context, changes: &Changes, sleepers: &mut Sleepers) {
+    fn announce(&mut self, cx: Context, changes: &Changes, sleepers: &mut Sleepers) {
         for part in &changes.parts {
             sleepers.topic_changed(Topic::of(part));
             if let Part::Claim(claim) = part {
@@ -151,6 +160,7 @@ impl Volumes {
         let present = changes.nodes.iter().filter_map(|name| cx.find_node(name));
         present.for_each(|node| sleepers.node_eased(node));
         for (class, nodes) in &changes.offers {
+            self.stocked.offer(cx, class, nodes.as_ref());
             let topic = Topic::of(Part::Class(class.clone()));
             if sleepers.is_watched(topic) {
                 let nodes = nodes.as_ref().map(|nodes| cx.reached(nodes));

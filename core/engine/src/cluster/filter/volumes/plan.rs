@@ -7,6 +7,7 @@ use super::attach::{self, Handle};
 use super::binding::{self, Unbound};
 use super::migration::{BETA_REGION, BETA_ZONE, REGION, Rewritten, ZONE};
 use super::reason::Reason;
+use super::stocked::Stocked;
 use super::storage::{Key, Part, Storage};
 use crate::cluster::framework::{Check, CopyLimit, ReasonSink, stop_at_first};
 use crate::cluster::index::Context;
@@ -135,6 +136,11 @@ impl VolumePlan {
         plan
     }
 
+    /// Lists the classes of which a node must have a free volume.
+    pub(super) fn stock_needed(&self) -> impl Iterator<Item = &Name> {
+        self.unbound.iter().filter(|it| it.needs_free_volume()).map(|it| &it.claim.storage_class)
+    }
+
     fn add(
         &mut self,
         state: &ClusterState,
@@ -198,6 +204,7 @@ impl VolumePlan {
 
 pub(crate) struct VolumeCheck<'a> {
     pub(super) storage: &'a Storage,
+    pub(super) stocked: &'a Stocked,
     pub(super) shape: &'a Shape,
     pub(super) plan: &'a VolumePlan,
 }
@@ -223,7 +230,7 @@ impl VolumeCheck<'_> {
         held: &[PodId],
         sink: &mut impl ReasonSink<Reason>,
     ) -> ControlFlow<()> {
-        let (&Self { storage, shape, plan }, node) = (self, state.node(id));
+        let (&Self { storage, shape, plan, .. }, node) = (self, state.node(id));
         sink.fail_if(plan.fault.is_some(), Reason::Fault)?;
 
         let shares_disk = shape.rules.disks.iter().any(|ours| {
@@ -269,10 +276,12 @@ impl<'a> Check<'a> for VolumeCheck<'_> {
     }
 
     fn bounds(&self, cx: Context, mut bound: impl FnMut(NodeSet)) {
-        match self.plan.is_exhausted {
-            true => bound(cx.state.no_nodes()),
-            false => self.lasting_bounds(cx, bound),
+        if self.plan.is_exhausted {
+            return bound(cx.state.no_nodes());
         }
+        let stocked = self.plan.stock_needed().filter_map(|class| self.stocked.nodes(class));
+        stocked.cloned().for_each(&mut bound);
+        self.lasting_bounds(cx, bound);
     }
 
     fn keep_candidates(&self, cx: Context, nodes: &mut NodeSet) {

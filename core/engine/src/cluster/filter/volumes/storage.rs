@@ -299,14 +299,15 @@ impl Storage {
         Some((pool.storage_class.clone(), (!term.is_empty()).then_some(NodeSelector { terms })))
     }
 
-    pub(super) fn update(&mut self, object: SharedObject) -> Changes {
+    pub(super) fn update(&mut self, object: &SharedObject) -> Changes {
         let SharedObject { namespace, name, deleted, body } = object;
-        let (key, live) = ((namespace, name.clone()), !deleted);
+        let (key, name, live) = ((namespace.clone(), name.clone()), name.clone(), !deleted);
         let mut changes = Changes::default();
         let Changes { parts, nodes, offers } = &mut changes;
         match body {
             ObjectBody::Claim(claim) => {
-                let is_changed = set(&mut self.claims, key.clone(), live.then(|| Arc::new(claim)));
+                let is_changed =
+                    set(&mut self.claims, key.clone(), live.then(|| Arc::new(claim.clone())));
                 if is_changed {
                     parts.extend(self.mounts.contains_key(&key).then_some(Part::Handles));
                     parts.push(Part::Claim(key));
@@ -315,7 +316,7 @@ impl Storage {
             ObjectBody::Volume(volume) => {
                 let key = (Name::default(), name.clone());
                 self.file_volume(&name, false);
-                let [old, new] = self.volumes.set(key, live.then_some(volume), claim_of);
+                let [old, new] = self.volumes.set(key, live.then(|| volume.clone()), claim_of);
                 let offer = self.file_volume(&name, true);
                 if old != new {
                     let handle = |volume: &Option<Arc<Volume>>| {
@@ -333,12 +334,12 @@ impl Storage {
             }
             ObjectBody::StorageClass(class) => {
                 let is_changed =
-                    set(&mut self.classes, name.clone(), live.then(|| Arc::new(class)));
+                    set(&mut self.classes, name.clone(), live.then(|| Arc::new(class.clone())));
                 if is_changed {
                     parts.extend([Part::Class(name), Part::Handles]);
                 }
             }
-            ObjectBody::StorageDriver { reports_capacity, must_be_installed } => {
+            &ObjectBody::StorageDriver { reports_capacity, must_be_installed } => {
                 let note = |drivers, is_so: bool| {
                     set(drivers, name.clone(), (live && is_so).then_some(()))
                 };
@@ -351,19 +352,23 @@ impl Storage {
             }
             ObjectBody::StorageCapacity(capacity) => {
                 self.file_pool(&key, false);
-                let is_changed =
-                    set(&mut self.capacities, key.clone(), live.then(|| Arc::new(capacity)));
+                let is_changed = set(
+                    &mut self.capacities,
+                    key.clone(),
+                    live.then(|| Arc::new(capacity.clone())),
+                );
                 offers.extend(self.file_pool(&key, true).filter(|_| is_changed));
                 parts.extend(is_changed.then_some(Part::Pool(key)));
             }
             ObjectBody::AttachLimits(limits) => {
-                let is_changed = set(&mut self.attach_limits, name.clone(), live.then_some(limits));
+                let is_changed =
+                    set(&mut self.attach_limits, name.clone(), live.then(|| limits.clone()));
                 nodes.extend(is_changed.then_some(name));
             }
             ObjectBody::Attachment(attachment) => {
-                let [old, new] = self
-                    .attachments
-                    .set(key, live.then_some(attachment), |it| Some(group(&it.node)));
+                let [old, new] =
+                    self.attachments
+                        .set(key, live.then(|| attachment.clone()), |it| Some(group(&it.node)));
                 nodes.extend(
                     old.iter()
                         .chain(&new)
