@@ -123,8 +123,8 @@ impl Cluster {
         if !is_tiered {
             return match halves {
                 Some([others, avoided]) => (ranking.first(others, within.as_ref()))
-                    .or_else(|| ranking.pack_within(avoided, within.as_ref())),
-                None if packs => ranking.pack_within(admitted, within.as_ref()),
+                    .or_else(|| ranking.pack_within(avoided, within)),
+                None if packs => ranking.pack_within(admitted, within),
                 None => ranking.first(admitted, within.as_ref()),
             };
         }
@@ -169,8 +169,9 @@ impl Ranking<'_> {
         Some(self.order.node_with(cost))
     }
 
-    fn pack_within(&mut self, mask: &Mask, within: Option<&NodeSet>) -> Option<NodeId> {
-        let nodes = within.map_or_else(|| mask.nodes.clone(), |within| both(within, &mask.nodes));
+    fn pack_within(&mut self, mask: &Mask, within: Option<NodeSet>) -> Option<NodeId> {
+        let mut nodes = within.unwrap_or_else(|| mask.nodes.clone());
+        nodes.intersect_with(&mask.nodes);
         let tier = Tier { nodes, points: Default::default() };
         self.pack(mask, &[tier]).map(|(node, ..)| node)
     }
@@ -206,8 +207,10 @@ impl Ranking<'_> {
         let groups = self.accelerators.rank(self.state, self.shape, (nodes, devices));
         groups.chunk_by(|a, b| a.0 == b.0).find_map(|equals| {
             let mut nodes = self.state.no_nodes();
-            equals.iter().filter(|it| !it.2).for_each(|it| it.1.add_to(&mut nodes));
-            measured.iter().for_each(|measured| nodes.difference_with(measured));
+            for (_, unmeasured, _) in equals.iter().filter(|it| !it.2) {
+                unmeasured.add_to(&mut nodes);
+                measured.iter().for_each(|measured| nodes.difference_with(measured));
+            }
             equals.iter().filter(|it| it.2).for_each(|it| it.1.add_to(&mut nodes));
             let (node, tier) =
                 highest(self.order, &self.query, mask, tiers, Some(&nodes), self.accepts)?;

@@ -113,9 +113,7 @@ impl Requirement {
     pub(crate) fn named(node: &Name) -> Self {
         Self { key: NAME_FIELD.into(), operator: Operator::In, values: vec![node.clone()] }
     }
-}
 
-impl Requirement {
     /// Whether an object with this value for the key, or none, meets the requirement.
     pub fn accepts(&self, value: Option<&str>) -> bool {
         let listed = || value.is_some_and(|value| self.values.iter().any(|listed| listed == value));

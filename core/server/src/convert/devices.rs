@@ -14,10 +14,11 @@ use berth_engine::model::{
 };
 use berth_proto::berth::v1 as pb;
 use berth_proto::berth::v1::device_attribute::Value;
+use prost::Message;
 
 use super::profile::{node_selector, tolerations};
 use super::{Invalid, at_most, check_length, clipped, list, name, names, taints};
-use crate::limits::{MAX_DEVICE_ITEMS, MAX_LIST_ITEMS};
+use crate::limits::{MAX_DEVICE_ITEMS, MAX_LIST_ITEMS, MAX_OBJECT_BYTES};
 
 /// The fields of one object that cannot be used.
 struct Unsupported(Vec<Name>);
@@ -217,6 +218,7 @@ fn option(message: &pb::DeviceOption) -> Result<DeviceOption, Invalid> {
 }
 
 pub(crate) fn claim_uses(messages: &[pb::DeviceClaimUse]) -> Result<Vec<DeviceClaimUse>, Invalid> {
+    at_most(messages.iter().map(Message::encoded_len).sum(), MAX_OBJECT_BYTES, "bytes of claims")?;
     list(messages, MAX_DEVICE_ITEMS, "resource claims", |message| {
         Ok(DeviceClaimUse {
             name: name(&message.name, "claim name")?,

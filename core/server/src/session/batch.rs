@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use berth_engine::model::{Input, Name};
+use berth_engine::model::{DeviceRequests, Input, Name};
 use berth_proto::berth::v1 as pb;
 use berth_proto::berth::v1::rejection::Kind;
 use berth_proto::berth::v1::reply::Reply;
@@ -56,11 +56,12 @@ fn malformed(error: DecodeError) -> Status {
     Status::internal(error.to_string())
 }
 
-/// Fails if an update is not protobuf.
+/// Fails if an update is not protobuf. `requests` are those of the session's latest claim.
 pub(super) async fn dispatch(
     shared: &Shared,
     cluster: &Arc<ClusterState>,
     Batch { head: batch, encoded }: Batch,
+    requests: &mut Arc<DeviceRequests>,
 ) -> Result<(), Status> {
     let updates: Result<Vec<&[u8]>, _> = berth_proto::items(&encoded, UPDATES).collect();
     let updates = updates.map_err(malformed)?;
@@ -77,6 +78,7 @@ pub(super) async fn dispatch(
         trace,
         span,
     };
+    dispatcher.profiles.requests = requests.clone();
     let mut rest = updates.iter();
     while rest.len() > 0 {
         match dispatcher.apply(&mut rest).await? {
@@ -91,6 +93,7 @@ pub(super) async fn dispatch(
             None => {}
         }
     }
+    *requests = dispatcher.profiles.requests;
     Ok(())
 }
 

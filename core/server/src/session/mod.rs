@@ -140,13 +140,14 @@ async fn read(
     first: Batch,
     mut batches: Streaming<Bytes>,
 ) -> Result<(), Status> {
-    batch::dispatch(shared, cluster, first).await?;
+    let requests = &mut Arc::default();
+    batch::dispatch(shared, cluster, first, requests).await?;
     while let Some(batch) = batches.message().await? {
         let batch = Batch::read(batch)?;
         if batch.head.hello.is_some() {
             return Err(Status::invalid_argument("only the first batch may carry a hello"));
         }
-        batch::dispatch(shared, cluster, batch).await?;
+        batch::dispatch(shared, cluster, batch, requests).await?;
     }
     cluster.sync(None, Name::default()).await;
     Ok(())

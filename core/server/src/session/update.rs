@@ -32,8 +32,8 @@ pub(super) struct Profiles {
     by_number: Vec<SalvagedProfile>,
     /// The latest profile whose resources an ask overrode, since the next ask tends to do the same.
     overridden: Option<(u32, Arc<Profile>)>,
-    /// Those of the latest claim, which the others of its template share.
-    requests: Arc<DeviceRequests>,
+    /// Those of the latest claim, which the others of its template share, in later batches too.
+    pub(super) requests: Arc<DeviceRequests>,
 }
 
 impl Profiles {

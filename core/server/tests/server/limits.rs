@@ -96,6 +96,22 @@ async fn an_item_beyond_a_limit_is_rejected_with_the_limit_named() {
 }
 
 #[tokio::test]
+async fn an_asks_claims_beyond_a_limit_are_rejected_and_a_bound_pod_still_takes_its_room() {
+    let core = core().await;
+    let mut shim = Shim::ready(&core, hello("east"), 1).await;
+    let template =
+        pb::DeviceRequests { required_features: vec!["f".repeat(2 << 20)], ..Default::default() };
+    let claim = pb::DeviceClaimUse { template: Some(template), ..Default::default() };
+    let heavy = |name| pb::Ask { device_claims: vec![claim.clone()], ..pod(name, 1) };
+    let mut bound = heavy("bound");
+    bound.allocation.as_mut().unwrap().node_id = "n1".into();
+    let updates = [Update::Ask(bound), Update::Ask(heavy("waiting")), pending("plain", 1)];
+    let replies = shim.exchange(batch(updates)).await;
+    assert_reasons(replies.rejections(), &[("waiting", "limit of 2097152")]);
+    assert_eq!(replies.placed(), [""; 0]);
+}
+
+#[tokio::test]
 async fn a_queue_file_beyond_a_limit_is_refused_with_the_limit_named() {
     let core = core().await;
     let client = connect(&core).await;

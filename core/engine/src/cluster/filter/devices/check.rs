@@ -1,5 +1,6 @@
 //! The rule as it bears on one shape.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::sync::Arc;
 
@@ -17,7 +18,7 @@ use super::{ANY_DEVICE, ANY_SHARE};
 use crate::cluster::framework::{Check, CopyCounter, CopyLimit};
 use crate::cluster::index::Context;
 use crate::cluster::sleepers::Topic;
-use crate::cluster::state::{ClusterState, NodeSet, Shape, keep};
+use crate::cluster::state::{ClusterState, NodeSet, Shape, both, keep};
 use crate::ids::{NodeId, PodId};
 use crate::model::{DeviceClaimUse, Reach};
 
@@ -56,16 +57,15 @@ impl<'a> DeviceCheck<'a> {
     pub(super) fn choose(&self, scene: Scene, held: &[PodId]) -> Option<SmallVec<[Chosen<'_>; 1]>> {
         let (answers, scene) =
             (&mut **self.answers.borrow_mut(), Scene { limits: self.limits, ..scene });
+        if held.is_empty() {
+            return answers.choose(&scene, &self.wants, &[]).filter(|it| scene.has_required(it));
+        }
         let (mut others, mut counted) = (Vec::new(), Vec::new());
         let mut is_first_use = |shape: &'a Shape, used: &'a DeviceClaimUse| {
             let key = (&shape.namespace, &used.name);
             used.name.is_empty() || (!counted.contains(&key)).then(|| counted.push(key)).is_some()
         };
-        self.need
-            .open
-            .iter()
-            .take_while(|_| !held.is_empty())
-            .for_each(|it| _ = is_first_use(self.shape, it));
+        self.need.open.iter().for_each(|it| _ = is_first_use(self.shape, it));
         for shape in held.iter().map(|pod| self.state.pod_shape(*pod)) {
             if self.state.has_devices(shape) {
                 let Need { mut demand, open, .. } = Need::of(self.state, self.claims, shape);
@@ -114,15 +114,13 @@ impl<'a> Check<'a> for DeviceCheck<'a> {
         if self.fault.is_some() {
             return bound(cx.state.no_nodes());
         }
-        let mut nodes = cx.state.all_nodes();
+        let mut reached = Cow::Borrowed(&*cx.state.present);
         for selector in self.need.allocated.iter().filter_map(|it| it.1.reach.selector()) {
-            nodes.intersect_with(&cx.selected(&Default::default(), Some(&selector)));
+            reached.to_mut().intersect_with(&cx.selected(&Default::default(), Some(&selector)));
         }
         let mut answers = self.answers.borrow_mut();
-        nodes.intersect_with(
-            &answers.complete(self.sheet, cx.state, self.inventory, &nodes).fitting,
-        );
-        bound(nodes);
+        let sheet = answers.complete(self.sheet, cx.state, self.inventory, &reached);
+        bound(both(&reached, &sheet.fitting));
     }
 
     fn keep_candidates(&self, _: Context, nodes: &mut NodeSet) {

@@ -220,27 +220,31 @@ impl<'a> Scene<'a> {
     pub(super) fn choose_lone<'w>(&self, wants: &'w Wants) -> Option<Option<Chosen<'w>>> {
         let [wanted] = &wants.options[..] else { return None };
         let is_free = wants.constraints.is_empty() && self.limits.is_empty();
-        (is_free && wanted.option.count == Some(1) && self.serves(wanted)).then(|| {
-            let takes = !wanted.option.admin_access;
-            let offers = self.inventory.segments_on(self.node).iter().flat_map(|&(id, segment)| {
-                let (stock, usage) = (self.inventory.stock(id), self.usage(id));
-                let Segment { devices, are_alike, .. } = &stock.pool.segments[segment];
-                let open = devices.clone().filter(move |it| !takes || usage.of(*it).whole == 0);
-                let places = open.map(move |device| (id, stock, device));
-                let offers = places.filter_map(|it| Some((it, self.offer(wants, 0, it).ok()?)));
-                offers.take(if takes && *are_alike { 1 } else { usize::MAX })
-            });
-            let mut offers = SmallVec::<[_; 2]>::from_iter(offers);
-            let best = match offers.len() {
-                1 => offers.pop(),
-                _ => offers.into_iter().min_by_key(|it| self.rank(it.0, it.1.as_deref())),
-            };
-            best.map(|((pool, stock, device), share)| {
-                // The next pod is likely to get the next device.
-                stock.pool.devices.get(device + 1).into_iter().for_each(|it| prefetch(&**it));
-                Chosen { wanted, pool, device, share }
-            })
-        })
+        if !(is_free && wanted.option.count == Some(1) && self.serves(wanted)) {
+            return None;
+        }
+        let (takes, mut best) = (!wanted.option.admin_access, None::<Chosen>);
+        for &(pool, segment) in self.inventory.segments_on(self.node) {
+            let (stock, usage) = (self.inventory.stock(pool), self.usage(pool));
+            let Segment { devices, are_alike, .. } = &stock.pool.segments[segment];
+            for device in devices.clone().filter(|it| !takes || usage.of(*it).whole == 0) {
+                let Ok(share) = self.offer(wants, 0, (pool, stock, device)) else { continue };
+                let rank = |it: &Chosen| {
+                    let place = (it.pool, self.inventory.stock(it.pool), it.device);
+                    self.rank(place, it.share.as_deref())
+                };
+                let offered = Chosen { wanted, pool, device, share };
+                if best.as_ref().is_none_or(|best| rank(&offered) < rank(best)) {
+                    best = Some(offered);
+                }
+                if takes && *are_alike {
+                    // The next pod is likely to get the next device.
+                    stock.pool.devices.get(device + 1).into_iter().for_each(|it| prefetch(&**it));
+                    break;
+                }
+            }
+        }
+        Some(best)
     }
 
     /// Gives the number of devices that an option needs, and those that it may have, best first.
