@@ -7,16 +7,15 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use tonic::client::Grpc;
+use tonic::codec::Codec;
 use tonic::codegen::http::uri::PathAndQuery;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 use tower::service_fn;
 
-use crate::berth::v1::Replies;
 use crate::berth::v1::admin_client::AdminClient;
 use crate::berth::v1::federation_client::FederationClient;
 use crate::berth::v1::inspector_client::InspectorClient;
 use crate::berth::v1::sessions_client::SessionsClient;
-use crate::codec::BoundedCodec;
 use crate::dial::dial;
 use crate::si::v1::scheduler_client::SchedulerClient;
 use crate::{CONNECTION_WINDOW_BYTES, MAX_FRAME_BYTES, MAX_MESSAGE_BYTES, STREAM_WINDOW_BYTES};
@@ -155,16 +154,20 @@ impl Connection {
         SessionsClient::new(self.channel()).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
-    /// Calls `Sessions.Open` with any message that encodes as a `Batch` does.
-    pub async fn open_session<B: prost::Message + 'static>(
+    /// Calls `Sessions.Open` with any codec whose messages encode as `Batch` and `Replies` do.
+    pub async fn open_session<C: Codec + Send + 'static>(
         &self,
-        batches: impl tonic::IntoStreamingRequest<Message = B>,
-    ) -> Result<tonic::Streaming<Replies>, tonic::Status> {
+        batches: impl tonic::IntoStreamingRequest<Message = C::Encode>,
+        codec: C,
+    ) -> Result<tonic::Streaming<C::Decode>, tonic::Status>
+    where
+        C::Encode: Sync,
+        C::Decode: Sync,
+    {
         let mut grpc = Grpc::new(self.channel()).max_decoding_message_size(MAX_MESSAGE_BYTES);
         grpc.ready().await.map_err(|error| tonic::Status::from_error(error.into()))?;
-        let (request, codec) = (batches.into_streaming_request(), BoundedCodec::default());
         let path = PathAndQuery::from_static(crate::SESSION_PATH);
-        Ok(grpc.streaming(request, path, codec).await?.into_inner())
+        Ok(grpc.streaming(batches.into_streaming_request(), path, codec).await?.into_inner())
     }
 
     pub fn inspector(&self) -> InspectorClient<Channel> {

@@ -14,7 +14,7 @@ use crate::MAX_MESSAGE_ITEMS;
 /// Growing past this is cheaper than measuring a message before it is written.
 const USUAL_MESSAGE_BYTES: usize = 4 << 10;
 
-pub(crate) struct BoundedCodec<T, U>(PhantomData<(T, U)>);
+pub struct BoundedCodec<T, U>(PhantomData<(T, U)>);
 
 impl<T, U> Default for BoundedCodec<T, U> {
     fn default() -> Self {

@@ -4,7 +4,7 @@ pub mod client;
 mod codec;
 mod dial;
 
-pub use codec::{RawCodec, items};
+pub use codec::{BoundedCodec, RawCodec, items};
 
 /// The path of `berth.v1.Sessions.Open`.
 pub const SESSION_PATH: &str = "/berth.v1.Sessions/Open";

@@ -1,5 +1,6 @@
 //! One session's gRPC stream.
 
+use berth_proto::BoundedCodec;
 use berth_proto::berth::v1 as pb;
 use berth_proto::client::Connection;
 use tokio::sync::mpsc;
@@ -22,7 +23,8 @@ impl Link {
         let (batches, outgoing) = mpsc::channel(WINDOW);
         let first = Batch { hello: Some(hello.into()), ..Default::default() };
         batches.try_send(first).map_err(|_| ended())?;
-        let replies = connection.open_session(ReceiverStream::new(outgoing)).await?;
+        let replies =
+            connection.open_session(ReceiverStream::new(outgoing), BoundedCodec::default()).await?;
         Ok(Self { batches, replies })
     }
 }

@@ -16,12 +16,13 @@ use tokio::time::sleep;
 use super::observer::Observer;
 use super::state::{Standing, State, gang_size, is_owned, is_placeholder, is_terminating, request};
 use crate::checker::is_finished;
-use crate::support::{HOST, is_bound, name};
+use crate::support::{HOST, is_bound, name, text};
 
 pub const URGENT: &str = "urgent";
 pub const OPEN_QUEUE: &str = "root.open";
 const PODS: &str = "/api/v1/namespaces/default/pods";
 const SETS: &str = "/apis/apps/v1/namespaces/default/statefulsets";
+const EVENTS: &str = "/apis/events.k8s.io/v1/namespaces/default/events";
 const DRIVER: &str = "gpu.example.com";
 const NODES: u32 = 6;
 const CORES: u32 = 8;
@@ -217,7 +218,9 @@ impl Workload {
                 assert!(state.pods.iter().all(is_bound));
                 return state;
             }
-            assert!(start.elapsed() < PATIENCE, "left waiting: {unserved:?}\n{state}");
+            if start.elapsed() >= PATIENCE {
+                panic!("left waiting: {unserved:?}\n{state}\n{}", self.events_of(&unserved).await);
+            }
             for (job, standing) in unserved {
                 if standing == Standing::Incomplete || (standing == Standing::Blocked && is_still) {
                     self.end(&job).await;
@@ -225,6 +228,17 @@ impl Workload {
             }
             sleep(STEP.max(start.elapsed() / 10)).await;
         }
+    }
+
+    /// Lists what has befallen these jobs and their placeholders, in order.
+    async fn events_of(&self, jobs: &[(String, Standing)]) -> String {
+        let events = self.api.insist("GET", EVENTS, &Value::Null).await.unwrap_or_default();
+        let lines = events["items"].as_array().into_iter().flatten().map(|it| {
+            let parts = [&it["eventTime"], &it["regarding"]["name"], &it["reason"], &it["note"]];
+            parts.map(text).join(" ")
+        });
+        let is_theirs = |line: &String| jobs.iter().any(|it| line.contains(&format!("{}-", it.0)));
+        Vec::from_iter(BTreeSet::from_iter(lines.filter(is_theirs))).join("\n")
     }
 
     /// Pods that take every free core of every node, from the queues with a quota first.

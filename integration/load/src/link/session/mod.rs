@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Result, bail};
+use berth_proto::RawCodec;
 use berth_proto::berth::v1 as pb;
 use berth_proto::client::Connection;
 use berth_proto::si::v1::TerminationType;
@@ -53,7 +54,7 @@ pub(crate) async fn open(
     let opening = futures::stream::iter(batch::opening(hello, plan.clone()));
     let encoding = plan.clone();
     let rest = UnboundedReceiverStream::new(queued).map(move |next| batch::encode(&encoding, next));
-    let replies = wire::open(core, opening.chain(rest)).await.map_err(failure)?;
+    let replies = core.open_session(opening.chain(rest), RawCodec).await.map_err(failure)?;
     let (bulletins, news) = mpsc::unbounded_channel();
     let answers = outgoing.downgrade();
     tokio::spawn(async move {

@@ -1,15 +1,10 @@
-//! The session call, at the least cost to the machine that the driver shares with the core:
-//! batches go out as bytes, and of the replies only the parts that matter here are decoded.
+//! The session's replies, at the least cost to the machine that the driver shares with the core:
+//! only the parts that matter here are decoded.
 
 use berth_proto::berth::v1 as pb;
-use berth_proto::client::Connection;
 use berth_proto::si::v1 as si;
-use berth_proto::{MAX_MESSAGE_BYTES, RawCodec, SESSION_PATH};
 use bytes::Bytes;
-use futures::Stream;
-use http::uri::PathAndQuery;
 use prost::{DecodeError, Message};
-use tonic::{Request, Status, Streaming};
 
 /// The number of the field `Replies.replies`.
 const REPLIES: u32 = 3;
@@ -54,15 +49,4 @@ pub(super) fn replies(message: &Bytes) -> impl Iterator<Item = Result<Reply, Dec
         _ => Wrapper::decode(message.slice_ref(item)).map(|it| it.reply),
     };
     berth_proto::items(message, REPLIES).filter_map(move |item| item.and_then(decode).transpose())
-}
-
-pub(super) async fn open(
-    core: &Connection,
-    batches: impl Stream<Item = Vec<u8>> + Send + 'static,
-) -> Result<Streaming<Bytes>, Status> {
-    let mut grpc =
-        tonic::client::Grpc::new(core.channel()).max_decoding_message_size(MAX_MESSAGE_BYTES);
-    grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
-    let path = PathAndQuery::from_static(SESSION_PATH);
-    Ok(grpc.streaming(Request::new(batches), path, RawCodec).await?.into_inner())
 }
