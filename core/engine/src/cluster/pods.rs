@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Cluster;
 use super::framework::{ClusterEvent, PlacedPod};
 use super::state::{Placement, PodSlot, Rank};
-use crate::cow_vec::{Shared, unshare};
+use crate::cow_vec::unshare;
 use crate::ids::{NodeId, PodId, QueueId, ShapeId};
 use crate::model::{Assignment, Profile};
 
@@ -121,7 +121,7 @@ impl Cluster {
         let placed = PlacedPod { pod, shape, node, assignment: &assignment };
         filters.observe(index.over(state), ClusterEvent::Placed(placed), sleepers);
         if !assignment.is_empty() {
-            *state.assignments.entry(pod.index()) = Some(Shared::new(assignment));
+            *state.assignments.entry(pod.index()) = Some(Arc::new(assignment));
         }
         self.count_against_quota(pod, true);
     }

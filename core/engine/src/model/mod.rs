@@ -1,6 +1,7 @@
 //! What the engine is told and what it answers, as plain data.
 
 mod assignment;
+mod by_name;
 pub mod config;
 mod devices;
 pub(crate) mod event;

@@ -111,6 +111,8 @@ pub struct Decision {
     pub originator: bool,
     /// When the ask was created.
     pub asked: Time,
+    /// `None` if it is empty.
+    pub assignment: Option<Arc<Assignment>>,
     pub extras: Option<Box<DecisionExtras>>,
 }
 
@@ -121,7 +123,6 @@ pub struct DecisionExtras {
     pub gang_decisions: u32,
     pub task_group: Name,
     pub placeholder: bool,
-    pub assignment: Assignment,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -3,10 +3,11 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
+use super::by_name::ByName;
 use super::{Claim, DeviceClaimUse, Name, Resources};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Labels(Vec<(Name, Name)>);
+pub struct Labels(ByName<Name>);
 
 impl Labels {
     pub fn get(&self, key: &str) -> Option<&Name> {
@@ -26,18 +27,14 @@ impl Labels {
     }
 
     pub(crate) fn remove(&mut self, key: &str) {
-        self.0.retain(|(candidate, _)| candidate != key);
+        self.0 = self.0.iter().filter(|(candidate, _)| candidate != key).cloned().collect();
     }
 }
 
 /// Of repeated keys, the first is kept.
 impl<K: Into<Name>, V: Into<Name>> FromIterator<(K, V)> for Labels {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(labels: I) -> Self {
-        let mut labels: Vec<(Name, Name)> =
-            super::snug(labels.into_iter().map(|(k, v)| (k.into(), v.into())));
-        labels.sort_by(|a, b| a.0.cmp(&b.0));
-        labels.dedup_by(|a, b| a.0 == b.0);
-        Self(labels)
+        Self(labels.into_iter().map(|(key, value)| (key.into(), value.into())).collect())
     }
 }
 

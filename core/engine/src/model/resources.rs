@@ -1,10 +1,11 @@
 use std::fmt;
 
 use super::Name;
+use super::by_name::ByName;
 
 /// Amounts by name, in si.v1's units: `vcore` in thousandths of a core, `memory` in bytes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Resources(Vec<(Name, i64)>);
+pub struct Resources(ByName<i64>);
 
 impl Resources {
     pub fn get(&self, name: &str) -> Option<i64> {
@@ -24,11 +25,7 @@ impl Resources {
 /// Of repeated names, the first is kept.
 impl<K: Into<Name>> FromIterator<(K, i64)> for Resources {
     fn from_iter<I: IntoIterator<Item = (K, i64)>>(amounts: I) -> Self {
-        let mut amounts: Vec<(Name, i64)> =
-            super::snug(amounts.into_iter().map(|(name, n)| (name.into(), n)));
-        amounts.sort_by(|a, b| a.0.cmp(&b.0));
-        amounts.dedup_by(|a, b| a.0 == b.0);
-        Self(amounts)
+        Self(amounts.into_iter().map(|(name, amount)| (name.into(), amount)).collect())
     }
 }
 

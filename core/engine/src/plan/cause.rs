@@ -68,7 +68,7 @@ impl Planner<'_> {
         [lower.then(|| end(PRIORITY_DELAY)), guarantee.then(|| end(GUARANTEE_DELAY))]
     }
 
-    /// Whether no placed pod is lower, and the unit is past its nearest guarantee or has none.
+    /// Whether nobody is lower, and the unit is past its nearest guarantee or has none.
     pub(super) fn has_no_claim(&self, request: &Request, cause: PreemptionCause) -> bool {
         let PreemptionCause::Queues { priority, .. } = cause else { return false };
         let leaf = self.leaf_of(self.pod(request.lead));
@@ -77,7 +77,7 @@ impl Planner<'_> {
             && path.find_map(|queue| self.fits_guarantees(&[queue], &request.size)) != Some(true)
     }
 
-    /// Whether no placed pod has overrun or has a priority low enough, which saves looking at any.
+    /// Whether no pod has overrun, and none that is placed or nominated is lower. It saves looking at any.
     pub(crate) fn nobody_is_lower(&self, request: &Request, cause: PreemptionCause) -> bool {
         let priority = self.pod(request.lead).priority;
         matches!(cause, PreemptionCause::Queues { guarantee: false, .. })

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::costs::NodeCosts;
@@ -47,10 +48,11 @@ impl Planner<'_> {
         outcome
     }
 
-    /// Whether one more reservation is allowed once those of `ended` are over. Beside the first,
-    /// reservations leave half the nodes alone.
-    pub(crate) fn may_reserve(&self, ended: &[QueueId], new: &Placements) -> bool {
-        let others = || self.workloads.reservations.values().filter(|it| !ended.contains(&it.leaf));
+    /// Whether the reservation of this number is allowed once those of `ended` are over. Beside the
+    /// first, reservations leave half the nodes alone, and only older ones count against one.
+    pub(crate) fn may_reserve(&self, number: u64, ended: &[QueueId], new: &Placements) -> bool {
+        let counts = |it: &&Arc<Reservation>| it.number < number && !ended.contains(&it.leaf);
+        let others = || self.workloads.reservations.values().filter(counts);
         let mut nodes: BTreeSet<_> = others().flat_map(|held| held.nodes(self.cluster)).collect();
         let is_first = nodes.is_empty();
         nodes.extend(new.iter().map(|(_, node)| *node));
@@ -68,26 +70,29 @@ impl Planner<'_> {
     /// the reservations of the leaves in `ended` were over. `None` too if it may not reserve so many.
     pub(crate) fn plan_draining(
         &mut self,
-        request: &Request,
+        (request, number): (&Request, u64),
         ended: &[QueueId],
         seen: Option<DrainingNodes>,
     ) -> Option<Placements> {
+        self.may_reserve(number, ended, &Placements::new()).then_some(())?;
+        let own = seen.as_ref().map(|it| it.own.count_ones(..));
         self.draining = seen;
-        let anywhere = self.may_reserve(ended, &Placements::new()).then(|| {
-            self.plan_among(request, ended, true).filter(|it| self.may_reserve(ended, it))
-        });
-        let placements = anywhere.flatten().or_else(|| self.plan_in_place(request, ended));
+        let plan = |planner: &mut Self, may_move| {
+            let placements = planner.plan_among(request, ended, may_move);
+            placements.filter(|it| planner.may_reserve(number, ended, it))
+        };
+        let anywhere = plan(self, true);
+        // The search is greedy. A holder stays where it is before it crowds out a younger one.
+        let spares_others = |new: &Placements| {
+            Some(BTreeSet::from_iter(new.iter().map(|it| it.1)).len()) <= own
+                || self.may_reserve(u64::MAX, ended, new)
+        };
+        let placements = match own.is_none() || anywhere.as_ref().is_some_and(spares_others) {
+            true => anywhere,
+            false => plan(self, false).or(anywhere),
+        };
         self.draining = None;
         placements
-    }
-
-    /// Plans on the nodes that the unit holds. Younger reservations do not count against it.
-    fn plan_in_place(&mut self, request: &Request, ended: &[QueueId]) -> Option<Placements> {
-        let all = &self.workloads.reservations;
-        let own = all.get(&self.workloads.unit_of(request.lead))?;
-        let younger = all.values().filter(|it| it.number > own.number).map(|it| it.leaf);
-        let uncounted = Vec::from_iter(younger.chain(ended.iter().copied()));
-        self.plan_among(request, ended, false).filter(|it| self.may_reserve(&uncounted, it))
     }
 
     /// Plans on the unit's own nodes and, if it `may_move`, on those that nobody holds.

@@ -50,7 +50,7 @@ fn members_on_several_nodes_wait_for_one_new_volume() {
     assert_eq!(nodes(&world), ["a1", "a2", "b1", "b2"]);
     for decision in world.decisions() {
         let expected = VolumeChoice { claim: "data".into(), volume: None };
-        assert_eq!(decision.extras.as_ref().unwrap().assignment.volumes, [expected]);
+        assert_eq!(decision.assignment.as_ref().unwrap().volumes, [expected]);
     }
 }
 

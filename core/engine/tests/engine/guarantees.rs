@@ -376,3 +376,20 @@ fn a_daemon_set_with_no_guarantee_or_an_expendable_one_gives_way_and_does_not_co
         assert_eq!((world.evicted(), world.running("owner")), (vec!["hog"], 1));
     }
 }
+
+#[test]
+fn a_higher_pod_takes_a_lower_nominees_place_within_their_guarantee() {
+    let owed = queue("owed", 4, 0).property("preemption.priority", "enabled");
+    let mut world = World::with_queues([owed, queue("other", 1, 0)]);
+    world.node("n1", 5);
+    world.add(pod("own", 1).queue("other").priority(100).on("n1"));
+    world.add(pod("borrower", 4).queue("other").priority(100).on("n1"));
+    world.obeys = false;
+    world.add(pod("low", 4).queue("owed"));
+    world.wait(40);
+    world.add(pod("high", 4).queue("owed").priority(50));
+    world.wait(40);
+    world.finish("borrower");
+    world.wait(40);
+    assert_eq!((world.running("high"), world.evicted()), (1, vec!["borrower"]));
+}

@@ -75,10 +75,12 @@ impl Twins {
         let seed = self.seed;
         while self.engine.schedule(Time(0), 3) {}
         for output in self.engine.take_outputs() {
-            let Output::Decision(Decision { id, key, node, extras, .. }) = output else { continue };
+            let Output::Decision(Decision { id, key, node, assignment, .. }) = output else {
+                continue;
+            };
             let placement = (key.parse().unwrap(), node);
             assert_eq!(Some(&placement), self.next_placement().as_ref(), "seed {seed}");
-            let volumes = extras.map(|extras| extras.assignment.volumes).unwrap_or_default();
+            let volumes = assignment.map(|it| it.volumes.clone()).unwrap_or_default();
             assert_eq!(volumes, self.world.place(placement.0, &placement.1), "seed {seed}");
             let bound = Input::BindResult { decision: id, key, outcome: BindOutcome::Bound };
             self.engine.apply(bound, Time(0));

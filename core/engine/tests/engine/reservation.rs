@@ -336,3 +336,44 @@ fn a_preemptor_gets_its_room_though_others_have_used_the_reservation_beside_it()
     world.wait(60);
     assert_eq!((world.running("asker"), world.evicted()), (1, vec!["borrower"]));
 }
+
+#[test]
+fn a_preemptor_whose_victim_is_stuck_does_not_take_reserved_room_instead() {
+    let mut world = World::with_queues([queue("owed", 2, 0), queue("other", 1, 0)]);
+    world.node("n1", 11);
+    let borrower = pod("borrower", 3).queue("other").on("n1");
+    world.add(borrower.clone());
+    world.add(pod("long", 5).queue("other").on("n1").with(|ask| ask.critical = true));
+    world.add(pod("large", 4).queue("owed"));
+    world.wait(2);
+    world.obeys = false;
+    world.add(pod("asker", 2).queue("owed"));
+    world.wait(60);
+    assert_eq!(world.evicted(), ["borrower"]);
+    world.add(borrower.terminating(Time(0)));
+    world.settle();
+    assert_eq!((world.running("asker"), holder(&mut world)), (0, vec!["large".into()]));
+}
+
+#[test]
+fn the_oldest_holder_keeps_more_than_half_the_nodes_when_one_of_them_is_lost() {
+    let mut world =
+        World::with_queues([queue("old", 0, 0), queue("young", 4, 0), queue("b", 1, 0)]);
+    world.nodes(6, 4);
+    world.add_many(24, pod("small", 1).queue("b"));
+    world.settle();
+    world.declare(gang("job", 4));
+    world.add_many(4, pod("job", 4).queue("old").member("job", ""));
+    world.wait(5);
+    let (first, mut spare) = (held(&mut world), (1..=6).map(|it| Name::from(format!("n{it}"))));
+    let spare = spare.rfind(|it| !first.contains(it)).unwrap();
+    let on_spare = world.placed.iter().find(|it| *it.1 == spare).unwrap().0.clone();
+    world.finish(&on_spare);
+    world.add(pod("owed", 4).queue("young"));
+    world.add(pod("late", 1).queue("b").limit(TOO_LONG));
+    world.settle();
+    assert_eq!(holder(&mut world).len(), 5);
+    world.apply(Input::RemoveNode(first[0].clone()));
+    world.wait(5);
+    assert_eq!(holder(&mut world).iter().filter(|it| it.starts_with("job")).count(), 4);
+}

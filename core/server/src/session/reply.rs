@@ -147,13 +147,15 @@ fn write_decision(decision: Decision, message: &mut pb::Decision) {
     devices.clear();
     volumes.clear();
     *gang_decisions = 0;
-    let Some(extras) = decision.extras else { return };
-    gang.push_str(&extras.gang);
-    *gang_decisions = extras.gang_decisions;
-    devices.extend(extras.assignment.devices.iter().filter_map(convert::device_choice_message));
-    volumes.extend(extras.assignment.volumes.into_iter().map(|choice| pb::VolumeChoice {
-        claim: choice.claim.into(),
-        volume: or_empty(choice.volume),
+    if let Some(extras) = decision.extras {
+        gang.push_str(&extras.gang);
+        *gang_decisions = extras.gang_decisions;
+    }
+    let Some(assignment) = decision.assignment else { return };
+    devices.extend(assignment.devices.iter().filter_map(convert::device_choice_message));
+    volumes.extend(assignment.volumes.iter().map(|choice| pb::VolumeChoice {
+        claim: choice.claim.as_str().into(),
+        volume: or_empty(choice.volume.clone()),
     }));
 }
 

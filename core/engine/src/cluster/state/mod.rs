@@ -59,7 +59,7 @@ pub(crate) struct ClusterState {
     pub(in crate::cluster) read_keys: Arc<BTreeSet<Name>>,
     pub(in crate::cluster) namespaces: CowMap<Name, Labels>,
     /// By pod. Only those that are not empty.
-    pub(in crate::cluster) assignments: CowVec<Option<Shared<Assignment>>>,
+    pub(in crate::cluster) assignments: CowVec<Option<Arc<Assignment>>>,
 }
 
 /// An absent node keeps only its name and UID. A free slot has neither.
@@ -238,6 +238,11 @@ impl ClusterState {
 
     pub(crate) fn assignment_of(&self, pod: PodId) -> Assignment {
         self.assigned(pod).cloned().unwrap_or_default()
+    }
+
+    /// `None` if it is empty.
+    pub(crate) fn shared_assignment(&self, pod: PodId) -> Option<Arc<Assignment>> {
+        self.assignments.get(pod.index())?.clone()
     }
 
     #[inline]

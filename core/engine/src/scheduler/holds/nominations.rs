@@ -29,6 +29,8 @@ struct Nomination {
     request: Arc<Request>,
     key: SchedulingKey,
     victims: Vec<PodId>,
+    /// It has had victims, and none is stuck. Once they have gone, no reservation keeps it out.
+    makes_room: bool,
     announced: Announced,
 }
 
@@ -81,7 +83,13 @@ impl Nominations {
         self.by_key.insert(key, unit);
         self.by_unit.insert(
             unit,
-            Nomination { request, key, victims: Vec::new(), announced: Announced::No },
+            Nomination {
+                request,
+                key,
+                victims: Vec::new(),
+                makes_room: false,
+                announced: Announced::No,
+            },
         );
     }
 
@@ -129,7 +137,17 @@ impl Nominations {
     pub fn add_victim(&mut self, victim: PodId, purpose: Purpose) {
         self.victims.insert(victim, purpose);
         if let Purpose::For(unit) = purpose {
-            self.by_unit.entry(unit).and_modify(|nomination| nomination.victims.push(victim));
+            self.by_unit.entry(unit).and_modify(|nomination| {
+                nomination.victims.push(victim);
+                nomination.makes_room = true;
+            });
+        }
+    }
+
+    /// Stops waiting for a victim that will not go.
+    pub fn give_up_on(&mut self, victim: PodId) {
+        if let Some(Purpose::For(unit)) = self.remove_victim(victim) {
+            self.by_unit.entry(unit).and_modify(|nomination| nomination.makes_room = false);
         }
     }
 
@@ -170,7 +188,8 @@ impl Nominations {
     }
 
     fn review(&mut self, state: &mut State, unit: Unit, scope: SearchScope) -> Option<Placements> {
-        let Nomination { request, key, victims, announced } = self.by_unit.get(&unit)?;
+        let Nomination { request, key, victims, makes_room, announced } =
+            self.by_unit.get(&unit)?;
         let has_lost_victims = victims.is_empty() && *announced == Announced::ForVictims;
         let work = state.work;
         adjust_claims(state, request, -1);
@@ -179,7 +198,8 @@ impl Nominations {
             && (!victims.is_empty() || is_room_coming(state, request, nodes()));
         let stays = scope == SearchScope::OwnNodes && keeps_hope;
         let place = |planner: &mut Planner| {
-            let landed = (stays || has_lost_victims).then(|| planner.land(request)).flatten();
+            let is_due = stays || (*makes_room && victims.is_empty());
+            let landed = is_due.then(|| planner.land(request)).flatten();
             landed.or_else(|| (!stays).then(|| planner.place_in_quota(request)).flatten())
         };
         if state.limit_on(request).is_none()

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 
 use super::draining::Draining;
 use super::requesters::Requesters;
@@ -38,8 +38,8 @@ pub(crate) struct Reservations {
     holders: BTreeMap<QueueId, Unit>,
     /// The time of the past usage by which the holders were last reviewed.
     usage_at: Time,
-    /// Lost a reservation only because their members changed.
-    interrupted: FxHashSet<GangId>,
+    /// Lost a reservation only because their members changed. They keep its number.
+    interrupted: FxHashMap<GangId, u64>,
     draining: Draining,
     to_review: BTreeSet<QueueId>,
     /// Those of them that are reviewed before the line moves on.
@@ -83,12 +83,13 @@ impl Reservations {
     /// Reserves again at once for a gang whose members changed, so that smaller pods get no turn
     /// at the room that had drained for it.
     pub fn resume(&mut self, state: &mut State, gang: GangId, lead: PodId) {
-        if self.interrupted.remove(&gang) {
+        if self.interrupted.contains_key(&gang) {
             self.requesters.add(state, lead, state.now());
             self.reconsider(state.leaf_of(lead));
             if !self.holders.contains_key(&state.leaf_of(lead)) {
                 self.try_to_reserve(state, lead);
             }
+            self.forget_gang(gang);
         }
     }
 
@@ -121,9 +122,8 @@ impl Reservations {
             Unit::Pod(pod) => pod,
             Unit::Gang(gang) => {
                 let Some(request) = state.workloads.gang(gang).request.clone() else { return };
-                if state.workloads.reservations.contains_key(&unit) {
-                    self.interrupted.insert(gang);
-                }
+                let held = state.workloads.reservations.get(&unit);
+                self.interrupted.extend(held.map(|held| (gang, held.number)));
                 state.workloads.gang_mut(gang).request = None;
                 request.lead
             }
@@ -298,10 +298,19 @@ impl Reservations {
         }
         let placements = self.plan(state, request, &[&yielding[..], &[leaf]].concat())?;
         self.displace(state, &yielding, &placements);
-        while !state.plan(|planner| planner.may_reserve(&[leaf], &placements)) {
+        let number = self.number_for(state, request);
+        while !state.plan(|planner| planner.may_reserve(number, &[leaf], &placements)) {
             self.end(state, yielding.pop()?);
         }
         Some(placements)
+    }
+
+    /// Gives the number that the unit's reservation has, or would get.
+    fn number_for(&self, state: &State, request: &Request) -> u64 {
+        let unit = state.workloads.unit_of(request.lead);
+        let earlier = if let Unit::Gang(gang) = unit { self.interrupted.get(&gang) } else { None };
+        let own = state.workloads.reservations.get(&unit).map(|own| &own.number);
+        *own.or(earlier).unwrap_or(&state.holds_made)
     }
 
     /// Picks nodes as if the reservations of the leaves in `ended` were over.
@@ -311,7 +320,8 @@ impl Reservations {
             active: self.draining.nodes(own.patience, state.now()),
             own: own.nodes(&state.cluster).map(NodeId::index).collect(),
         });
-        let new = state.plan(|planner| planner.plan_draining(request, ended, nodes))?;
+        let number = self.number_for(state, request);
+        let new = state.plan(|planner| planner.plan_draining((request, number), ended, nodes))?;
         // The search is greedy, and must not put off a start that limits have promised.
         let kept = own.filter(|own| {
             own.versions == versions(state)
@@ -326,6 +336,7 @@ impl Reservations {
         let (lead, now) = (request.lead, state.now());
         let (leaf, unit) = (state.leaf_of(lead), state.workloads.unit_of(lead));
         let own = state.workloads.reservations.get(&unit).cloned();
+        let number = self.number_for(state, &request);
         let nodes: BTreeSet<_> = to.iter().map(|(_, node)| *node).collect();
         let before: BTreeSet<_> = own.iter().flat_map(|own| own.nodes(&state.cluster)).collect();
         let patience = own.as_ref().map_or(FIRST_PATIENCE, |own| {
@@ -349,7 +360,7 @@ impl Reservations {
         let (members, versions) = (to.iter().map(|(pod, _)| *pod).collect(), versions(state));
         let held = Arc::new(Reservation {
             leaf,
-            number: own.as_ref().map_or(state.holds_made, |own| own.number),
+            number,
             request,
             members,
             planned: now,

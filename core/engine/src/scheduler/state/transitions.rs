@@ -10,7 +10,13 @@ use crate::workloads::{Owner, PodState, Role};
 
 impl State {
     pub fn set_state(&mut self, id: PodId, state: PodState) {
-        self.workloads.pod_mut(id).state = state;
+        let pod = self.workloads.pod_mut(id);
+        let (old, priority) = (std::mem::replace(&mut pod.state, state), pod.priority);
+        match [old, state].map(|it| it == PodState::Nominated) {
+            [false, true] => self.count_priority(priority),
+            [true, false] => self.discount_priority(priority),
+            _ => {}
+        }
         self.waiting.all.set(id, state.is_waiting());
         self.waiting.arrivals.set(id, state.is_waiting());
         if state.is_placed() {
@@ -91,13 +97,12 @@ impl State {
     pub fn announce(&mut self, id: PodId, node: NodeId, together: u32) -> u64 {
         // Ids follow the clock, so that none repeats one that an earlier core left in flight.
         self.last_decision = (self.last_decision + 1).max(self.now().0.max(0) as u64);
-        let (pod, assignment) = (self.pod(id), self.cluster.assignment_of(id));
-        let extras = (pod.extras.is_some() || !assignment.is_empty()).then(|| DecisionExtras {
+        let (pod, assignment) = (self.pod(id), self.cluster.shared_assignment(id));
+        let extras = pod.extras.is_some().then(|| DecisionExtras {
             gang: pod.gang.map(|gang| self.workloads.gang(gang).name.clone()).unwrap_or_default(),
             gang_decisions: together,
             task_group: pod.task_group().into(),
             placeholder: pod.role == Role::Placeholder,
-            assignment,
         });
         self.outputs.push(Output::Decision(Decision {
             id: self.last_decision,
@@ -110,6 +115,7 @@ impl State {
             may_preempt: pod.may_preempt,
             originator: pod.originator,
             asked: pod.created,
+            assignment,
             extras: extras.map(Box::new),
         }));
         self.last_decision
@@ -137,16 +143,31 @@ impl State {
         if is_movable && self.workloads.movable == 1 {
             self.wake_outranked();
         }
+        self.count_priority(priority);
+        if is_leaving {
+            self.count_departure(id, 1);
+        }
+        self.watch_limit(id);
+    }
+
+    /// Counts a pod that has room, or is nominated for some, and wakes those who now outrank one.
+    #[inline]
+    fn count_priority(&mut self, priority: i32) {
         *self.priorities.entry(priority).or_default() += 1;
         if self.workloads.lowest_priority.is_none_or(|lowest| priority < lowest) {
             self.workloads.lowest_priority = Some(priority);
             let above = priority.checked_add(1).map(|above| self.outranked.split_off(&above));
             above.into_iter().flatten().flat_map(|it| it.1).for_each(|key| self.queues.wake(key));
         }
-        if is_leaving {
-            self.count_departure(id, 1);
+    }
+
+    fn discount_priority(&mut self, priority: i32) {
+        let count = self.priorities.get_mut(&priority).expect("the pod was counted");
+        *count -= 1;
+        if *count == 0 {
+            self.priorities.remove(&priority);
+            self.workloads.lowest_priority = self.priorities.keys().next().copied();
         }
-        self.watch_limit(id);
     }
 
     pub(super) fn wake_outranked(&mut self) {
@@ -172,12 +193,7 @@ impl State {
         let is_movable = pod.movable;
         self.workloads.expendable -= u32::from(pod.expendable);
         self.workloads.movable -= u32::from(is_movable);
-        let count = self.priorities.get_mut(&priority).expect("a placed pod was charged");
-        *count -= 1;
-        if *count == 0 {
-            self.priorities.remove(&priority);
-            self.workloads.lowest_priority = self.priorities.keys().next().copied();
-        }
+        self.discount_priority(priority);
         if is_leaving {
             self.count_departure(id, -1);
         }

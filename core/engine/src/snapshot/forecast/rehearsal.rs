@@ -174,12 +174,12 @@ impl Rehearsal {
         {
             return;
         }
-        let Some(to) = self.plan(|planner| planner.plan_draining(&request, &[], None)) else {
+        let Some(to) = self.plan(|it| it.plan_draining((&request, u64::MAX), &[], None)) else {
             return job.is_crowded_out = true;
         };
         let held = Reservation {
             leaf,
-            number: u64::MAX,
+            number: 0,
             request,
             members: to.iter().map(|(pod, _)| *pod).collect(),
             planned: self.workloads.now,

@@ -220,8 +220,8 @@ impl Site {
     fn choices(&self, pod: &str) -> Vec<DeviceChoice> {
         let decision = self.decisions().filter(|it| it.key == pod).last();
         decision
-            .and_then(|it| it.extras.as_ref())
-            .map(|it| it.assignment.devices.clone())
+            .and_then(|it| it.assignment.as_ref())
+            .map(|it| it.devices.clone())
             .unwrap_or_default()
     }
 

@@ -123,7 +123,7 @@ impl Backfilling {
 
 #[test]
 fn with_true_limits_backfill_never_delays_a_holder() {
-    let tallies = super::for_each_seed(8, &[750], |seed| {
+    let tallies = super::for_each_seed(8, &[750, 873], |seed| {
         let (mut rng, mut world) = (Rng::with_seed(seed), World::new());
         let nodes = rng.u32(2..9);
         world.nodes(nodes as usize, NODE_CORES);

@@ -154,10 +154,13 @@ impl Devices {
         };
         let count_devices =
             |flavor: &DeviceFlavor, results: &[AllocatedDevice], is_extended: bool| {
-                let counts = |it: &&AllocatedDevice| match self.inventory.locate(it) {
-                    _ if it.admin_access || (is_extended && size.get(flavor.resource) > 0) => false,
-                    Some((stock, device)) => stock.is_in_class(device, &flavor.class),
-                    None => it.class == flavor.class,
+                let is_in_class = |it: &AllocatedDevice| {
+                    let place = self.inventory.locate(it);
+                    place.is_some_and(|(stock, device)| stock.is_in_class(device, &flavor.class))
+                };
+                let counts = |it: &&AllocatedDevice| {
+                    !(it.admin_access || (is_extended && size.get(flavor.resource) > 0))
+                        && (it.class == flavor.class || is_in_class(it))
                 };
                 results.iter().filter(counts).count() as i64
             };

@@ -14,11 +14,7 @@ impl Devices {
             return;
         }
         profiles.clone().for_each(prefetch);
-        for profile in profiles.clone() {
-            prefetch(&*profile.rules);
-            profile.request.iter().for_each(|it| prefetch(it.0));
-            profile.labels.iter().for_each(|it| prefetch(it.0));
-        }
+        profiles.clone().for_each(|it| prefetch(&*it.rules));
         profiles.clone().flat_map(|it| &it.rules.device_claims).for_each(prefetch);
         self.claims.prefetch(profiles);
     }

@@ -195,9 +195,17 @@ fn short_of_even(free: &[i64], total: &[i64]) -> i128 {
         let steps = i128::from(total[accelerator]) * STEPS;
         let enough_for = |resource: usize| {
             let part = i128::from(free[resource]).saturating_mul(steps);
-            part.checked_div(total[resource].into()).unwrap_or(steps)
+            quotient(part, total[resource]).unwrap_or(steps)
         };
         (i128::from(free[accelerator]) * STEPS - enough_for(0).min(enough_for(1))).max(0)
     };
     (FIRST_ACCELERATOR..free.len()).filter(|it| free[*it] > 0).map(stranded).sum()
+}
+
+/// Divides in 64 bits where that will do, which is several times as fast.
+fn quotient(dividend: i128, divisor: i64) -> Option<i128> {
+    match i64::try_from(dividend) {
+        Ok(dividend) => dividend.checked_div(divisor).map(i128::from),
+        Err(_) => dividend.checked_div(divisor.into()),
+    }
 }

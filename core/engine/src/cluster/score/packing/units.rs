@@ -2,7 +2,7 @@
 //!
 //! Here each accelerator has a free part of its own, and a pod's share must fit within one of them.
 
-use super::{EVEN_WEIGHT, SEEN_WEIGHT, Stranding, short_of_even};
+use super::{EVEN_WEIGHT, SEEN_WEIGHT, Stranding, quotient, short_of_even};
 use crate::cluster::filter::devices::{Parts, PodSize, Prospects, Room, WHOLE};
 use crate::cluster::index::Carriers;
 use crate::cluster::state::{NodeSet, Shape};
@@ -60,6 +60,10 @@ fn fragmentation(room: &Room, free: [i64; 2], parts: &Parts, mix: &[(usize, PodS
     }
     let units: i64 = runs.map(|it| it.1).sum();
     let total = [room.allocatable[0], room.allocatable[1], units * i64::from(WHOLE)];
-    SEEN_WEIGHT * i128::from(stranded) / i128::from(NEXT_POD_WEIGHT * pods.max(1))
-        + EVEN_WEIGHT * short_of_even(&[free[0], free[1], all], &total) / i128::from(WHOLE)
+    let uneven = short_of_even(&[free[0], free[1], all], &total);
+    let parts = [
+        (SEEN_WEIGHT * i128::from(stranded), NEXT_POD_WEIGHT * pods),
+        (EVEN_WEIGHT * uneven, WHOLE.into()),
+    ];
+    parts.into_iter().filter_map(|(sum, count)| quotient(sum, count)).sum()
 }
