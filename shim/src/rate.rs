@@ -32,6 +32,11 @@ impl RateLimit {
         Self { interval, allowance: interval * Time::from(burst.max(1) - 1), full_at: Time::MIN }
     }
 
+    /// Allows a tenth of a second's worth at once. More would queue at the API server ahead of a bind.
+    pub fn smooth(per_second: u32) -> Self {
+        Self::new(per_second, per_second / 10)
+    }
+
     pub fn ready_at(&self) -> Time {
         self.full_at.saturating_sub(self.allowance)
     }

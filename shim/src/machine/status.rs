@@ -44,7 +44,7 @@ struct Wanted {
 impl Statuses {
     pub fn new(per_second: u32) -> Self {
         let (wanted, explained, unnominated, queue) = Default::default();
-        let limit = RateLimit::new(per_second, per_second.saturating_mul(5));
+        let limit = RateLimit::smooth(per_second);
         Self { wanted, explained, unnominated, queue, limit }
     }
 

@@ -60,7 +60,7 @@ impl EventQueue {
             direct_limit: RateLimit::new(direct_rate, direct_rate),
             order: FairQueue::default(),
             waiting: HashMap::default(),
-            limit: RateLimit::new(per_second, per_second.saturating_mul(5)),
+            limit: RateLimit::smooth(per_second),
             written: Default::default(),
             paused_until: Time::MIN,
             bound: MAX_WAITING,

@@ -73,10 +73,10 @@ fn warnings_are_rate_limited_and_do_not_hold_up_scheduled_events() {
     for index in 0..2_000 {
         raise(&mut bench, &format!("w{index}"), "FailedScheduling", "full");
     }
-    assert_eq!(written(&mut bench, SECOND).len(), 600);
+    assert_eq!(written(&mut bench, SECOND).len(), 110);
     raise(&mut bench, "a", "Scheduled", "bound");
     assert_eq!(bench.writes(), ["event Scheduled a"]);
-    assert_eq!(written(&mut bench, 60 * SECOND).len(), 1_401);
+    assert_eq!(written(&mut bench, 60 * SECOND).len(), 1_891);
 }
 
 #[test]
@@ -85,8 +85,8 @@ fn events_other_than_scheduled_share_one_rate_however_few_objects_they_regard() 
     for index in 0..2_000 {
         raise_about(&mut bench, Subject::Node, "n1", "TaintAdded", &index.to_string());
     }
-    assert_eq!(written(&mut bench, SECOND).len(), 600);
-    assert_eq!(written(&mut bench, 60 * SECOND).len(), 1_400);
+    assert_eq!(written(&mut bench, SECOND).len(), 110);
+    assert_eq!(written(&mut bench, 60 * SECOND).len(), 1_890);
 }
 
 #[test]

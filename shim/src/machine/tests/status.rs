@@ -52,9 +52,9 @@ fn a_new_core_rewrites_a_pod_for_a_new_cause_but_not_for_new_counts() {
 fn a_burst_of_statuses_is_rate_limited_and_none_is_lost() {
     let mut bench = Bench::new();
     many_waiting(&mut bench, 8_000);
-    assert_eq!(bench.run_for(0).len(), 500);
+    assert_eq!(bench.run_for(0).len(), 10);
     assert_eq!(bench.run_for(10 * SECOND).len(), 1_000);
-    assert_eq!(bench.run_for(100 * SECOND).len(), 6_500);
+    assert_eq!(bench.run_for(100 * SECOND).len(), 6_990);
 }
 
 #[test]

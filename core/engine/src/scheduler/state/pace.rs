@@ -11,6 +11,8 @@ use crate::queue::SchedulingKey;
 
 /// Work is counted in pods and nodes looked at. A plain allocation costs about as much as this many.
 pub(crate) const WORK_PER_ALLOCATION: usize = 20;
+/// What waking a key, serving it and parking it again cost, besides its plan.
+const WORK_PER_RETRY: usize = 5 * WORK_PER_ALLOCATION;
 /// Ten times what one unit of work takes, so paced work gets a tenth of the time.
 const PAUSE_PER_WORK: Duration = Duration::from_nanos(500);
 /// How far ahead of its share work may run. A small cluster never gets this far.
@@ -97,6 +99,7 @@ impl Retries {
         changes: u64,
         now: Time,
     ) {
+        let work = work + WORK_PER_RETRY;
         self.pace.charge(work, now);
         let failure = self.failure(key, changes);
         failure.leaves.insert(leaf);

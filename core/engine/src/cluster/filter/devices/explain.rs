@@ -230,10 +230,9 @@ impl<'a> DeviceCheck<'a> {
     /// Counts the devices on the node that get past the step at which the shortfall is.
     pub(super) fn survivors(&self, it: Shortfall, node: NodeId) -> usize {
         let scene = self.scene_of(it, node);
-        scene
-            .lacks(&self.wants, it.option)
-            .filter(|lack| lack.is_none_or(|lack| lack > it.lack))
-            .count()
+        let looked_at = |_: &Option<Lack>| self.answers.borrow_mut().work += 2;
+        let lacks = scene.lacks(&self.wants, it.option).inspect(looked_at);
+        lacks.filter(|lack| lack.is_none_or(|lack| lack > it.lack)).count()
     }
 
     fn describe(&self, case: Case, shortfall: Shortfall, nodes: &NodeSet) -> String {
