@@ -61,7 +61,11 @@ fn a_burst_of_statuses_is_rate_limited_and_none_is_lost() {
 fn statuses_that_hang_delay_no_bind() {
     let mut bench = Bench::new();
     many_waiting(&mut bench, 100);
-    assert_eq!(bench.writes().len(), bench.shim.cx.options.limits.reports_in_flight);
+    for _ in 0..10 {
+        bench.writes();
+        bench.pass(SECOND);
+    }
+    assert_eq!(bench.unanswered.len(), bench.shim.cx.options.limits.reports_in_flight);
     bench.given([pod("a")]);
     bench.decide("a", "n1");
     assert_eq!(bench.writes(), ["bind a@1 to n1"]);
