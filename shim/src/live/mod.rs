@@ -17,9 +17,7 @@ mod writer;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
-use futures::FutureExt;
 use kube::Client;
 use tokio::sync::{mpsc, watch as signal};
 use tokio::task::JoinSet;
@@ -36,8 +34,6 @@ use writer::Writer;
 
 /// When this many reports wait for the shim, the watches stop reading.
 const REPORT_BUFFER: usize = 2_048;
-/// How long watchers wait for a connection to share.
-const CONNECTING: Duration = Duration::from_secs(1);
 
 /// Watches the cluster until it is dropped.
 pub struct LiveCluster {
@@ -73,9 +69,6 @@ impl LiveCluster {
             listed: Vec::new(),
             tasks: JoinSet::new(),
         };
-        // This opens the connection. Watchers that began together would each open one.
-        let asker = client.clone();
-        let server_time = async move { client::server_time(&asker).await }.boxed().shared();
         for &kind in Kind::ALL {
             let namespace = match kind {
                 Kind::ConfigMap if !options.queues_from_config_maps && !options.keeps_history => {
@@ -100,11 +93,9 @@ impl LiveCluster {
             };
             let wanted = cluster.wanted.subscribe();
             let needs_time = kind == Kind::ConfigMap && options.keeps_history;
-            let server_time = server_time.clone();
             cluster.tasks.spawn(async move {
-                _ = tokio::time::timeout(CONNECTING, server_time.clone()).await;
                 // Ahead of the history's list, so that a session starts with it.
-                if needs_time && let Some(time) = server_time.await {
+                if needs_time && let Some(time) = client::server_time(&watcher.client).await {
                     watcher.reports.send(Report::ServerTime(time)).await.ok()?;
                 }
                 watcher.run(wanted, listed).await;

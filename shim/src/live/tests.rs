@@ -126,7 +126,7 @@ async fn a_watch_skips_a_bad_object_resumes_where_it_ended_and_lists_again_when_
     let last_parameter =
         |(head, _): &(Parts, _)| head.uri.to_string().rsplit('=').next().unwrap().to_owned();
     let positions: Vec<_> = requests.lock().unwrap().iter().map(last_parameter).collect();
-    assert_eq!(positions, ["500", "x%2Fy", "2", "5", "5", "9", "500", "2"]);
+    assert_eq!(positions, ["2000", "x%2Fy", "2", "5", "5", "9", "2000", "2"]);
 }
 
 /// One that lists in pages, and has no urgent objects.

@@ -27,7 +27,8 @@ use crate::backend::Report;
 use crate::objects::{Kind, Map, Object};
 use crate::rate::backoff;
 
-const PAGE_SIZE: u32 = 500;
+/// etcd counts all the remaining keys for each page: 20,000 pods take twice as long in pages of 500.
+const PAGE_SIZE: u32 = 2_000;
 /// A little more than the API server allows itself for a list.
 const PAGE_DEADLINE: Duration = Duration::from_secs(70);
 /// The server ends a watch after this long, so a longer silence means a dead connection.
