@@ -34,12 +34,13 @@ impl Planner<'_> {
         })
     }
 
-    /// Places a nominee in the room that it holds. Its plan has allowed for the reservations, so it
-    /// does not pay for those who have used their room since.
-    pub(crate) fn land(&mut self, request: &Request) -> Option<Placements> {
+    /// Places a nominee in the room that it holds. A plan that stands has allowed for the
+    /// reservations, so the nominee does not pay for those who have used their room since.
+    pub(crate) fn land(&mut self, request: &Request, plan_stands: bool) -> Option<Placements> {
         self.attempt_in_quota(request, |planner| {
-            let (all, passed) = (planner.workloads.reserving_leaves(), planner.passed_by(request));
-            planner.place_on_holds_or_better(request, &all, &passed)
+            let passed = planner.passed_by(request);
+            let all = plan_stands.then(|| planner.workloads.reserving_leaves());
+            planner.place_on_holds_or_better(request, all.as_ref().unwrap_or(&passed), &passed)
         })
     }
 

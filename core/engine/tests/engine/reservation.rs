@@ -339,20 +339,48 @@ fn a_preemptor_gets_its_room_though_others_have_used_the_reservation_beside_it()
 
 #[test]
 fn a_preemptor_whose_victim_is_stuck_does_not_take_reserved_room_instead() {
+    for is_another_leaving in [false, true] {
+        let mut world = World::with_queues([queue("owed", 2, 0), queue("other", 1, 0)]);
+        world.node("n1", 12);
+        let critical =
+            |name, cores| pod(name, cores).queue("other").on("n1").with(|ask| ask.critical = true);
+        let borrower = pod("borrower", 3).queue("other").on("n1");
+        world.add(borrower.clone());
+        world.add(critical("long", 5));
+        world.add(critical("bystander", 1));
+        world.add(pod("large", 4).queue("owed"));
+        world.wait(2);
+        world.obeys = false;
+        world.add(pod("asker", 2).queue("owed"));
+        world.wait(60);
+        assert_eq!(world.evicted(), ["borrower"]);
+        if is_another_leaving {
+            world.add(critical("bystander", 1).terminating(world.after(30)));
+        }
+        world.add(borrower.terminating(Time(0)));
+        world.settle();
+        assert_eq!(world.running("asker"), 0);
+        assert!(holder(&mut world).contains(&"large".into()));
+    }
+}
+
+#[test]
+fn a_nominee_with_no_victims_gets_its_room_though_the_reservation_beside_it_was_lent() {
     let mut world = World::with_queues([queue("owed", 2, 0), queue("other", 1, 0)]);
-    world.node("n1", 11);
-    let borrower = pod("borrower", 3).queue("other").on("n1");
-    world.add(borrower.clone());
-    world.add(pod("long", 5).queue("other").on("n1").with(|ask| ask.critical = true));
+    world.node("n1", 8);
+    world.add(pod("long", 2).queue("other").on("n1").with(|ask| ask.critical = true));
+    let due = world.after(600);
+    world.add(pod("leaving", 3).queue("other").on("n1").terminating(due));
     world.add(pod("large", 4).queue("owed"));
     world.wait(2);
-    world.obeys = false;
     world.add(pod("asker", 2).queue("owed"));
+    world.wait(31);
+    world.add(pod("brief", 1).queue("other").limit(300));
+    world.wait(1);
+    assert_eq!(world.running("brief"), 1);
+    world.finish("leaving");
     world.wait(60);
-    assert_eq!(world.evicted(), ["borrower"]);
-    world.add(borrower.terminating(Time(0)));
-    world.settle();
-    assert_eq!((world.running("asker"), holder(&mut world)), (0, vec!["large".into()]));
+    assert_eq!((world.running("asker"), world.evicted().len()), (1, 0));
 }
 
 #[test]

@@ -29,8 +29,9 @@ struct Nomination {
     request: Arc<Request>,
     key: SchedulingKey,
     victims: Vec<PodId>,
-    /// It has had victims, and none is stuck. Once they have gone, no reservation keeps it out.
-    makes_room: bool,
+    /// It was planned here, and no pod has stuck on its nodes since. No reservation then keeps it
+    /// from the room that it holds.
+    plan_stands: bool,
     announced: Announced,
 }
 
@@ -81,16 +82,9 @@ impl Nominations {
         // Room may turn up elsewhere before the victims are gone.
         state.retry_later(key, request.lead, request.members.len());
         self.by_key.insert(key, unit);
-        self.by_unit.insert(
-            unit,
-            Nomination {
-                request,
-                key,
-                victims: Vec::new(),
-                makes_room: false,
-                announced: Announced::No,
-            },
-        );
+        let (victims, announced) = (Vec::new(), Announced::No);
+        self.by_unit
+            .insert(unit, Nomination { request, key, victims, plan_stands: true, announced });
     }
 
     /// Tells the caller where the members of a unit that is about to get victims are to go.
@@ -137,18 +131,25 @@ impl Nominations {
     pub fn add_victim(&mut self, victim: PodId, purpose: Purpose) {
         self.victims.insert(victim, purpose);
         if let Purpose::For(unit) = purpose {
-            self.by_unit.entry(unit).and_modify(|nomination| {
-                nomination.victims.push(victim);
-                nomination.makes_room = true;
-            });
+            self.by_unit.entry(unit).and_modify(|nomination| nomination.victims.push(victim));
         }
     }
 
-    /// Stops waiting for a victim that will not go.
-    pub fn give_up_on(&mut self, victim: PodId) {
-        if let Some(Purpose::For(unit)) = self.remove_victim(victim) {
-            self.by_unit.entry(unit).and_modify(|nomination| nomination.makes_room = false);
+    /// Stops waiting for a pod that will not go. Those who counted on its room are reviewed.
+    pub fn give_up_on(&mut self, state: &State, pod: PodId) {
+        let evictor = match self.remove_victim(pod) {
+            Some(Purpose::For(unit)) => Some(unit),
+            _ => None,
+        };
+        let neighbours = state.cluster.node_of(pod).into_iter().flat_map(|it| nominees(state, it));
+        for unit in neighbours.chain(evictor) {
+            self.forget_plan(unit);
+            self.to_review.entry(unit).or_insert(SearchScope::OwnNodes);
         }
+    }
+
+    fn forget_plan(&mut self, unit: Unit) {
+        self.by_unit.entry(unit).and_modify(|nomination| nomination.plan_stands = false);
     }
 
     /// Forgets a victim that has gone or is to stay, and returns what it was evicted for.
@@ -164,9 +165,7 @@ impl Nominations {
     /// Has the nominees of a node reviewed, since its room is changing.
     pub fn recheck_node(&mut self, state: &State, node: NodeId) {
         if !self.by_unit.is_empty() {
-            let holders = state.cluster.holds_on(node).iter();
-            for pod in holders.filter(|pod| state.pod(**pod).state == PodState::Nominated) {
-                let unit = state.workloads.unit_of(*pod);
+            for unit in nominees(state, node) {
                 self.to_review.entry(unit).or_insert(SearchScope::OwnNodes);
             }
         }
@@ -188,7 +187,7 @@ impl Nominations {
     }
 
     fn review(&mut self, state: &mut State, unit: Unit, scope: SearchScope) -> Option<Placements> {
-        let Nomination { request, key, victims, makes_room, announced } =
+        let Nomination { request, key, victims, plan_stands, announced } =
             self.by_unit.get(&unit)?;
         let has_lost_victims = victims.is_empty() && *announced == Announced::ForVictims;
         let work = state.work;
@@ -198,8 +197,8 @@ impl Nominations {
             && (!victims.is_empty() || is_room_coming(state, request, nodes()));
         let stays = scope == SearchScope::OwnNodes && keeps_hope;
         let place = |planner: &mut Planner| {
-            let is_due = stays || (*makes_room && victims.is_empty());
-            let landed = is_due.then(|| planner.land(request)).flatten();
+            let is_due = stays || (*plan_stands && victims.is_empty());
+            let landed = is_due.then(|| planner.land(request, *plan_stands)).flatten();
             landed.or_else(|| (!stays).then(|| planner.place_in_quota(request)).flatten())
         };
         if state.limit_on(request).is_none()
@@ -250,6 +249,7 @@ impl Nominations {
                 Some(request) => {
                     reservations.dequeue_unit(state, unit);
                     self.add(state, unit, &request, &placements);
+                    self.forget_plan(unit);
                     self.set_announced(state, unit, Announced::Earlier);
                     self.to_review.insert(unit, SearchScope::Anywhere);
                 }
@@ -257,6 +257,12 @@ impl Nominations {
             }
         }
     }
+}
+
+fn nominees(state: &State, node: NodeId) -> impl Iterator<Item = Unit> {
+    let holders = state.cluster.holds_on(node).iter();
+    let nominated = holders.filter(|pod| state.pod(**pod).state == PodState::Nominated);
+    nominated.map(|pod| state.workloads.unit_of(*pod))
 }
 
 /// Whether pods or their claims are leaving these nodes, or the queue whose maximum holds the request.

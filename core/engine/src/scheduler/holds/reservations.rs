@@ -292,15 +292,17 @@ impl Reservations {
         });
         // The last in line is the first to lose its place, since it could take it from none of the rest.
         outranked.sort_by_cached_key(|it| state.place_of_leaf(it.request.lead));
-        let mut yielding = Vec::from_iter(outranked.iter().map(|held| held.leaf));
+        let yielding = Vec::from_iter(outranked.iter().map(|held| held.leaf));
         if yielding.is_empty() {
             return None;
         }
         let placements = self.plan(state, request, &[&yielding[..], &[leaf]].concat())?;
         self.displace(state, &yielding, &placements);
         let number = self.number_for(state, request);
+        // Only older reservations count against this one.
+        outranked.retain(|held| held.number < number);
         while !state.plan(|planner| planner.may_reserve(number, &[leaf], &placements)) {
-            self.end(state, yielding.pop()?);
+            self.end(state, outranked.pop()?.leaf);
         }
         Some(placements)
     }

@@ -51,10 +51,7 @@ impl Pods {
         self.set_departure(id, departure);
         self.endless_changes += u64::from(was_endless != self.pod(id).is_endless());
         if departure == Departure::Stuck {
-            self.nominations.give_up_on(id);
-            if let Some(node) = self.cluster.node_of(id) {
-                self.nominations.recheck_node(&self.state, node);
-            }
+            self.nominations.give_up_on(&self.state, id);
         }
     }
 
