@@ -16,7 +16,7 @@ image:
 clusterId: mycluster
 clusterLabels: {}
 
-# The values of spec.schedulerName that Berth answers to.
+# The values of spec.schedulerName that Berth answers to. Each is a DNS name, in lower case.
 schedulerNames: [berth]
 
 # Judge another scheduler's decisions and write nothing. The role is then read-only.
@@ -77,6 +77,8 @@ identity:
   # An admission policy that keeps tenants from naming other users and from forging Berth's records.
   policy: true
   # Regular expressions for the users and groups, such as operators, who may do both.
+  # The policy sees no custom resource, so a trusted operator that copies a tenant's pod template
+  # passes on whatever user or charge the tenant wrote there. List only one that removes them.
   trustedUsers: []
   trustedGroups: []
 
@@ -89,7 +91,7 @@ webhook:
   # Added to identity.trustedUsers.
   trustedUsers: []
   # Namespaces that it never sees, besides kube-system and Berth's. List those of the network plugin
-  # and of whatever else its own pods need in order to run.
+  # and of whatever else its own pods need in order to run. The identity policy still checks them.
   exemptNamespaces: []
   replicas: 2
   extraArgs: []

@@ -102,6 +102,11 @@ system:serviceaccount:{{ .Release.Namespace }}:{{ include "berth.name" . }}-shim
 {{- toYaml (dict "users" $users "groups" (dig "trustedGroups" list $identity)) -}}
 {{- end }}
 
+{{/* The namespaces that the webhook never sees, as JSON. */}}
+{{- define "berth.exemptNamespaces" -}}
+{{- concat (list "kube-system" .Release.Namespace) (default list .Values.webhook.exemptNamespaces) | uniq | toJson -}}
+{{- end }}
+
 {{/* The admission rules that match pods, and the objects whose templates Kubernetes makes pods of. */}}
 {{- define "berth.podRules" -}}
 - apiGroups: [""]

@@ -98,6 +98,10 @@ template:
     containers:
       - {{- include "berth.containerDefaults" . | nindent 8 }}
         args: {{- toYaml .args | nindent 10 }}
+        # A ResourceQuota refuses a pod that leaves out what it counts.
+        resources:
+          requests: {cpu: 50m, memory: 64Mi}
+          limits: {cpu: 500m, memory: 256Mi}
 {{- end }}
 
 {{- /* What every pod and every container has: enough for the `restricted` Pod Security Standard. */}}

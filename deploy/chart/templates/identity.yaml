@@ -4,6 +4,7 @@
 {{- $_ := set $metadata.labels "app.kubernetes.io/component" "identity" }}
 {{- $trusted := include "berth.trusted" . | fromYaml }}
 {{- $claim := "yunikorn.apache.org/user.info" }}
+{{- $isMark := "it.?status.orValue('') == 'True' && it.?message.orValue('').startsWith('berth: ')" }}
 {{- /* CEL cannot read JSON, so a claim must have a form that a regular expression can take apart. */}}
 {{- $string := `"(?:[^"\\]|\\.)*"` }}
 {{- $user := printf `\s*"user"\s*:\s*%s\s*` $string }}
@@ -78,7 +79,18 @@ spec:
         'berth.dev/placeholder-group', 'internal.yunikorn.apache.org/placeholder']
         .filter(key, variables.annotations[?key] != variables.oldAnnotations[?key]
         || variables.labels[?key] != variables.oldLabels[?key])
-    {{- if not .Values.webhook.enabled }}
+    {{- range $name, $of := dict "disruptions" "pod" "oldDisruptions" "old" }}
+    - name: {{ $name }}
+      expression: variables.{{ $of }}.?status.?conditions.orValue([]).filter(it, it.type == 'DisruptionTarget')
+    {{- end }}
+    # The webhook checks users and owners in what it sees, and it sees no Binding.
+    - name: isLeftToWebhook
+      {{- if .Values.webhook.enabled }}
+      expression: >-
+        !variables.isBinding && !(request.namespace in {{ include "berth.exemptNamespaces" . }})
+      {{- else }}
+      expression: "false"
+      {{- end }}
     # Controllers copy templates that were checked already.
     - name: isController
       expression: >-
@@ -98,7 +110,7 @@ spec:
     - name: needsNoProof
       expression: >-
         variables.claim == '' || variables.isBinding || !variables.isChecked || variables.isController
-        || (variables.keepsClaim && variables.runsTheSame) || variables.isTrusted
+        || variables.isLeftToWebhook || (variables.keepsClaim && variables.runsTheSame) || variables.isTrusted
     - name: isWellFormed
       expression: >-
         variables.claim.matches(r'^\s*\{(?:{{ $user }}(?:,{{ $groups }})?|{{ $groups }},{{ $user }})\}\s*$')
@@ -107,7 +119,6 @@ spec:
       expression: >-
         ([request.userInfo.username] + variables.groups)
         .map(name, '"' + name.replace('\\', '\\\\').replace('"', '\\"') + '"')
-    {{- end }}
   validations:
     - expression: size(variables.forgedRecords) == 0 || !variables.isChecked || variables.isTrusted
       messageExpression: >-
@@ -115,11 +126,18 @@ spec:
       reason: Forbidden
     - expression: >-
         request.?subResource.orValue('') != 'status' || !variables.isForBerth
-        || variables.pod.?status.?conditions.orValue([]).all(it,
-        it.type != 'DisruptionTarget' || it.status != 'True' || !it.?message.orValue('').startsWith('berth: ')
-        || it in variables.old.?status.?conditions.orValue([]))
+        || variables.disruptions.all(it, !({{ $isMark }}) || it in variables.oldDisruptions)
         || 'system:nodes' in variables.groups || variables.isTrusted
       message: only Berth may mark a pod as its victim
+      reason: Forbidden
+    # Controllers reset a stale mark. They, kubelets and other schedulers also write their own over it.
+    - expression: >-
+        request.?subResource.orValue('') != 'status' || !variables.isForBerth
+        || !variables.oldDisruptions.exists(it, {{ $isMark }})
+        || variables.disruptions == variables.oldDisruptions
+        || 'system:nodes' in variables.groups || variables.isController || variables.isTrusted
+        || variables.mayBindAnyPod
+      message: the mark of Berth's victim cannot be changed or removed
       reason: Forbidden
     {{- if include "berth.hasOwnClass" . }}
     - expression: >-
@@ -128,9 +146,8 @@ spec:
       message: this PriorityClass is for Berth's own pods
       reason: Forbidden
     {{- end }}
-    {{- if not .Values.webhook.enabled }}
     - expression: >-
-        variables.keepsClaim || !variables.isChecked
+        variables.keepsClaim || !variables.isChecked || variables.isLeftToWebhook
         || (variables.isBinding ? variables.mayBindAnyPod : !variables.isPod || oldObject == null)
       message: the annotation {{ $claim }} of a pod cannot be changed
       reason: Forbidden
@@ -149,14 +166,13 @@ spec:
         {{ $claim }}; remove it, or name yourself'
       reason: Forbidden
     - expression: >-
-        !variables.isPod || !variables.isForBerth || variables.isController
+        !variables.isPod || !variables.isForBerth || variables.isController || variables.isLeftToWebhook
         || ['DaemonSet', 'Node'].all(kind,
         !variables.pod.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == kind)
         || variables.old.?metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == kind))
         || 'system:nodes' in variables.groups || variables.isTrusted
       message: only a controller or a kubelet may name a DaemonSet or a Node in a pod's ownerReferences
       reason: Forbidden
-    {{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

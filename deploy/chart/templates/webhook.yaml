@@ -64,7 +64,7 @@ webhooks:
       matchExpressions:
         - key: kubernetes.io/metadata.name
           operator: NotIn
-          values: {{ concat (list "kube-system" .Release.Namespace) (default list .Values.webhook.exemptNamespaces) | uniq | toJson }}
+          values: {{ include "berth.exemptNamespaces" . }}
     rules:
       {{- include "berth.podRules" . | nindent 6 }}
     matchConditions:

@@ -83,6 +83,36 @@ async fn a_missing_right_is_named_by_the_probes_and_by_check_until_it_is_granted
 }
 
 #[tokio::test]
+async fn an_admission_rule_that_denies_binds_is_logged_once_and_leaves_berth_ready() {
+    let plane = ControlPlane::start().await;
+    let api = &plane.api;
+    let of_kind = |kind| object("admissionregistration.k8s.io/v1", kind, "denies");
+    let rule = json!({
+        "apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"],
+    });
+    let policy = of_kind("ValidatingAdmissionPolicy").spec(json!({
+        "matchConstraints": {"resourceRules": [rule]},
+        "validations": [{"expression": "false", "reason": "Forbidden"}],
+    }));
+    let binding = of_kind("ValidatingAdmissionPolicyBinding")
+        .spec(json!({"policyName": "denies", "validationActions": ["Deny"]}));
+    api.create_all([policy, binding, node("n1", "8"), pod("a", "1"), pod("b", "1")]).await;
+    let bind = object("v1", "Binding", "a").with(json!({"target": {"name": "n1"}}));
+    eventually("the policy to take effect", async || {
+        let path = "/api/v1/namespaces/default/pods/a/binding?dryRun=All";
+        api.try_send("POST", path, &bind).await.err()
+    })
+    .await;
+
+    let address = format!("127.0.0.1:{}", free_port());
+    let mut berth = plane.berth_run(&["--probes", &address]);
+    berth.logged("an admission rule denies").await;
+    linger().await;
+    probe(&address, "/readyz", " 200 ").await;
+    assert_eq!(berth.log().matches("an admission rule denies").count(), 1);
+}
+
+#[tokio::test]
 async fn a_webhook_that_hangs_delays_only_its_own_pods_binds() {
     let plane = ControlPlane::start().await;
     let api = &plane.api;

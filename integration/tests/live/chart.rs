@@ -188,6 +188,9 @@ fn values_that_cannot_work_are_refused() {
     for (values, complaint) in [
         (json!({"layuot": "apart"}), "layuot"),
         (json!({"clusterId": "Not DNS"}), "clusterId"),
+        (json!({"schedulerNames": ["My_Sched.v2"]}), "schedulerNames"),
+        (json!({"schedulerNames": ["a-.b"]}), "schedulerNames"),
+        (json!({"schedulerNames": ["a".repeat(201)]}), "schedulerNames"),
         (json!({"queues": "partitions: [{"}), "not a queue file"),
         (json!({"core": {"url": "https://core.example:9090"}}), "layout=apart"),
         (json!({"shadow": true, "webhook": {"enabled": true}}), "shadow mode"),
@@ -195,6 +198,30 @@ fn values_that_cannot_work_are_refused() {
         (json!({"allInOne": {"replicas": 2}, "tls": {"memberClusters": ["east"]}}), "standby"),
     ] {
         assert_mentions(&render_chart("berth", NAMESPACE, &values).unwrap_err(), &[complaint]);
+    }
+}
+
+#[test]
+fn the_role_names_the_lease_of_each_scheduler_name() {
+    let names = ["berth", "yunikorn", "my-sched.v2"];
+    let objects = render_chart("berth", NAMESPACE, &json!({"schedulerNames": names})).unwrap();
+    let role = objects
+        .iter()
+        .find(|it| it["kind"] == "Role" && it["metadata"]["namespace"] == "kube-system");
+    let leases = names.map(|name| format!("{name}.scheduler.berth.dev"));
+    assert_eq!(role.unwrap()["rules"][0]["resourceNames"], json!(leases));
+}
+
+#[test]
+fn the_jobs_have_the_requests_and_limits_that_a_quota_asks_for() {
+    let mut jobs = render_chart("berth", NAMESPACE, &json!({"queues": QUEUES})).unwrap();
+    jobs.retain(|it| it["kind"] == "Job");
+    assert_eq!(jobs.len(), 2);
+    for job in &jobs {
+        let resources = &job["spec"]["template"]["spec"]["containers"][0]["resources"];
+        for amounts in [&resources["requests"], &resources["limits"]] {
+            assert!(amounts["cpu"].is_string() && amounts["memory"].is_string(), "{}", name(job));
+        }
     }
 }
 

@@ -1,7 +1,7 @@
-//! The chart's admission policy, with no webhook.
+//! The chart's admission policy, with no webhook running.
 
 use berth_harness::{
-    Api, Build, ControlPlane, eventually, namespace, node, object, path_of, pod, tool,
+    Api, Build, ControlPlane, eventually, namespace, node, object, path_of, pod, render_chart, tool,
 };
 use serde_json::{Value, json};
 
@@ -177,4 +177,112 @@ async fn a_template_names_only_whoever_changed_it(plane: &ControlPlane, sue: &Ap
     let job: Value =
         serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
     assert_mentions(text(&job["spec"]["template"]["spec"]["schedulerName"]), &["berth"]);
+}
+
+/// Starts a control plane with the chart's policy alone, and gives a tenant that it binds.
+async fn under_policy(values: Value) -> (ControlPlane, Api) {
+    let plane = ControlPlane::start().await;
+    let mut policy = render_chart("berth", OWN, &values).unwrap();
+    policy.retain(|it| text(&it["kind"]).starts_with("ValidatingAdmissionPolicy"));
+    plane.api.create_all(["team", "network", OWN].map(namespace)).await;
+    plane.api.create_all(policy).await;
+    let sue = account(&plane, "team", "sue").await;
+    let charged = claiming("p", "").annotation(CHARGE, "{}");
+    eventually("the policy to take effect", async || dry_run(&sue, &charged).await.err()).await;
+    (plane, sue)
+}
+
+/// A client whose rights end with the namespace `team`.
+async fn team_admin(plane: &ControlPlane, namespace: &str, name: &str) -> Api {
+    let api = Api::connect(plane.service_account_kubeconfig(namespace, name).await).await;
+    let rbac = "rbac.authorization.k8s.io";
+    let binding = object(&format!("{rbac}/v1"), "RoleBinding", name).with(json!({
+        "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": "cluster-admin"},
+        "subjects": [{"kind": "ServiceAccount", "namespace": namespace, "name": name}],
+    }));
+    plane.api.create(binding.in_namespace("team")).await;
+    eventually("a role to take effect", async || {
+        api.may("create", "", "pods", "team").await.then_some(())
+    })
+    .await;
+    api
+}
+
+#[tokio::test]
+async fn the_policy_checks_users_and_owners_wherever_the_webhook_does_not() {
+    let values = json!({"webhook": {"enabled": true, "exemptNamespaces": ["network"]}});
+    let (plane, sue) = under_policy(values).await;
+    let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "none", "uid": "1"});
+    let owned = pod("p", "1").with(json!({"metadata": {"ownerReferences": [owner]}}));
+    let rename = json!({"metadata": {"annotations": {USER_INFO: BOSS}}});
+    for (namespace, is_checked) in [("network", true), (OWN, true), ("team", false)] {
+        let expected = |refusal| if is_checked { refusal } else { "" };
+        for (object, refusal) in [
+            (claiming("p", r#"{"user": "SUE"}"#), ""),
+            (claiming("p", BOSS), ANOTHER),
+            (workload("Deployment", &claiming("p", BOSS)), ANOTHER),
+            (owned.clone(), "DaemonSet"),
+        ] {
+            let object = object.in_namespace(namespace);
+            assert_verdict(dry_run(&sue, &object).await, expected(refusal), &object);
+        }
+        let made = sue.create(pod("made", "1").in_namespace(namespace)).await;
+        let verdict = try_patch(&sue, &path_of(&made), &rename).await;
+        assert_verdict(verdict, expected("cannot be changed"), &made);
+    }
+
+    let binding =
+        object("v1", "Binding", "made").with(json!({"target": {"name": "n1"}})).with(rename);
+    let path = "/api/v1/namespaces/team/pods/made/binding?dryRun=All";
+    let verdict = team_admin(&plane, "team", "bob").await.try_send("POST", path, &binding).await;
+    assert_verdict(verdict.map_err(|it| it.message), "cannot be changed", &binding);
+}
+
+#[tokio::test]
+async fn a_victims_mark_is_changed_by_berth_and_kubernetes_but_not_by_a_tenant() {
+    let (plane, _) = under_policy(json!({})).await;
+    let status = format!("{}/status", path_of(&plane.api.create(claiming("victim", "")).await));
+    let conditions = |all: Value| json!({"status": {"conditions": all}});
+    let disruption =
+        |status, message| json!({"type": "DisruptionTarget", "status": status, "message": message});
+    let (mark, reset) = (disruption("True", "berth: preempting the pod"), disruption("False", ""));
+    let shim = team_admin(&plane, OWN, "berth-shim").await;
+    shim.send("PATCH", &status, &conditions(json!([mark]))).await;
+
+    let bob = team_admin(&plane, "team", "bob").await;
+    for (all, refusal) in [
+        (json!([{"type": "example.com/gate", "status": "True"}, mark]), ""),
+        (Value::Null, "victim"),
+        (json!([reset]), "victim"),
+        (json!([reset, mark]), "victim"),
+        (json!([disruption("True", "mine")]), "victim"),
+    ] {
+        let patch = conditions(all);
+        assert_verdict(try_patch(&bob, &status, &patch).await, refusal, &patch);
+    }
+
+    let patch = conditions(json!([reset]));
+    try_patch(&shim, &status, &patch).await.unwrap();
+    for (user, group) in [
+        ("system:node:n1", "system:nodes"),
+        ("system:kube-controller-manager", "system:authenticated"),
+        ("system:serviceaccount:kube-system:disruption-controller", "system:authenticated"),
+        ("system:kube-scheduler", "system:authenticated"),
+    ] {
+        let rbac = "rbac.authorization.k8s.io";
+        let binding = object(&format!("{rbac}/v1"), "RoleBinding", user).with(json!({
+            "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": "cluster-admin"},
+            "subjects": [{"kind": "User", "name": user}],
+        }));
+        plane.api.create(binding.in_namespace("team")).await;
+        eventually(&format!("{user} to reset the mark"), async || {
+            let request = http::Request::patch(format!("{status}?dryRun=All"))
+                .header("content-type", "application/merge-patch+json")
+                .header("impersonate-user", user)
+                .header("impersonate-group", group)
+                .body(patch.to_string().into_bytes());
+            plane.api.client().request_text(request.unwrap()).await.ok()
+        })
+        .await;
+    }
 }

@@ -317,3 +317,12 @@ fn a_malformed_declaration_names_its_cause() {
         assert!(fault.contains(cause), "{fault}");
     }
 }
+
+/// A kubelet starts no container under `runAsNonRoot` unless it can tell the user by number.
+#[test]
+fn a_placeholder_runs_as_a_numeric_user_that_is_not_root() {
+    let placeholder = template::placeholder(&serde_json::Value::Null, &driver("[]"));
+    let context = &placeholder["spec"]["securityContext"];
+    assert_eq!(context["runAsNonRoot"], true);
+    assert!(context["runAsUser"].as_u64().is_some_and(|user| user > 0), "{context}");
+}

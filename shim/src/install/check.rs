@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{DEADLINE, find};
-use crate::live::client::{self, Failure, rule, text};
+use crate::live::client::{self, Failure, patiently, rule, text};
 use crate::live::lease::{NAMES_NAMESPACE, lease_of};
 use crate::machine::{LAST_GOOD, slot_name};
 use crate::objects::Kind;
@@ -32,7 +32,7 @@ pub struct Check {
 pub enum Severity {
     Ok,
     Warning,
-    /// Berth cannot schedule, or not safely.
+    /// Berth cannot schedule, or not safely, or its rights are unknown.
     Error,
 }
 
@@ -77,7 +77,12 @@ impl Check {
             let lacks = match lacks {
                 Ok(lacks) if lacks.is_empty() => vec![(Severity::Ok, all_well.to_owned())],
                 Ok(lacks) => lacks,
-                Err(failure) => vec![(Severity::Warning, format!("not checked: {failure}"))],
+                Err(failure) => {
+                    // Berth's own account may not list what the other checks read.
+                    let severity =
+                        if check == "rights" { Severity::Error } else { Severity::Warning };
+                    vec![(severity, format!("not checked: {failure}"))]
+                }
             };
             lacks.into_iter().map(move |(severity, message)| Finding { check, severity, message })
         });
@@ -86,11 +91,11 @@ impl Check {
 
     /// Null if there is no such object.
     async fn get(&self, path: &str) -> Result<Value, Failure> {
-        find(&self.client, path).await.map(Option::unwrap_or_default)
+        patiently(|| find(&self.client, path)).await.map(Option::unwrap_or_default)
     }
 
     async fn serves(&self, kind: Kind) -> Result<Option<Kind>, Failure> {
-        Ok(client::serves(&self.client, kind).await?.then_some(kind))
+        Ok(patiently(|| client::serves(&self.client, kind)).await?.then_some(kind))
     }
 
     async fn rights(&self, served: &[Kind]) -> Lacks {
@@ -209,7 +214,8 @@ impl Check {
         }
         let (path, review) =
             (format!("/apis/authorization.k8s.io/v1/{reviews}"), json!({"spec": spec}));
-        let answer = client::json(&self.client, Method::POST, &path, &review, DEADLINE).await?;
+        let ask = || client::json(&self.client, Method::POST, &path, &review, DEADLINE);
+        let answer = patiently(ask).await?;
         Ok(answer["status"]["allowed"] == true)
     }
 
@@ -304,7 +310,56 @@ fn key(object: &Value) -> String {
 
 #[cfg(test)]
 mod tests {
+    use std::convert::Infallible;
+    use std::sync::atomic::{AtomicUsize, Ordering};
+    use std::time::Duration;
+
+    use kube::client::Body;
+    use tokio::time::Instant;
+
     use super::*;
+
+    const THROTTLE: Duration = Duration::from_secs(7);
+
+    /// Checks a cluster that grants every right, but puts off so many requests whose paths end in `path`.
+    async fn rights_when_throttled(path: &'static str, times: usize) -> Result<Severity, Error> {
+        let seen = AtomicUsize::new(0);
+        let service = tower::service_fn(move |request: http::Request<Body>| {
+            let is_put_off = request.uri().path().ends_with(path)
+                && seen.fetch_add(1, Ordering::Relaxed) < times;
+            let reply = http::Response::builder()
+                .status(if is_put_off { 429 } else { 200 })
+                .header("retry-after", THROTTLE.as_secs())
+                .body(Body::from(br#"{"status": {"allowed": true}}"#.to_vec()));
+            std::future::ready(Ok::<_, Infallible>(reply.unwrap()))
+        });
+        let check = Check {
+            client: Client::new(service, "default"),
+            namespace: "default".into(),
+            scheduler_names: vec!["berth".into()],
+            service_account: None,
+        };
+        Ok(check.run().await?.iter().find(|it| it.check == "rights").unwrap().severity)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_throttled_request_is_repeated_when_the_server_allows() {
+        for path in ["/version", "/api/v1", "accessreviews"] {
+            let start = Instant::now();
+            assert_eq!(rights_when_throttled(path, 1).await.unwrap(), Severity::Ok, "{path}");
+            assert_eq!(start.elapsed(), THROTTLE, "{path}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn endless_throttling_ends_the_check_and_unchecked_rights_are_an_error() {
+        rights_when_throttled("/version", client::MAX_RETRIES).await.unwrap();
+        rights_when_throttled("/version", client::MAX_RETRIES + 1).await.unwrap_err();
+        assert_eq!(
+            rights_when_throttled("accessreviews", usize::MAX).await.unwrap(),
+            Severity::Error
+        );
+    }
 
     #[test]
     fn a_version_is_judged_by_its_minor_number() {

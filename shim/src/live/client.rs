@@ -22,10 +22,18 @@ const MAX_MESSAGE_BYTES: usize = 2_048;
 const DISCOVERY_DEADLINE: Duration = Duration::from_secs(30);
 /// Twice the longest that the API server's flow control asks for.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(64);
+/// As many as kubectl makes.
+pub(crate) const MAX_RETRIES: usize = 10;
 
 /// How the API server words a refusal by its authoriser, and not by an admission rule.
 static UNAUTHORIZED: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r#"User ".*" cannot (\w+) resource "([^"]+)" in API group "([^"]*)""#)
+        .expect("a valid pattern")
+});
+
+/// How it words a denial by an admission rule, whose author chooses the code and the rest of the text.
+static DENIED: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"(admission webhook "[^"]+"|ValidatingAdmissionPolicy '[^']+').* denied "#)
         .expect("a valid pattern")
 });
 
@@ -39,6 +47,10 @@ pub(crate) struct Failure {
     unsent: bool,
     /// The RBAC rule that would have allowed it, which the message names too.
     pub missing_rule: Option<String>,
+    /// The admission webhook or policy that denied it.
+    pub denied_by: Option<String>,
+    /// The reply was not a `Status`, so the request may have got no further than a gateway.
+    lacks_status: bool,
     retry_after: Duration,
 }
 
@@ -67,8 +79,12 @@ impl Failure {
             None => format!("HTTP {code}: {}", String::from_utf8_lossy(body).trim()),
         };
         message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+        let lacks_status = !encoding.is_status(body);
+        if let Some(denial) = DENIED.captures(&message).filter(|_| !lacks_status) {
+            return Self { denied_by: Some(denial[1].to_owned()), ..Self::new(code, &message) };
+        }
         let Some(refusal) = UNAUTHORIZED.captures(&message).filter(|_| code == 403) else {
-            return Self::new(code, message);
+            return Self { lacks_status, ..Self::new(code, message) };
         };
         let (_, [verb, resource, group]) = refusal.extract();
         let rule = rule(group, resource, verb);
@@ -78,7 +94,7 @@ impl Failure {
 
     /// Whether it says more of Berth's access to the cluster than of one object.
     pub fn is_of_access(&self) -> bool {
-        self.missing_rule.is_some() || matches!(self.code, 0 | 401)
+        self.missing_rule.is_some() || self.lacks_status || matches!(self.code, 0 | 401)
     }
 
     /// Holds the failure back for as long as the server asked, so that no caller tries again sooner.
@@ -180,6 +196,22 @@ pub(crate) async fn call(
         Err(failure) => Err(failure.obeyed().await),
         body => body,
     }
+}
+
+/// Repeats a [`call`] that the server puts off, at most [`MAX_RETRIES`] times.
+pub(crate) async fn patiently<T, F>(call: impl Fn() -> F) -> Result<T, Failure>
+where
+    F: Future<Output = Result<T, Failure>>,
+{
+    for _ in 0..MAX_RETRIES {
+        match call().await {
+            // The call has waited already.
+            Err(failure) if !failure.retry_after.is_zero() => {}
+            Err(failure) if failure.code == 429 => tokio::time::sleep(Duration::from_secs(1)).await,
+            result => return result,
+        }
+    }
+    call().await
 }
 
 /// [`call`], in JSON values. `PATCH` is a JSON patch if the body is a list, and else a merge patch.

@@ -136,6 +136,15 @@ impl Encoding {
         self.status(&if self == Self::Protobuf { unwrapped(body)? } else { body.clone() })
     }
 
+    /// Whether that body is a Kubernetes `Status`. A gateway's JSON may have a message and a code too.
+    pub fn is_status(self, body: &Bytes) -> bool {
+        match self {
+            Self::Json => serde_json::from_slice::<serde_json::Value>(body)
+                .is_ok_and(|it| it["kind"] == "Status"),
+            Self::Protobuf => self.refusal(body).is_ok(),
+        }
+    }
+
     pub fn object(self, kind: Kind, bytes: &Bytes) -> serde_json::Result<Object> {
         match self {
             Self::Json => Object::from_json(kind, str::from_utf8(bytes).unwrap_or_default()),

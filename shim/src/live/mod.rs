@@ -59,6 +59,7 @@ impl LiveCluster {
             margin: options.limits.write_deadline,
             health: metrics.health.clone(),
             reports: reporter.clone(),
+            deniers: Default::default(),
         };
         let mut cluster = Self {
             writer: Arc::new(writer),

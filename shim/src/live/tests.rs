@@ -43,6 +43,12 @@ async fn perform(client: &Client, write: Write) -> Outcome {
     write::perform(client, write).await.unwrap_or_else(Outcome::from)
 }
 
+fn writer(client: Client) -> (Writer, mpsc::Receiver<Report>) {
+    let (reports, received) = mpsc::channel(1);
+    let (margin, (health, deniers)) = (Duration::from_secs(5), Default::default());
+    (Writer { client, term: None, margin, health, reports, deniers }, received)
+}
+
 fn target() -> Target {
     Target { namespace: "ns".into(), name: "p".into(), uid: "u".into(), version: "7".into() }
 }
@@ -258,9 +264,7 @@ fn forbidden() -> (u16, String) {
 #[tokio::test(start_paused = true)]
 async fn nothing_is_tried_again_before_the_server_allows() {
     let (client, requests) = scripted(vec![(429, String::new()); 9]);
-    let (reports, mut received) = mpsc::channel(1);
-    let (margin, health) = (Duration::from_secs(5), Default::default());
-    let writer = Writer { client: client.clone(), term: None, margin, health, reports };
+    let (writer, mut received) = writer(client.clone());
     let start = Instant::now();
     let outcome = writer.write(WriteId(1), bind(), start).await;
     assert!(matches!(outcome, Outcome::Refused { code: 429, .. }), "{outcome:?}");
@@ -294,5 +298,40 @@ async fn a_kind_that_cannot_be_read_makes_the_shim_unready_unless_it_is_optional
         );
         assert_eq!(reports.last().unwrap(), "Listed(VolcanoPodGroup)");
         assert_eq!(metrics.health.check_api_server(), Ok(()));
+    }
+}
+
+/// A writer whose binds have had this reply for longer than its health is patient.
+async fn refused_with(code: u16, body: impl ToString) -> Writer {
+    let (writer, _) = writer(scripted(vec![(code, body.to_string()); 3]).0);
+    for _ in 0..3 {
+        writer.write(WriteId(1), bind(), Instant::now()).await;
+        tokio::time::advance(Duration::from_secs(2)).await;
+    }
+    writer
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_gateway_that_refuses_writes_makes_the_shim_unready() {
+    for (code, body) in
+        [(403, "read-only"), (403, r#"{"code": 403, "message": "read-only"}"#), (405, "read-only")]
+    {
+        let reason = refused_with(code, body).await.health.check_api_server().unwrap_err();
+        assert!(reason.starts_with("cannot bind pods") && reason.contains("read-only"), "{reason}");
+    }
+    let conflict = json!({"kind": "Status", "message": "the object has been modified"});
+    assert_eq!(refused_with(409, conflict).await.health.check_api_server(), Ok(()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_webhooks_denial_leaves_the_shim_ready_whatever_its_code_and_words() {
+    let webhook = r#"admission webhook "team.example""#;
+    let words = r#"User "me" cannot create resource "pods" in API group """#;
+    let denial =
+        json!({"kind": "Status", "message": format!("{webhook} denied the request: {words}")});
+    for code in [400, 401, 403, 429, 500] {
+        let writer = refused_with(code, &denial).await;
+        assert_eq!(writer.health.check_api_server(), Ok(()), "{code}");
+        assert_eq!(Vec::from_iter(writer.deniers.into_inner().unwrap()), [webhook]);
     }
 }

@@ -1,6 +1,8 @@
 //! Seeing one write through: for as long as the Lease allows, and no sooner again than the server asks.
 
+use std::collections::BTreeSet;
 use std::future::pending;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use kube::Client;
@@ -24,6 +26,8 @@ pub(super) struct Writer {
     pub margin: Duration,
     pub health: Health,
     pub reports: mpsc::Sender<Report>,
+    /// The admission webhooks and policies whose first denial has been logged.
+    pub deniers: Mutex<BTreeSet<String>>,
 }
 
 impl Writer {
@@ -67,16 +71,21 @@ impl Writer {
             },
         };
         match (attempt, &result) {
-            (Some(attempt), Err(failure))
-                if failure.is_of_access() || (is_bind && matches!(failure.code, 429 | 500..)) =>
-            {
+            (Some(attempt), Err(failure)) if is_unhealthy(failure, is_bind) => {
                 self.health.failed_for_now(attempt, failure, began);
             }
             (Some(attempt), _) => self.health.succeeded(attempt),
             (None, Err(failure)) => self.health.warn_once(failure),
             (None, Ok(_)) => {}
         }
-        result
+        result.inspect_err(|failure| self.log_first_denial(failure))
+    }
+
+    fn log_first_denial(&self, failure: &Failure) {
+        let Some(denier) = failure.denied_by.clone() else { return };
+        if self.deniers.lock().unwrap_or_else(PoisonError::into_inner).insert(denier) {
+            tracing::warn!(error = failure.message, "an admission rule denies a write");
+        }
     }
 
     async fn cover_if_slow<T>(&self, term: &Term) -> T {
@@ -84,6 +93,12 @@ impl Writer {
         let _cover = term.cover_slow_bind();
         pending().await
     }
+}
+
+/// Whether a failure counts against readiness. A denial never does: the rule may be one tenant's.
+fn is_unhealthy(failure: &Failure, is_bind: bool) -> bool {
+    let is_overloaded = is_bind && matches!(failure.code, 429 | 500..);
+    failure.denied_by.is_none() && (failure.is_of_access() || is_overloaded)
 }
 
 /// Names a write without which some pods can never be scheduled.

@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use std::process::Stdio;
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use http::HeaderValue;
 use http::header::AUTHORIZATION;
 use jiff::{SignedDuration, Timestamp};
@@ -13,7 +13,7 @@ use kube::Config;
 use kube::config::{ExecConfig, ExecInteractiveMode};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::process::Command;
 use tower::BoxError;
 
@@ -34,6 +34,13 @@ struct Credential {
 /// Replaces the user's source of credentials by what it gives now. Returns when that expires.
 pub(super) async fn resolve(config: &mut Config) -> Result<Option<Timestamp>, BoxError> {
     let user = &mut config.auth_info;
+    if let Some(oidc) = user.auth_provider.as_ref().filter(|it| it.name == "oidc")
+        && oidc.config.get("id-token").is_none_or(|token| has_expired(token))
+    {
+        return Err("the id-token of the auth-provider oidc is missing or has expired, and Berth cannot \
+                    refresh it: run any kubectl command against the cluster and start Berth again, or \
+                    use an exec plugin such as kubelogin".into());
+    }
     let credential = match (user.token_file.take(), user.token.take(), user.exec.take()) {
         (Some(path), ..) => {
             let token = tokio::fs::read_to_string(&path).await;
@@ -67,6 +74,15 @@ pub(super) async fn resolve(config: &mut Config) -> Result<Option<Timestamp>, Bo
         config.headers.push((AUTHORIZATION, header));
     }
     Ok(credential.expiration_timestamp)
+}
+
+/// False for what is not a JWT with an expiry, which is left to the API server.
+fn has_expired(token: &str) -> bool {
+    let expiry = || {
+        let claims = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?;
+        serde_json::from_slice::<Value>(&claims).ok()?["exp"].as_i64()
+    };
+    expiry().is_some_and(|expiry| expiry <= Timestamp::now().as_second())
 }
 
 async fn run(name: &str, plugin: &ExecConfig) -> Result<Credential, BoxError> {

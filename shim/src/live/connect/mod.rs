@@ -21,7 +21,7 @@ use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use jiff::Timestamp;
 use kube::client::{Body, ConfigExt};
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
@@ -94,22 +94,32 @@ impl KubeContext {
         let file = match &self.file {
             Some(path) => Kubeconfig::read_from(path)
                 .map_err(|error| Error::Kubeconfig(format!("{}: {error}", path.display())))?,
-            None => Kubeconfig::read().unwrap_or_default(),
+            None => usual_kubeconfig(|name| std::env::var(name).ok()).unwrap_or_default(),
         };
         Ok(Kubeconfig { current_context: self.name.clone().or(file.current_context), ..file })
     }
+}
+
+/// The files of `KUBECONFIG` that exist, merged, or else `~/.kube/config`.
+fn usual_kubeconfig(
+    environment: impl Fn(&str) -> Option<String>,
+) -> Result<Kubeconfig, KubeconfigError> {
+    let Some(paths) = environment("KUBECONFIG").filter(|paths| !paths.is_empty()) else {
+        return Ok(Kubeconfig::read().unwrap_or_default());
+    };
+    std::env::split_paths(&paths)
+        .filter(|path| !matches!(path.try_exists(), Ok(false)))
+        .try_fold(Kubeconfig::default(), |all, path| all.merge(Kubeconfig::read_from(path)?))
 }
 
 async fn connect_in(
     kubeconfig: Option<&Path>,
     environment: impl Fn(&str) -> Option<String>,
 ) -> Result<Client, BoxError> {
-    let (file, config) = match kubeconfig {
-        None => (Kubeconfig::read().unwrap_or_default(), Config::infer().await?),
-        Some(path) => {
-            let (file, options) = (Kubeconfig::read_from(path)?, KubeConfigOptions::default());
-            (file.clone(), Config::from_custom_kubeconfig(file, &options).await?)
-        }
+    let file = kubeconfig.map_or_else(|| usual_kubeconfig(&environment), Kubeconfig::read_from)?;
+    let config = match (kubeconfig, file.current_context.as_deref()) {
+        (None, None | Some("")) => Config::infer().await?,
+        _ => Config::from_custom_kubeconfig(file.clone(), &KubeConfigOptions::default()).await?,
     };
     client(&file, config, environment).await
 }
@@ -189,7 +199,7 @@ impl Server {
     async fn log_in(&self) -> Result<Login, BoxError> {
         let mut config = self.config.clone();
         let expires = credential::resolve(&mut config).await?;
-        let stack = Ok(self.stack(&config)?);
+        let stack = Ok(self.stack(&config).map_err(explain)?);
         Ok(Login { stack, expires, is_refused: Arc::default(), fetched: Instant::now() })
     }
 
@@ -216,6 +226,17 @@ impl Server {
             tunnel = tunnel.with_auth(authorization.clone());
         }
         stack_over(tunnel, config)
+    }
+}
+
+/// kube calls a version 1 certificate an invalid key, and rustls gives the cause no type of its own.
+fn explain(error: kube::Error) -> BoxError {
+    let advice = "the client certificate is not X.509 version 3, which Berth needs: have it issued again \
+                  with an extension, such as extendedKeyUsage=clientAuth, or use a token";
+    if format!("{error:?}").contains("UnsupportedCertVersion") {
+        advice.into()
+    } else {
+        error.into()
     }
 }
 

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::fs;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use http::header::AUTHORIZATION;
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
@@ -289,4 +289,53 @@ async fn a_plugin_is_run_again_after_a_401_until_it_answers() {
     cluster.issue(json!({"token": "sue"}), 3600);
     sleep(RENEWAL_PAUSE).await;
     assert_eq!(user(&client).await.unwrap(), "sue");
+}
+
+#[tokio::test]
+async fn a_missing_file_in_kubeconfig_is_skipped_and_a_damaged_one_is_not() {
+    let cluster = Cluster::start().await;
+    cluster.client_of(json!({"token": "sue"})).await.unwrap();
+    cluster.write("damaged", "users: [");
+    let connect = async |names: [&str; 2]| {
+        let paths =
+            std::env::join_paths(names.map(|name| cluster.files.path().join(name))).unwrap();
+        connect_in(None, environment(&[("KUBECONFIG", paths.to_str().unwrap())])).await
+    };
+    for names in [["kubeconfig", "absent"], ["absent", "kubeconfig"]] {
+        assert_eq!(user(&connect(names).await.unwrap()).await.unwrap(), "sue");
+    }
+    assert!(connect(["kubeconfig", "damaged"]).await.is_err());
+}
+
+#[tokio::test]
+async fn a_version_1_certificate_is_refused_with_the_way_out() {
+    let cluster = Cluster::start().await;
+    let mut der = cluster.users[0].cert.der().to_vec();
+    let version = der.windows(5).position(|it| it == [0xa0, 3, 2, 1, 2]).unwrap();
+    der[version + 4] = 0;
+    let pem = format!(
+        "-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n",
+        BASE64_STANDARD.encode(der)
+    );
+    let user = json!({
+        "client-certificate": cluster.write("crt", pem),
+        "client-key": cluster.write("key", cluster.users[0].signing_key.serialize_pem()),
+    });
+    let complaint = cluster.client_of(user).await.err().unwrap().to_string();
+    assert!(complaint.contains("version 3") && complaint.contains("issued again"), "{complaint}");
+}
+
+#[tokio::test]
+async fn an_oidc_token_serves_until_it_expires_and_is_then_refused_with_the_way_out() {
+    let cluster = Cluster::start().await;
+    let token = |lifetime: i64| {
+        let claims = json!({"exp": Timestamp::now().as_second() + lifetime});
+        format!("e30.{}.eA", BASE64_URL_SAFE_NO_PAD.encode(claims.to_string()))
+    };
+    let oidc =
+        |token: &str| json!({"auth-provider": {"name": "oidc", "config": {"id-token": token}}});
+    let current = token(3600);
+    assert_eq!(user(&cluster.client_of(oidc(&current)).await.unwrap()).await.unwrap(), current);
+    let complaint = cluster.client_of(oidc(&token(-1))).await.err().unwrap().to_string();
+    assert!(complaint.contains("has expired") && complaint.contains("exec plugin"), "{complaint}");
 }
