@@ -51,7 +51,21 @@ impl Cluster {
         self.filters.devices.is_any_coming_free(node)
     }
 
-    /// Has such devices count as free, or as taken again. It is set only within a trial that is dropped.
+    /// Whether the pod could do with other devices than it prefers.
+    pub(crate) fn has_device_alternatives(&mut self, pod: PodId) -> bool {
+        self.asks_for_devices(pod)
+            && self.filters.devices.has_alternatives(self.index.over(&self.state), pod)
+    }
+
+    /// Lists the pods on other nodes that have devices which the pod could use on this one.
+    pub(crate) fn remote_device_holders(&mut self, pod: PodId, node: NodeId) -> Vec<PodId> {
+        match self.asks_for_devices(pod) {
+            true => self.filters.devices.remote_holders(self.index.over(&self.state), pod, node),
+            false => Vec::new(),
+        }
+    }
+
+    /// Has the devices that are coming free count as free, or as taken again. It is set only within a trial that is dropped.
     pub(crate) fn count_devices_coming_free(&mut self, as_free: bool) {
         self.filters.devices.look_ahead(self.index.over(&self.state), as_free, &mut self.sleepers);
     }

@@ -1,10 +1,14 @@
 //! Places a whole unit in free room.
 
-use rustc_hash::FxHashSet;
+use std::collections::BTreeMap;
 
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::search::AMPLE_WORK;
 use super::{Placements, Planner};
 use crate::cluster::{NodeSet, Rank};
 use crate::ids::{PodId, QueueId};
+use crate::model::Name;
 use crate::workloads::Request;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -50,6 +54,7 @@ impl Planner<'_> {
         request: &Request,
         place: impl FnOnce(&mut Self) -> Option<Placements>,
     ) -> Option<Placements> {
+        self.quota_holder_against(request).is_none().then_some(())?;
         let place = |planner: &mut Self| {
             place(planner).filter(|it| planner.limit_on_placements(request, it).is_none())
         };
@@ -128,12 +133,70 @@ impl Planner<'_> {
                 partial.unplaced.is_empty().then_some(partial.placed)
             })
         };
-        whole(self, members, Style::NodeOrder).or_else(|| {
-            let differ = self.runs_of_one_shape(members).len() > 1;
-            let choosy_first = differ.then(|| self.choosiest_first(members, within))??;
-            whole(self, &choosy_first, Style::Tight)
-                .or_else(|| self.place_jointly(&choosy_first, within))
-        })
+        let in_another_order = |planner: &mut Self| {
+            let differ = planner.runs_of_one_shape(members).len() > 1;
+            (differ || (members.len() > 1 && planner.cluster.has_device_alternatives(members[0])))
+                .then_some(())?;
+            let choosy_first = planner.choosiest_first(members, within)?;
+            whole(planner, &choosy_first, Style::Tight)
+                .or_else(|| planner.place_jointly(&choosy_first, within))
+        };
+        let sharers_first = |planner: &mut Self| {
+            let (groups, rest) = planner.by_shared_claim(members)?;
+            let mut placements = Placements::new();
+            for sharers in groups {
+                placements.extend(planner.place_sharers(&sharers, within)?);
+            }
+            placements.extend(whole(planner, &rest, Style::NodeOrder)?);
+            Some(placements)
+        };
+        whole(self, members, Style::NodeOrder)
+            .or_else(|| in_another_order(self))
+            .or_else(|| self.attempt(sharers_first))
+    }
+
+    /// Groups the members that name one claim, and lists the rest. `None` if none share any.
+    pub(super) fn by_shared_claim(
+        &self,
+        members: &[PodId],
+    ) -> Option<(Vec<Vec<PodId>>, Vec<PodId>)> {
+        members.get(1)?;
+        let claims = |pod: &PodId| self.cluster.profile_of(*pod).rules.claim_names();
+        let mut users = FxHashMap::<&Name, usize>::default();
+        members.iter().flat_map(claims).for_each(|name| *users.entry(name).or_default() += 1);
+        let mut groups = BTreeMap::<_, Vec<PodId>>::new();
+        for pod in members {
+            let shared = claims(pod).filter(|name| !name.is_empty() && users[name] > 1);
+            // The claim with the fewest users ties them the closest.
+            groups.entry(shared.min_by_key(|name| users[name])).or_default().push(*pod);
+        }
+        let rest = groups.remove(&None).unwrap_or_default();
+        (!groups.is_empty()).then(|| (groups.into_values().collect(), rest))
+    }
+
+    /// Tries the first of these on one node after another, since the volume or the devices that it
+    /// gets for their claim confine the others.
+    fn place_sharers(&mut self, sharers: &[PodId], within: Option<&NodeSet>) -> Option<Placements> {
+        let (&first, others) = sharers.split_first()?;
+        let mut open = within.cloned().unwrap_or_else(|| self.cluster.admitted(first).clone());
+        let limit = self.work + AMPLE_WORK;
+        while self.work < limit {
+            self.work += self.cluster.present_count() / 8;
+            let node = self.cluster.choose(first, Some(&open))?;
+            let placements = self.attempt(|planner| {
+                planner.cluster.place(first, node);
+                let Partial { mut placed, unplaced } =
+                    planner.greedy(others, &[], within, Style::NodeOrder);
+                placed.insert(0, (first, node));
+                // The first would fare no better on any node that this claim reaches.
+                placed.iter().for_each(|(_, node)| open.set(node.index(), false));
+                unplaced.is_empty().then_some(placed)
+            });
+            if placements.is_some() {
+                return placements;
+            }
+        }
+        None
     }
 
     /// Holds room for all the members before it places any, since a pod's devices are chosen so as to

@@ -8,8 +8,8 @@ use std::cmp::Ordering;
 
 use super::Planner;
 use crate::ids::{PodId, QueueId};
-use crate::resource::Size;
-use crate::workloads::{Request, Reservation};
+use crate::resource::{Size, Totals};
+use crate::workloads::{PodState, Request, Reservation};
 
 impl Planner<'_> {
     /// The leaves whose reservations the request passes.
@@ -62,6 +62,40 @@ impl Planner<'_> {
             _ if is_pinned && holder.gang.is_none() => order.is_ge(),
             _ => self.is_ahead(lead, held),
         }
+    }
+
+    /// Finds the larger unit for which the quota that the request needs is held, unless the request
+    /// passes it.
+    pub(crate) fn quota_holder_against(&self, request: &Request) -> Option<PodId> {
+        if self.workloads.quota_holds.is_empty() {
+            return None;
+        }
+        let pod = self.pod(request.lead);
+        let leaf = self.leaf_of(pod)?;
+        let held = self.workloads.quota_holds.get(&leaf)?;
+        let holder = self.pod(held.lead);
+        let competes = self.queues.max(leaf).iter().any(|&(resource, max)| {
+            let [own, theirs] = [request, held].map(|it| i128::from(it.size.get(resource)));
+            (1..theirs).contains(&own)
+                && self.projected(leaf, resource, &[]) + own + theirs > max.into()
+        });
+        let has_started = |gang| self.workloads.members(gang).any(|it| it.1.state.is_placed());
+        let passes = || {
+            (pod.is_front, pod.priority) > (holder.is_front, holder.priority)
+                || pod.critical
+                || pod.required_node().is_some()
+                || pod.state == PodState::Nominated
+                || pod.gang.is_some_and(has_started)
+        };
+        (competes && !holder.state.is_placed() && !passes()).then_some(held.lead)
+    }
+
+    /// Sums what a queue is charged for the pods that are not expected to end.
+    pub(crate) fn lasting_usage(&mut self, queue: QueueId) -> Totals {
+        let mut usage = Totals::default();
+        let pods = self.pods_under(queue).into_iter();
+        pods.filter(|it| self.pod(*it).is_endless()).for_each(|it| usage.add(self.charge_of(it)));
+        usage
     }
 
     /// Whether the request passes the holder by priority or past usage, and so is to be held for before it.

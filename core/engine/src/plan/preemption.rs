@@ -115,6 +115,12 @@ impl Planner<'_> {
         costs: &mut NodeCosts,
     ) -> Option<PreemptionPlan> {
         self.drop_holds(request);
+        // Once one of them is placed, their claim narrows what the others would find.
+        for pod in self.by_shared_claim(&request.members).into_iter().flat_map(|it| it.0).flatten()
+        {
+            let known = costs.candidates.entry(self.cluster.shape_of(pod));
+            known.or_insert_with(|| self.cluster.candidates(pod));
+        }
         let context = self.context(request, cause);
         let mut clearing = Clearing { request, context, open, costs, victims: Vec::new() };
         self.cluster.count_devices_coming_free(true);
@@ -359,9 +365,14 @@ impl Planner<'_> {
         if !self.cluster.is_present(node) {
             return None;
         }
-        for resident in self.residents(node) {
-            if self.pod(resident).is_leaving() {
-                self.cluster.unplace(resident);
+        let mut remote = match context.cause {
+            PreemptionCause::Draining | PreemptionCause::Moving { .. } => Vec::new(),
+            _ => self.cluster.remote_device_holders(pod, node),
+        };
+        remote.retain(|holder| self.pod(*holder).state.is_placed());
+        for other in self.residents(node).into_iter().chain(remote.iter().copied()) {
+            if self.pod(other).is_leaving() {
+                self.cluster.unplace(other);
             }
         }
         let before = victims.len();
@@ -375,8 +386,9 @@ impl Planner<'_> {
         if enough.is_none() {
             // A filter other than resources is in the way.
             victims.truncate(before);
-            let mut candidates =
-                self.candidates_among(context, self.residents(node), victims).into_iter();
+            remote.retain(|holder| self.cluster.node_of(*holder).is_some());
+            let in_the_way = [self.residents(node), remote].concat();
+            let mut candidates = self.candidates_among(context, in_the_way, victims).into_iter();
             while !self.cluster.fits(pod, node) {
                 let (candidate, mark) = (candidates.next()?.pod, victims.len());
                 if self.cluster.node_of(candidate).is_some()

@@ -24,14 +24,14 @@ pub(super) fn follow(pods: &mut Pods, owner: &Uid) {
     }
     changes.recharged.sort_unstable();
     changes.recharged.dedup();
-    for id in changes.recharged {
-        match pods.pod(id).state {
-            PodState::Queued(_) | PodState::InGang => {
-                pods.make_idle(id);
-                pods.make_pending(id);
-            }
-            state if state.is_placed() => pods.recharge(id),
-            _ => {}
+    let is_in_line = |id: &_| matches!(pods.pod(*id).state, PodState::Queued(_) | PodState::InGang);
+    let (waiting, others): (Vec<_>, Vec<_>) = changes.recharged.into_iter().partition(is_in_line);
+    // All leave before any returns, since alike pods stand in line under one charge.
+    waiting.iter().for_each(|id| pods.make_idle(*id));
+    waiting.iter().for_each(|id| pods.make_pending(*id));
+    for id in others {
+        if pods.pod(id).state.is_placed() {
+            pods.recharge(id);
         }
     }
 }

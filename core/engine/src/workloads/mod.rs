@@ -63,6 +63,8 @@ pub(crate) struct Workloads {
     /// Pods whose eviction was refused, and when they may be victims again.
     pub(crate) spared: CowMap<PodId, Time>,
     pub(crate) reservations: imbl::OrdMap<Unit, Arc<Reservation>>,
+    /// By leaf, the unit for which its max is kept as it comes free.
+    pub(crate) quota_holds: imbl::OrdMap<QueueId, Arc<Request>>,
     /// The places in line that a limit held at the last count, by pod and its sequence number.
     pub(crate) limited: Arc<rustc_hash::FxHashMap<PodId, (u64, Limit)>>,
     /// The lowest priority among placed pods.

@@ -55,6 +55,19 @@ fn members_on_several_nodes_wait_for_one_new_volume() {
 }
 
 #[test]
+fn members_that_share_a_volume_of_one_node_find_the_node_that_takes_them_all() {
+    for large in ["a1", "b2"] {
+        let mut world = with_claim("ReadWriteOnce", "", None);
+        node(large, 24).label(ZONE, &large[..1]).join(&mut world);
+        world.add(pod("busy", 1).on("a2"));
+        world.declare(gang("job", 3));
+        world.add_many(3, pod("job", 7).claiming("data").member("job", ""));
+        world.settle();
+        assert_eq!(world.running("job"), 3);
+    }
+}
+
+#[test]
 fn they_keep_to_the_nodes_that_the_class_allows() {
     let mut world = with_claim("ReadWriteMany", "", Some("b"));
     submit(&mut world, 2);

@@ -26,7 +26,7 @@ use crate::workloads::{GroupTree, Request, Scope};
 
 /// Past this much work a search gives up preferences and second tries, which multiply with each
 /// level of a tree. It is about a tenth of a second.
-const AMPLE_WORK: usize = 2_000_000;
+pub(super) const AMPLE_WORK: usize = 2_000_000;
 
 static NO_TREE: LazyLock<GroupTree> = LazyLock::new(GroupTree::default);
 
@@ -334,6 +334,7 @@ impl<'s, 'a, 'c> Search<'s, 'a, 'c> {
                 }))
             || self.exhaust(part, within)
             || self.place_near(part, within)
+            || self.clear_for_sharers(part, within)
     }
 
     fn has_room(&mut self, part: &Part, nodes: &[NodeId]) -> bool {
@@ -360,6 +361,23 @@ impl<'s, 'a, 'c> Search<'s, 'a, 'c> {
             None => self.planner.place_within(&part.members, &part.spares, nodes.as_ref()),
         };
         placements.map(|placements| self.placed.extend(placements)).is_some()
+    }
+
+    /// Clears one node for members that all share a claim, since the first may pick one too small.
+    fn clear_for_sharers(&mut self, part: &Part, within: Within) -> bool {
+        let is_worth_it = self.clearing.is_some() && part.level.is_none() && self.may_try_more();
+        let groups = is_worth_it.then(|| self.planner.by_shared_claim(&part.all)).flatten();
+        if groups.is_none_or(|(groups, rest)| groups.len() > 1 || !rest.is_empty()) {
+            return false;
+        }
+        let nodes: Arc<[_]> = self.nodes_of(within).into_iter().map(|node| vec![node]).collect();
+        if nodes.len() < 2 {
+            return false;
+        }
+        self.planner.work += nodes.len();
+        let usable = self.planner.cluster.admitted(part.sample).clone();
+        let domains = Domains::new(self.planner.cluster, part.sample, usable, nodes);
+        self.clear_cheapest(part, &domains, &mut Vec::new()).is_some()
     }
 
     /// Tries each domain for members that must be near each other, since the first may pick one too small.

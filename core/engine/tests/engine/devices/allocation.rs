@@ -81,7 +81,7 @@ fn cuts_that_must_share_a_parent_find_the_one_gpu_with_room() {
     let mut site = Site::new([partitioned("n1", 8)]);
     site.start("a", wants([model(25, "1g")]));
     site.start("b", constrained(wants([model(2, "1g"), model(1, "2g")]), "parent", false));
-    assert_eq!(site.devices_of("b"), "n1/7-1g-0 n1/7-1g-1 n1/7-2g-2");
+    assert_eq!(site.devices_of("b"), "n1/7-1g-2 n1/7-1g-3 n1/7-2g-0");
 }
 
 #[test]
@@ -123,6 +123,81 @@ fn many_shares_of_one_pod_are_packed_or_refused_without_running_out_of_steps() {
         assert_eq!(site.node_of("a").is_some(), fits, "{small} and {large}");
         assert!(fits || !site.message("a").contains("timed out"), "{}", site.message("a"));
     }
+}
+
+#[test]
+fn a_layout_of_cuts_that_fills_its_gpus_is_allocated_whole_in_whatever_order_it_is_written() {
+    for (gpus, largest) in [(3, "3g"), (4, "3g"), (8, "4g")] {
+        let ones = if largest == "3g" { 2 * gpus } else { gpus };
+        let mut site = Site::new([a100s("n1", gpus as usize)]);
+        site.start("a", wants([model(ones, "1g"), model(gpus, "2g"), model(gpus, largest)]));
+        let given = site.devices_of("a").split_whitespace().count() as u32;
+        assert_eq!(given, ones + 2 * gpus, "{}", site.message("a"));
+    }
+}
+
+#[test]
+fn pairs_that_must_each_match_are_counted_by_the_values_that_they_have_in_common() {
+    let rooted = |kind: &str, root: i64| {
+        let mut device = gpu(&format!("{kind}-{root}"), kind, "80Gi");
+        device.attributes.push(("root".into(), Attribute::Int(root)));
+        device
+    };
+    let devices = (0..8).flat_map(|root| [rooted("h100", root), rooted("nic", root + 1)]);
+    let mut site = Site::new([slice("n1", devices.collect())]);
+    for (name, pairs) in [("eight", 8), ("seven", 7)] {
+        let mut spec = wants((0..pairs).flat_map(|_| [model(1, "h100"), model(1, "nic")]));
+        for pair in 0..pairs {
+            spec = constrained(spec, "root", false);
+            spec.constraints[pair].requests =
+                [0, 1].map(|it| format!("r{}", 2 * pair + it).into()).into();
+        }
+        site.start(name, spec);
+    }
+    assert!(site.message("eight").contains("matchAttribute"), "{}", site.message("eight"));
+    assert_eq!(site.node_of("seven"), Some("n1"));
+}
+
+#[test]
+fn a_gang_that_shares_a_claim_finds_the_node_that_takes_it_all() {
+    for busy in ["n1", "n2"] {
+        let mut site = Site::new([slice("n1", gpus(1, "h100")), slice("n2", gpus(1, "h100"))]);
+        site.add(pod("busy", 30).on(busy));
+        site.claim("shared", wants([any(1)]));
+        site.declare(gang("g", 3));
+        for at in 0..3 {
+            site.add(using(pod(&format!("m{at}"), 20).priority(10).member("g", ""), "shared"));
+        }
+        site.run(60);
+        assert_eq!((site.running("m"), site.evicted().len()), (3, 0));
+    }
+}
+
+#[test]
+fn a_gang_that_shares_a_claim_clears_the_node_that_could_take_it_all() {
+    let mut site = Site::new([slice("n1", gpus(1, "h100")), slice("n2", gpus(1, "h100"))]);
+    site.add(pod("high", 30).priority(20).on("n1"));
+    site.add(pod("low", 60).on("n2"));
+    site.claim("shared", wants([any(1)]));
+    site.declare(gang("g", 3));
+    for at in 0..3 {
+        site.add(using(pod(&format!("m{at}"), 20).priority(10).member("g", ""), "shared"));
+    }
+    site.run(60);
+    assert_eq!((site.running("m"), site.evicted()), (3, vec!["low"]));
+}
+
+#[test]
+fn a_gang_settles_for_later_subrequests_to_fit() {
+    let mut site = Site::new([slice("n1", gpus(2, "h100"))]);
+    site.declare(gang("g", 2));
+    for name in ["m0", "m1"] {
+        site.submit(pod(name, 1).member("g", ""), first_available([any(2), any(1)]));
+    }
+    site.run(0);
+    let mut given = ["m0", "m1"].map(|it| site.devices_of(it));
+    given.sort();
+    assert_eq!(given, ["n1/h100-0", "n1/h100-1"]);
 }
 
 #[test]

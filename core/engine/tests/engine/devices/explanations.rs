@@ -152,6 +152,25 @@ fn an_incomplete_or_invalid_pool_is_skipped_and_named_until_it_is_whole() {
 }
 
 #[test]
+fn a_skipped_pool_is_named_when_the_other_nodes_devices_are_taken() {
+    let half = DeviceSlice { slice_count: 2, ..slice("n1", gpus(2, "h100")) };
+    let mut site = Site::new([half, slice("n2", gpus(1, "h100"))]);
+    ["a", "b"].into_iter().for_each(|name| site.start(name, wants([any(1)])));
+    assert!(
+        site.message("b").contains("pool gpu.example.com/n1 is incomplete"),
+        "{}",
+        site.message("b")
+    );
+}
+
+#[test]
+fn a_constraint_on_an_attribute_that_no_device_has_says_so() {
+    let mut site = Site::new([slice("n1", gpus(2, "h100"))]);
+    site.start("a", constrained(wants([any(2)]), "modle", false));
+    assert!(site.message("a").contains("no device has the attribute gpu.example.com/modle"));
+}
+
+#[test]
 fn hidden_node_details_keep_other_tenants_claims_out_of_a_message() {
     let options = berth_engine::Options { hide_node_details: true, ..Default::default() };
     let mut site =

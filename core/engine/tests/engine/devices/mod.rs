@@ -78,6 +78,31 @@ fn partitioned(node: &str, count: usize) -> DeviceSlice {
     all
 }
 
+/// GPUs as NVIDIA cuts an A100: seven units of compute, and eight slices of memory.
+fn a100s(node: &str, count: usize) -> DeviceSlice {
+    let set = |parent: usize, compute: i64, slices: std::ops::Range<usize>| CounterSet {
+        name: format!("gpu-{parent}").into(),
+        counters: [("compute".into(), Quantity::of(compute))]
+            .into_iter()
+            .chain(slices.map(|it| (format!("slice-{it}").into(), Quantity::of(1))))
+            .collect(),
+    };
+    let mut all = slice(node, Vec::new());
+    for parent in 0..count {
+        all.shared_counters.push(set(parent, 7, 0..8));
+        for (size, width, places) in [(1, 1, 7), (2, 2, 3), (3, 4, 2), (4, 4, 1), (7, 8, 1)] {
+            for start in (0..places).map(|it| it * width) {
+                let (name, memory) =
+                    (format!("{parent}-{size}g-{start}"), format!("{}Gi", 5 * width));
+                let consumes_counters = vec![set(parent, size, start..start + width)];
+                all.devices
+                    .push(Device { consumes_counters, ..gpu(&name, &format!("{size}g"), &memory) });
+            }
+        }
+    }
+    all
+}
+
 fn any(count: u32) -> DeviceOption {
     DeviceOption { class: "gpu".into(), count: Some(count), ..DeviceOption::default() }
 }

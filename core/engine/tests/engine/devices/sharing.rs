@@ -107,6 +107,32 @@ fn a_shared_claim_is_charged_once_for_as_long_as_any_pod_has_it() {
 }
 
 #[test]
+fn pods_that_wait_together_for_one_claim_all_start_within_a_max_of_one() {
+    let mut site = flavored([with_quota("a", &[], &[(ANY_GPU, 1)])]);
+    site.claim("shared", wants([any(1)]));
+    (0..3).for_each(|at| site.add(using(pod(&format!("p{at}"), 1).queue("a"), "shared")));
+    site.run(0);
+    assert_eq!((site.running("p"), charged(&mut site, "a", ANY_GPU)), (3, 1));
+}
+
+#[test]
+fn a_network_attached_device_is_taken_back_from_pods_on_other_nodes() {
+    let mut site = Site::new([]);
+    site.nodes(3, 4);
+    site.publish(DeviceSlice { reach: Some(Reach::All), ..slice("fabric", gpus(1, "h100")) });
+    site.claim("shared", wants([any(1)]));
+    ["x", "y"].into_iter().for_each(|name| site.add(using(pod(name, 3), "shared")));
+    site.run(10);
+    assert_ne!(site.node_of("x"), site.node_of("y"));
+    site.submit(pod("urgent", 1).priority(10), wants([any(1)]));
+    site.run(60);
+    site.clean_up();
+    let mut evicted = site.evicted();
+    evicted.sort_unstable();
+    assert_eq!((evicted, &*site.devices_of("urgent")), (vec!["x", "y"], "fabric/h100-0"));
+}
+
+#[test]
 fn a_preemptor_waits_for_its_victims_claim_and_evicts_nobody_else_meanwhile() {
     let mut site = Site::new([slice("n1", gpus(2, "h100")), slice("n2", gpus(1, "t4"))]);
     for (name, kind) in [("old", "h100"), ("other", "t4"), ("young", "h100")] {

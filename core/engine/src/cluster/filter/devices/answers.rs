@@ -312,7 +312,14 @@ impl Answers {
         if known.is_all || known.at_least >= most {
             return known.at_least.min(most);
         }
-        let count = self.count_copies(scene, &wants, most);
+        let mut count = self.count_copies(scene, &wants, most);
+        // Copies that start together can settle for later subrequests to fit.
+        while wants.has_alternatives()
+            && (1..most).contains(&count)
+            && self.choose(scene, &wants, &vec![wants.clone(); count as usize]).is_some()
+        {
+            count += 1;
+        }
         self.by_demand[number].copies[node][which] =
             Copies { at_least: count, is_all: count < most };
         count

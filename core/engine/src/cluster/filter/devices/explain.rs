@@ -136,8 +136,12 @@ impl Explain for DeviceCheck<'_> {
                     Vec::from_iter(sentences).join(" "),
                 )
             }),
-            others: Box::new(|it| {
-                format!("{} the devices", plural(it.count_ones(..), "lacks", "lack"))
+            others: Box::new(move |nodes| {
+                let skipped = lasting().find(|(it, _)| it.lack == Lack::Pool);
+                let skipped = skipped.map(|it| both(it.1, nodes)).filter(|it| !it.is_clear());
+                let why = skipped.map(|it| format!(" ({})", self.flaws(case, &it)));
+                let lack = plural(nodes.count_ones(..), "lacks", "lack");
+                format!("{lack} the devices{}", why.unwrap_or_default())
             }),
         };
         vec![pinned, unfit]
@@ -256,12 +260,7 @@ impl<'a> DeviceCheck<'a> {
         let devices = || culprits.iter().map(|(_, stock, device)| &stock.pool.devices[*device]);
         match shortfall.lack {
             Lack::Class => only("is published", "are published"),
-            Lack::Pool => {
-                let pools = members(nodes).take(NODES_DESCRIBED).flat_map(|it| self.inventory.flawed_on(it));
-                let flaws = pools.map(|it| format!("pool {}/{} {}", it.driver, it.name, it.flaw.as_deref().unwrap_or_default()));
-                let flaws = if case.hidden.node_details { "a pool is incomplete or invalid".to_owned() } else { list(BTreeSet::from_iter(flaws)) };
-                format!("{opening}, but {flaws}")
-            }
+            Lack::Pool => format!("{opening}, but {}", self.flaws(case, nodes)),
             Lack::Selector(position) => {
                 let text = &option.selectors[position];
                 let values = Some(values_read(text, &culprits)).filter(|it| !it.is_empty());
@@ -313,11 +312,26 @@ impl<'a> DeviceCheck<'a> {
                     true => ("distinctAttribute", "each have a different"),
                     false => ("matchAttribute", "have the same"),
                 };
+                let has_it = |(_, stock, device): Place| stock.pool.attribute(device, &constraint.attribute).is_some();
+                let is_known = members(nodes).any(|it| self.inventory.devices_on(it).any(has_it));
                 let (claim, free) = (label(self.need.open.get(*claim).copied()), if shortfall.is_lasting { "" } else { " free" });
-                format!("the {kind} constraint of {claim} cannot be met: too few{free} devices {goal} {}", constraint.attribute)
+                let why = if is_known { format!("too few{free} devices {goal}") } else { "no device has the attribute".to_owned() };
+                format!("the {kind} constraint of {claim} cannot be met: {why} {}", constraint.attribute)
             }
             Lack::Steps => "the search for the pod's devices gave up, since there are too many ways to combine them".to_owned(),
         }
+    }
+
+    /// Says what is wrong with the pools that are skipped on these nodes.
+    fn flaws(&self, case: Case, nodes: &NodeSet) -> String {
+        if case.hidden.node_details {
+            return "a pool is incomplete or invalid".to_owned();
+        }
+        let pools =
+            members(nodes).take(NODES_DESCRIBED).flat_map(|it| self.inventory.flawed_on(it));
+        list(BTreeSet::from_iter(pools.map(|it| {
+            format!("pool {}/{} {}", it.driver, it.name, it.flaw.as_deref().unwrap_or_default())
+        })))
     }
 
     /// Names the claims that hold these devices or, with `by_unit`, any part of their units.

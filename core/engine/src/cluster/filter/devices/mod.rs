@@ -260,9 +260,14 @@ impl Devices {
     fn choices(&mut self, cx: Context, pod: PodId, node: NodeId) -> Vec<DeviceChoice> {
         let (state, shape) = (cx.state, cx.state.pod_shape(pod));
         let check = self.check(cx, shape);
-        let scene = Scene { is_final: true, ..check.scene(node) };
-        let held = state.holders_against(node, state.asker(pod));
-        let chosen = check.choose(scene, &held).or_else(|| check.choose(scene, &[]));
+        let (scene, held) = (check.scene(node), state.holders_against(node, state.asker(pod)));
+        // The finer order may run out of steps where the filter's own did not.
+        let choose = |held| {
+            check
+                .choose(Scene { is_final: true, ..scene }, held)
+                .or_else(|| check.choose(scene, held))
+        };
+        let chosen = choose(&held).or_else(|| choose(&[]));
         let new = |claim: usize| {
             Some(scene.allocation(chosen.as_ref()?.iter().filter(|it| it.wanted.claim == claim)))
         };

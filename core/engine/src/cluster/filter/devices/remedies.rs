@@ -247,12 +247,16 @@ impl Scarcity<'_, '_> {
             }
             Holder::Pod(_) => "a pod that is starting".to_owned(),
         });
+        let pods =
+            Vec::from_iter(going.iter().flat_map(|it| check.claims.pods_behind(it)).copied());
+        // Network-attached devices are on no node.
+        let is_local = pods.iter().all(|pod| check.state.node_of(*pod) == Some(node));
+        let place = is_local.then(|| format!(" on {}", check.state.node_name(node)));
         let text = format!(
-            "free the devices on {} that are taken by {}",
-            self.case.state.node_name(node),
+            "free the devices{} that are taken by {}",
+            place.unwrap_or_default(),
             list(names)
         );
-        let pods = going.iter().flat_map(|it| check.claims.pods_behind(it)).copied().collect();
         Change { text, edit: Edit::Vacate(pods) }
     }
 }

@@ -3,7 +3,7 @@
 //! Most searches take the first candidates and are done. After a first dead end, devices that no
 //! request can tell apart are tried once, and each step begins by counting whether the rest could
 //! still be met. Where only exclusivity links the requests that count is exact, so nothing is undone twice.
-//! Shares are a problem of bin packing, and the largest go first.
+//! Shares and cuts are a problem of bin packing, and the largest go first.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -76,6 +76,8 @@ pub(super) struct Constraint {
 /// An option, and the position of one of its candidates.
 pub(super) type Pick = (usize, usize);
 pub(super) type Picks = SmallVec<[Pick; 2]>;
+/// In the order in which they are met.
+type Requests<'a> = SmallVec<[&'a Request; 2]>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Failure {
@@ -89,18 +91,41 @@ impl Problem {
     }
 
     /// Gives the first answer in the order of requests, options and candidates, and the steps taken.
-    /// Without `persist`, it runs out of steps at the first dead end. With it, requests for shares
-    /// change places if no preference rests on their order.
+    /// Without `persist`, it runs out of steps at the first dead end. With it, the largest shares and
+    /// cuts are tried first if no preference rests on the order of requests.
     pub(super) fn solve(&self, persist: bool) -> (Result<Picks, Failure>, usize) {
         let is_short = |way: &Way| way.count == 0 || way.count > way.candidates.len();
         if self.requests.iter().any(|it| self.options[it.options.clone()].iter().all(is_short)) {
             return (Err(Failure::Impossible), 0);
         }
-        let mut requests = SmallVec::<[_; 2]>::from_iter(&self.requests);
+        let given = Requests::from_iter(&self.requests);
         let first = |it: &Request| &self.options[it.options.start];
-        if persist && requests.iter().all(|it| it.options.len() == 1 && !first(it).admin_access) {
-            requests.sort_by_key(|it| first(it).candidates[0].share.as_ref().map(Reverse));
+        if !persist {
+            return self.search(given, 0);
         }
+        let mut largest_first = given.clone();
+        if given.iter().all(|it| it.options.len() == 1 && !first(it).admin_access) {
+            largest_first.sort_by_key(|it| {
+                let Candidate { device, share, .. } = &first(it).candidates[0];
+                let drawn: i128 = self.devices[*device].draws.iter().map(|it| it.1).sum();
+                (share.as_ref().map(Reverse), Reverse(drawn))
+            });
+        }
+        let is_reordered = !largest_first.is_sorted_by_key(|it| it.options.start);
+        match self.search(largest_first, MAX_STEPS) {
+            (Err(Failure::OutOfSteps), spent) if is_reordered => {
+                let (outcome, steps) = self.search(given, MAX_STEPS);
+                (outcome, spent + steps)
+            }
+            settled => settled,
+        }
+    }
+
+    fn search<'a>(
+        &'a self,
+        requests: Requests<'a>,
+        limit: usize,
+    ) -> (Result<Picks, Failure>, usize) {
         let mut search = Search {
             problem: self,
             requests,
@@ -109,7 +134,7 @@ impl Problem {
             kinds: Vec::new(),
             least_shares: Vec::new(),
             steps: 0,
-            limit: if persist { MAX_STEPS } else { 0 },
+            limit,
             gave_up: false,
         };
         let outcome = match search.meet(0) {
@@ -153,7 +178,7 @@ impl Problem {
 
 struct Search<'a> {
     problem: &'a Problem,
-    requests: SmallVec<[&'a Request; 2]>,
+    requests: Requests<'a>,
     picks: Picks,
     budgets: Vec<i128>,
     /// By device. Empty until the first dead end.
@@ -307,6 +332,11 @@ impl<'a> Search<'a> {
                 Need { count: any.count.min(next.count), ..any }
             }));
         }
+        if needs.len() < problem.requests.len() - request
+            || !(0..problem.constraints.len()).all(|it| self.could_keep(it, &mut needs))
+        {
+            return false;
+        }
         let exclusive = needs.iter().map(|Need { count, devices, .. }| {
             let shared = devices.iter().filter(|it| !it.1).count();
             (
@@ -314,10 +344,7 @@ impl<'a> Search<'a> {
                 devices.iter().filter(|it| it.1).map(|it| it.0).collect(),
             )
         });
-        needs.len() == problem.requests.len() - request
-            && can_match(&Vec::from_iter(exclusive), &mut self.steps)
-            && self.could_share(&needs)
-            && (0..problem.constraints.len()).all(|it| self.could_keep(it, &needs))
+        can_match(&Vec::from_iter(exclusive), &mut self.steps) && self.could_share(&needs)
     }
 
     /// Whether the devices would hold that many shares if all were the smallest.
@@ -349,7 +376,8 @@ impl<'a> Search<'a> {
         })
     }
 
-    fn could_keep(&mut self, constraint: usize, needs: &[Need]) -> bool {
+    /// Whether the needs could keep a constraint. Takes from them the devices with which they could not.
+    fn could_keep(&mut self, constraint: usize, needs: &mut [Need]) -> bool {
         let Constraint { distinct, values } = &self.problem.constraints[constraint];
         let bound = needs.iter().filter(|it| it.constraints.contains(&constraint));
         if *distinct {
@@ -358,15 +386,20 @@ impl<'a> Search<'a> {
             return can_match(&Vec::from_iter(bound.map(first_values)), &mut self.steps);
         }
         let Some(first) = bound.clone().next() else { return true };
-        let mut common = Vec::from_iter(first.devices.iter().flat_map(|it| &values[it.0]));
+        let mut common = Vec::from_iter(first.devices.iter().flat_map(|it| values[it.0].clone()));
         common.sort_unstable();
         common.dedup();
-        common.into_iter().any(|value| {
+        common.retain(|value| {
             bound.clone().all(|need| {
                 self.steps += need.devices.len() / 4;
                 need.devices.iter().filter(|it| values[it.0].contains(value)).count() >= need.count
             })
-        })
+        });
+        for need in needs.iter_mut().filter(|it| it.constraints.contains(&constraint)) {
+            need.devices
+                .retain(|it| values[it.0].iter().any(|it| common.binary_search(it).is_ok()));
+        }
+        !common.is_empty()
     }
 }
 

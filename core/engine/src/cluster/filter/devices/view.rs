@@ -1,6 +1,6 @@
 //! What scoring, the scheduler and readers ask about devices.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::inventory::CLASS_RESOURCE;
@@ -15,6 +15,8 @@ use crate::model::Name;
 
 /// A node that has devices for this many copies of a pod is taken to have them for any number.
 const MAX_COUNTED: u64 = 256;
+/// Preemption weighs this many holders of network-attached devices, which is all of one claim's.
+const MAX_REMOTE_HOLDERS: usize = 256;
 
 /// What the nodes would give a shape.
 #[derive(Default)]
@@ -83,6 +85,22 @@ impl Devices {
             );
             if u64::from(counted) == MAX_COUNTED { copies } else { counted.into() }
         }
+    }
+
+    /// Whether the pod could do with other devices than it prefers.
+    pub(crate) fn has_alternatives(&mut self, cx: Context, pod: PodId) -> bool {
+        self.check(cx, cx.state.pod_shape(pod)).wants.has_alternatives()
+    }
+
+    /// Lists the pods on other nodes that have devices which the pod could use on this one.
+    pub(crate) fn remote_holders(&mut self, cx: Context, pod: PodId, node: NodeId) -> Vec<PodId> {
+        let check = self.check(cx, cx.state.pod_shape(pod));
+        let pools =
+            check.inventory.segments_on(node).iter().filter(|it| check.wants.bears_on(it.0));
+        let holdings = pools.flat_map(|it| check.inventory.stock(it.0).holdings.iter());
+        let pods = holdings.flat_map(|it| check.claims.pods_behind(&it.holder)).copied();
+        let remote = pods.filter(|it| cx.state.node_of(*it) != Some(node)).take(MAX_REMOTE_HOLDERS);
+        BTreeSet::from_iter(remote).into_iter().collect()
     }
 
     /// Lists each class, with the extended resources that it serves.

@@ -139,6 +139,11 @@ impl Wants {
         *crate::ids::slot(&mut self.progress, id) = progress.into();
     }
 
+    /// Whether any request has several subrequests.
+    pub(super) fn has_alternatives(&self) -> bool {
+        self.options.iter().any(|it| it.place.1 > 0)
+    }
+
     /// Whether the pool has a device of one of its classes.
     pub(super) fn bears_on(&self, pool: PoolId) -> bool {
         self.progress.get(pool).is_some_and(|it| !it.is_empty())
