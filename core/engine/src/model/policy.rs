@@ -38,6 +38,8 @@ pub struct Policy {
     pub(crate) orders_as_yunikorn: bool,
     /// Reserved room is lent to pods that are expected to be gone before it is needed.
     pub(crate) backfills: bool,
+    /// A leaf's max is kept, as it comes free, for a large unit that has waited long.
+    pub(crate) holds_quota: bool,
 }
 
 impl Policy {
@@ -60,6 +62,7 @@ impl Policy {
         weighs_lost_work: true,
         orders_as_yunikorn: false,
         backfills: true,
+        holds_quota: true,
     };
 
     /// si.v1, as YuniKorn's core behaves.
@@ -81,6 +84,7 @@ impl Policy {
         weighs_lost_work: false,
         orders_as_yunikorn: true,
         backfills: false,
+        holds_quota: false,
     };
 }
 

@@ -194,8 +194,19 @@ impl Planner<'_> {
         (limits, is_all_barred)
     }
 
+    /// Each limit is on the unit as it would be charged if it went wholly to one choice of flavors.
     pub(super) fn describe_limits(&self, limits: &[(Limit, Size)], app: AppId) -> Vec<String> {
-        let describe = |(limit, size): &(Limit, Size)| self.describe_limit(*limit, app, size);
+        let describe = |(limit, size): &(Limit, Size)| {
+            let flavors = self.cluster.flavors().iter().filter(|it| {
+                self.queues.left_for(app, it.id).is_some_and(|left| left < size.get(it.id))
+            });
+            let names =
+                Vec::from_iter(flavors.map(|it| self.cluster.resources().name(it.id).as_str()));
+            match (names.join(" and "), self.describe_limit(*limit, app, size)) {
+                (names, limit) if names.is_empty() => limit,
+                (names, limit) => format!("{limit} That is if it ran wholly on {names}."),
+            }
+        };
         limits.iter().take(LIMITS_DESCRIBED).map(describe).collect()
     }
 

@@ -97,7 +97,9 @@ impl Planner<'_> {
             }
         }
         let Some((namespace, name, never)) = protections.budget else {
-            let why = self.describe_spent_guarantee(request, leaf).unwrap_or_default();
+            let why = self.describe_spent_guarantee(request, leaf);
+            let why =
+                why.or_else(|| self.describe_unmet_guarantee(request, leaf)).unwrap_or_default();
             return format!(
                 "Preemption cannot help: no node can be cleared of enough pods that it may evict.{why}"
             );
@@ -123,6 +125,24 @@ impl Planner<'_> {
                 " It is within the guarantee of {within} of queue {}, but would pass that of {past}, and so is borrowing (resources.guaranteed).",
                 self.queues.path(queue)
             ))
+        })
+    }
+
+    /// Says why being within a guarantee does not help the unit.
+    fn describe_unmet_guarantee(&self, request: &Request, leaf: QueueId) -> Option<String> {
+        let mut path = self.queues.ancestors(leaf);
+        let (queue, fits) =
+            path.find_map(|it| Some((it, self.fits_guarantees(&[it], &request.size)?)))?;
+        let why = match self.pod(request.lead).expendable {
+            true => {
+                "a pod below --expendable-pods-priority-cutoff takes room back only from others that are"
+            }
+            false => {
+                "that takes back only what other queues have borrowed of the resources that it names (resources.guaranteed)"
+            }
+        };
+        fits.then(|| {
+            format!(" It is within the guarantee of queue {}, but {why}.", self.queues.path(queue))
         })
     }
 

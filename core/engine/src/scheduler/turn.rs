@@ -59,6 +59,11 @@ impl Engine {
     fn serve(&mut self, Pick { pod, key, limit }: Pick) {
         let pods = &mut self.pods;
         pods.work += WORK_PER_ALLOCATION;
+        if limit.is_none() && pods.reservations.quota.keeps_out(&mut pods.state, pod) {
+            pods.retry_later(key, pod, WORK_PER_ALLOCATION);
+            pods.queues.park(pod, None);
+            return pods.reservations.cancel(&mut pods.state, pod);
+        }
         if limit.is_none() && self.preemption.hold_ahead_of(pods, pod) {
             return;
         }
@@ -73,10 +78,9 @@ impl Engine {
             return;
         }
         pods.queues.park(pod, limit);
-        match limit {
-            Some(_) => pods.reservations.cancel(&mut pods.state, pod),
-            None => pods.reservations.request(&mut pods.state, pod),
-        }
+        let Some(limit) = limit else { return pods.reservations.request(&mut pods.state, pod) };
+        pods.reservations.cancel(&mut pods.state, pod);
+        pods.reservations.quota.note_limit(&mut pods.state, pod, limit);
     }
 }
 

@@ -1,5 +1,6 @@
 //! Nodes set aside for what is too large to win a race for freed room.
 
+use berth_engine::config::QueueConfig;
 use berth_engine::model::*;
 
 use crate::support::*;
@@ -404,4 +405,86 @@ fn the_oldest_holder_keeps_more_than_half_the_nodes_when_one_of_them_is_lost() {
     world.apply(Input::RemoveNode(first[0].clone()));
     world.wait(5);
     assert_eq!(holder(&mut world).iter().filter(|it| it.starts_with("job")).count(), 4);
+}
+
+#[test]
+fn a_borrower_is_not_bound_into_room_that_another_pod_of_the_guarantee_is_about_to_take() {
+    let mut world = World::with_queues([queue("owed", 8, 0), queue("other", 8, 0)]);
+    world.nodes(2, 8);
+    world.add(pod("cheap", 8).queue("other").on("n1"));
+    world.add(pod("dear", 8).queue("other").priority(9).on("n2"));
+    world.add(pod("extra", 4).queue("other").priority(9));
+    world.add(pod("owed-0", 4).queue("owed"));
+    world.wait(1);
+    world.add(pod("owed-1", 4).queue("owed"));
+    world.wait(120);
+    assert_eq!((world.running("owed"), world.evicted()), (2, vec!["cheap"]));
+}
+
+#[test]
+fn a_pod_does_not_preempt_for_room_that_a_guarantee_is_about_to_take() {
+    let by_priority = |it: QueueConfig| it.property("preemption.priority", "enabled");
+    let mut world =
+        World::with_queues([queue("owed", 6, 0), queue("other", 2, 0)].map(by_priority));
+    world.node("n1", 8);
+    world.add(pod("low", 8).queue("other").on("n1"));
+    world.add(pod("borrower", 8).queue("other").priority(5));
+    world.add(pod("owed", 4).queue("owed"));
+    world.wait(120);
+    assert_eq!((world.running("owed"), world.evicted()), (1, vec!["low"]));
+}
+
+/// A queue at its max of 8, with a pod of 8 that has waited this long, and then small ones.
+fn capped(queue: QueueConfig, running: Pod, seconds: u64) -> World {
+    let mut world = World::with_queues([queue]);
+    world.nodes(2, 8);
+    world.add_many(8, running.queue("a"));
+    world.settle();
+    world.add(pod("large", 8).queue("a"));
+    world.wait(seconds);
+    world.add_many(20, pod("more", 1).queue("a"));
+    world.finish("small-0");
+    world.wait(1);
+    world
+}
+
+#[test]
+fn a_queues_max_is_held_for_a_large_pod_that_has_waited_long() {
+    let mut world = capped(queue("a", 0, 8), pod("small", 1), 600);
+    assert!(
+        world.message("more-0").contains("is held for default/large"),
+        "{}",
+        world.message("more-0")
+    );
+    world.add(pod("urgent", 1).queue("a").priority(1));
+    world.wait(1);
+    assert_eq!((world.running("more"), world.running("urgent")), (0, 1));
+    for name in (1..8).map(|it| format!("small-{it}")).chain(["urgent".into()]) {
+        world.finish(&name);
+        world.wait(1);
+    }
+    assert_eq!((world.running("large"), world.running("more")), (1, 0));
+    world.finish("large");
+    world.wait(1);
+    assert_eq!(world.running("more"), 8);
+}
+
+#[test]
+fn a_hold_on_quota_ends_with_its_holder() {
+    let mut world = capped(queue("a", 0, 8), pod("small", 1), 600);
+    world.release(pod("large", 8).queue("a").ask.application, "large".into(), ReleaseKind::Stopped);
+    world.wait(1);
+    assert_eq!(world.running("more"), 1);
+}
+
+#[test]
+fn no_quota_is_held_early_or_in_vain_or_where_that_is_turned_off() {
+    let (plain, small) = (|| queue("a", 0, 8), || pod("small", 1));
+    for (queue, running, seconds) in [
+        (plain(), small(), 500),
+        (plain(), small().with(|ask| ask.endless = true), 600),
+        (plain().property("quota.hold.delay", "never"), small(), 6_000),
+    ] {
+        assert_eq!(capped(queue, running, seconds).running("more"), 1);
+    }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::model::Name;
 
 /// Every property that Berth reads.
-pub const PROPERTY_NAMES: [&str; 16] = [
+pub const PROPERTY_NAMES: [&str; 17] = [
     "application.sort.policy",
     "application.sort.priority",
     "application.unschedasks.backoff",
@@ -22,6 +22,7 @@ pub const PROPERTY_NAMES: [&str; 16] = [
     "preemption.reclaim",
     "priority.offset",
     "priority.policy",
+    "quota.hold.delay",
     "quota.preemption.delay",
 ];
 
@@ -72,6 +73,8 @@ pub(crate) struct Properties {
     pub(crate) reclaims_lower_only: bool,
     /// `preemption.budgetgrace`, with `Duration::MAX` for `never`. Inherited, by dynamic queues too.
     pub(crate) budget_grace: Option<Duration>,
+    /// `quota.hold.delay`, likewise.
+    pub(crate) quota_hold_delay: Option<Duration>,
     pub(crate) quota_preemption_delay: Option<Duration>,
 }
 
@@ -98,6 +101,10 @@ impl Properties {
         };
         let enabled = || switch("enabled", "disabled", "enabled or disabled");
         let duration = || parse_duration(value).ok_or(Expected("a duration such as 90s or 1h30m"));
+        let or_never = || {
+            let length = if word == "never" { Some(Duration::MAX) } else { parse_duration(value) };
+            length.ok_or(Expected("a duration such as 10m, or never"))
+        };
         let positive = || match duration()? {
             Duration::ZERO => Err(Expected("a duration above zero")),
             duration => Ok(duration),
@@ -138,12 +145,8 @@ impl Properties {
                 self.reclaims_lower_only =
                     switch("lower-priority", "any", "any or lower-priority")?;
             }
-            "preemption.budgetgrace" => {
-                let grace =
-                    if word == "never" { Some(Duration::MAX) } else { parse_duration(value) };
-                self.budget_grace =
-                    Some(grace.ok_or(Expected("a duration such as 10m, or never"))?);
-            }
+            "preemption.budgetgrace" => self.budget_grace = Some(or_never()?),
+            "quota.hold.delay" => self.quota_hold_delay = Some(or_never()?),
             "quota.preemption.delay" => {
                 self.quota_preemption_delay = Some(duration()?).filter(|delay| !delay.is_zero());
             }
@@ -167,7 +170,7 @@ pub(crate) fn inherit(
     dynamic: bool,
 ) -> BTreeMap<Name, Name> {
     let passes = |(key, value): &(&Name, &Name)| match key.as_str() {
-        "preemption.priority" | "preemption.minruntime" => true,
+        "preemption.priority" | "preemption.minruntime" | "quota.hold.delay" => true,
         "preemption.reclaim" | "preemption.budgetgrace" | "fairshare.halflife" => true,
         _ if dynamic => false,
         "paused" | "priority.policy" | "priority.offset" | "fairshare.weight" => false,

@@ -1,7 +1,8 @@
-//! Room that is kept for a unit that is on no node yet.
+//! Room and quota that are kept for a unit that is on no node yet.
 
 mod draining;
 mod nominations;
+mod quota_holds;
 mod requesters;
 mod reservations;
 

@@ -197,7 +197,7 @@ impl Nominations {
             && (!victims.is_empty() || is_room_coming(state, request, nodes()));
         let stays = scope == SearchScope::OwnNodes && keeps_hope;
         let place = |planner: &mut Planner| {
-            let is_due = stays || (*plan_stands && victims.is_empty());
+            let is_due = stays || (*plan_stands && !keeps_hope);
             let landed = is_due.then(|| planner.land(request, *plan_stands)).flatten();
             landed.or_else(|| (!stays).then(|| planner.place_in_quota(request)).flatten())
         };

@@ -1,4 +1,4 @@
-//! The units that are within quota and have found no room, in each leaf's order.
+//! The units that ask for a hold, in each leaf's order.
 
 use std::collections::BTreeSet;
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use super::draining::Draining;
+use super::quota_holds::QuotaHolds;
 use super::requesters::Requesters;
 use crate::cluster::Rank;
 use crate::event::Cause;
@@ -28,6 +29,7 @@ const FIRST_PATIENCE: Duration = Duration::from_secs(10 * 60);
 
 #[derive(Default)]
 pub(crate) struct Reservations {
+    pub quota: QuotaHolds,
     requesters: Requesters,
     /// Would not fit even on empty nodes.
     impossible: BTreeSet<PodId>,
@@ -129,6 +131,7 @@ impl Reservations {
             }
         };
         state.queues.dequeue(lead);
+        self.quota.cancel(state, lead);
         self.cancel(state, lead);
     }
 
@@ -271,6 +274,7 @@ impl Reservations {
         if state.workloads.reservations.contains_key(&unit) {
             self.end(state, leaf);
         }
+        self.quota.cancel(state, lead);
         self.requesters.set_aside(lead);
         self.reconsider(leaf);
         if is_possible { &mut self.crowded_out } else { &mut self.impossible }.insert(lead);
@@ -426,7 +430,7 @@ impl Reservations {
 }
 
 /// Counters that stand still while the choice of nodes that can drain does.
-fn versions(state: &State) -> [u64; 2] {
+pub(super) fn versions(state: &State) -> [u64; 2] {
     [state.cluster.layout_version(), state.endless_changes]
 }
 

@@ -118,7 +118,11 @@ impl Preemption {
             }
             eligible_at.into_iter().for_each(|at| pods.timers.set(at, Timer::Preempt(key)));
         }
-        if let Some(plan) = cause.and_then(|cause| self.plan(pods, &request, key, cause)) {
+        let mut plan = cause.and_then(|cause| self.plan(pods, &request, key, cause));
+        if plan.is_some() && self.hold_for_upcoming(pods, lead) {
+            plan = cause.and_then(|cause| self.plan(pods, &request, key, cause));
+        }
+        if let Some(plan) = plan {
             let asker = pods.workloads.event_pod(unit, &request);
             let due = self.warnings.warn(pods, asker, &plan.victims);
             if due > now {
@@ -131,8 +135,7 @@ impl Preemption {
         false
     }
 
-    /// Before `pod` takes free room, reserves what units ahead of it are about to preempt for, so
-    /// that it is not bound only to be evicted. Returns whether the line must be read again.
+    /// Does `hold_for_upcoming` before `pod` takes free room. Returns whether the line must be read again.
     pub fn hold_ahead_of(&mut self, pods: &mut Pods, pod: PodId) -> bool {
         let now = pods.now();
         while self
@@ -145,6 +148,14 @@ impl Preemption {
         if self.upcoming.is_empty() || pods.cluster.choose(pod, None).is_none() {
             return false;
         }
+        self.hold_for_upcoming(pods, pod);
+        true
+    }
+
+    /// Reserves what other units are about to preempt for, so that `pod` is not bound only to be
+    /// evicted. Returns whether it reserved anything.
+    fn hold_for_upcoming(&mut self, pods: &mut Pods, pod: PodId) -> bool {
+        let (now, mut has_reserved) = (pods.now(), false);
         for (lead, due) in std::mem::take(&mut self.upcoming).into_values() {
             let is_in_line = matches!(pods.pod(lead).state, PodState::Queued(_) | PodState::InGang);
             if due <= now || lead == pod || !is_in_line || !self.upcoming_pace.is_ready(now) {
@@ -160,10 +171,11 @@ impl Preemption {
                 && plan.displaced.is_empty()
             {
                 pods.reservations.reserve(state, request, &plan.placements);
+                has_reserved = true;
             }
             self.upcoming_pace.charge(state.work - work, now);
         }
-        true
+        has_reserved
     }
 
     /// The request's cause to preempt now. Without one, its key is woken when it may have one.

@@ -215,17 +215,39 @@ impl Run {
             .iter()
             .filter(|(name, spec)| !self.placed.contains_key(*name) && !spec.placeholder)
         {
-            let has_quota = self.used(|pod, _| self.pods[pod].queue == spec.queue) + spec.cores
-                <= self.max[spec.queue];
+            let used = self.used(|pod, _| self.pods[pod].queue == spec.queue);
+            let has_quota = used + spec.cores + self.quota_held_from(name) <= self.max[spec.queue];
             let has_room = open
                 .iter()
                 .any(|node| self.used(|_, on| on == node) + spec.cores <= self.nodes[node]);
             assert!(
                 spec.gang.is_some() || !(has_quota && has_room),
-                "{name} could run and is left waiting"
+                "{name} could run and is left waiting: {}",
+                self.world.message(name)
             );
             assert!(self.world.reason(name).is_some(), "{name} is not told why it waits");
         }
+    }
+
+    /// Finds the size of the unit that the pod is told to leave quota for, if that has a right to it.
+    fn quota_held_from(&self, name: &Name) -> i64 {
+        let (own, message) = (&self.pods[name], self.world.message(name));
+        let named = message.split_once("is held for default/").and_then(|it| it.1.split_once(','));
+        let Some((holder, spec)) = named.and_then(|it| self.pods.get_key_value(it.0)) else {
+            return 0;
+        };
+        let is_of_unit = |pod: &Name| {
+            pod == holder || (spec.gang.is_some() && self.gang_of(pod) == self.gang_of(holder))
+        };
+        let waiting =
+            self.pods.iter().filter(|it| is_of_unit(it.0) && !self.placed.contains_key(it.0));
+        // Task groups also ask for the members that do not exist yet.
+        let has_groups = spec.gang.as_ref().is_some_and(|it| !self.minimums.contains_key(&it.0));
+        let size =
+            if has_groups { self.max[spec.queue] } else { waiting.map(|it| it.1.cores).sum() };
+        let has_right =
+            spec.queue == own.queue && spec.priority >= own.priority && size > own.cores;
+        if has_right { size } else { 0 }
     }
 
     /// Nothing leaks.

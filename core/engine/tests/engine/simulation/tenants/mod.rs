@@ -14,7 +14,7 @@ use crate::support::*;
 
 /// The first puts a budget on every pod, and the last has no guarantee.
 const TENANTS: [&str; 4] = ["a", "b", "c", "d"];
-const ONCE_FAILED: [u64; 7] = [110, 232, 249, 328, 461, 561, 665];
+const ONCE_FAILED: [u64; 8] = [23, 110, 232, 249, 328, 461, 561, 665];
 const NODE_CORES: i64 = 8;
 
 #[derive(Clone, Default)]

@@ -155,11 +155,21 @@ impl Tenancy {
         self.pods.entry(name.clone()).and_modify(|pod| pod.1 = Fate::Leaving(gone));
     }
 
-    /// Whether the pod is predicted to end before the last job on the holder's nodes is.
-    fn is_gone_in_time(&self, name: &Name, holder: &Name) -> bool {
+    /// Whether the pod is predicted to end before the last job on the holder's nodes is. The hold
+    /// may have moved in the same turn.
+    fn is_gone_in_time(
+        &self,
+        name: &Name,
+        holder: &Name,
+        before: &BTreeMap<Name, (Name, bool)>,
+    ) -> bool {
         let (record, now) = (&self.record, self.world.now);
         let is_held = |node: &Name| {
-            record.holds.iter().any(|(pod, hold)| hold.0 == *node && self.is_same_unit(pod, holder))
+            record
+                .holds
+                .iter()
+                .chain(before)
+                .any(|(pod, hold)| hold.0 == *node && self.is_same_unit(pod, holder))
         };
         let residents = self.world.placed.iter().filter(|(_, node)| is_held(node));
         let ends = residents.filter(|(pod, _)| self.spec(pod).is_job()).filter_map(|(pod, _)| {
@@ -199,7 +209,7 @@ impl Tenancy {
             assert!(
                 left >= self.spec(holder).cores
                     || spec.priority > self.spec(holder).priority
-                    || self.is_gone_in_time(name, holder),
+                    || self.is_gone_in_time(name, holder, before),
                 "promise 2: {name} takes the room that {holder} holds on {}",
                 hold.0
             );
