@@ -23,16 +23,21 @@ struct Queue<'a> {
 pub(super) fn check(partition: &PartitionConfig, positions: &Positions, report: &mut Report) {
     let (blank, mut queues) = (QueueSettings::default(), Vec::new());
     let creates = partition.placement_rules.iter().any(|rule| rule.create);
+    let creates_in_root =
+        partition.placement_rules.iter().any(|rule| rule.create && rule.parent.is_none());
     let mut unvisited = vec![(ROOT.to_owned(), &partition.root, Vec::new(), None)];
     while let Some((path, config, mut lineage, template)) = unvisited.pop() {
         let at = positions.get(&path).copied().unwrap_or(Position::START);
         let template = config.child_template.as_ref().or(template);
         lineage.insert(0, &config.settings);
         check_sums(config, &path, &partition.flavors, at, report);
+        check_application_counts(config, &path, at, report);
         for child in config.children.iter().rev() {
             unvisited.push((format!("{path}.{}", child.name), child, lineage.clone(), template));
         }
-        let expects_leaves = config.children.is_empty() || config.child_template.is_some();
+        let expects_leaves = config.children.is_empty()
+            || config.child_template.is_some()
+            || (creates_in_root && path == ROOT);
         if creates && !config.is_leaf() && expects_leaves {
             let lineage = [&[template.unwrap_or(&blank)], &lineage[..]].concat();
             queues.push(Queue {
@@ -107,6 +112,20 @@ fn check_sums(
     }
 }
 
+/// Checks that siblings cannot use up the applications that a guaranteed queue needs. Nobody is
+/// evicted for that limit.
+fn check_application_counts(queue: &QueueConfig, path: &str, at: Position, report: &mut Report) {
+    let most = queue.settings.max_applications;
+    let count =
+        |it: &QueueConfig| Some(it.settings.max_applications).filter(|it| *it > 0).unwrap_or(most);
+    let all = queue.children.iter().map(count).fold(0, u64::saturating_add);
+    let mut owners =
+        queue.children.iter().filter(|it| positive(&it.settings.guaranteed).count() > 0);
+    if let Some(owner) = owners.find(|it| most > 0 && all - count(it) >= most) {
+        report.warn(at, format!("the guarantee of {path}.{} cannot be used while the other queues of {path} fill its `maxapplications`; lower theirs", owner.name));
+    }
+}
+
 impl Queue<'_> {
     fn has(&self, level: usize, key: &str, value: &str) -> bool {
         self.lineage[level].properties.get(key).is_some_and(|it| it.eq_ignore_ascii_case(value))
@@ -115,8 +134,12 @@ impl Queue<'_> {
     /// Checks the properties, where they are written, that weaken guarantees.
     fn check_properties(&self, report: &mut Report) {
         let (path, has_guarantee) = (&self.path, positive(&self.lineage[0].guaranteed).count() > 0);
-        if has_guarantee && self.has(0, "preemption.policy", "fence") {
-            report.warn(self.at, format!("the guarantee of {path} cannot be taken back from other queues: it has `preemption.policy: fence`"));
+        // A fence on the root keeps nobody in.
+        let fence =
+            (0..self.lineage.len() - 1).find(|it| self.has(*it, "preemption.policy", "fence"));
+        if let Some(level) = fence.filter(|_| has_guarantee) {
+            let fenced = path.rsplitn(level + 1, '.').last().unwrap_or(path);
+            report.warn(self.at, format!("the guarantee of {path} cannot be taken back from queues outside {fenced}, which has `preemption.policy: fence`"));
         }
         for (key, value, shield) in [
             ("preemption.reclaim", "lower-priority", "a higher priority"),
@@ -145,7 +168,13 @@ impl Queue<'_> {
             .find(|it| self.lineage[*it].properties.contains_key("preemption.policy"));
         let gives_no_victim =
             policy.is_some_and(|it| self.has(it, "preemption.policy", "disabled"));
-        let hides_priority = levels().any(|it| self.has(it, "priority.policy", "fence"));
+        // The outermost fence shows the offsets from there up in place of any priority.
+        let offset =
+            |it: usize| self.lineage[it].properties.get("priority.offset")?.parse::<i32>().ok();
+        let fence = levels().rfind(|it| self.has(*it, "priority.policy", "fence"));
+        let hides_priority = fence.is_some_and(|fence| {
+            levels().skip(fence).filter_map(offset).map(i64::from).sum::<i64>() <= 0
+        });
         for (resource, owner) in owed {
             let base = flavors.iter().find(|it| it.name == **resource).map(|it| &it.resource);
             let most =
@@ -165,7 +194,7 @@ impl Queue<'_> {
             {
                 return report.warn(self.at, format!("{keeps}: its own guarantee names no flavor, and covers those nodes too; give it a guarantee or a max of {resource}"));
             } else if own.is_none() && !hides_priority {
-                return report.warn(self.at, format!("{keeps}: with no guarantee of its own in that, a higher priority shields its pods; give it one, or `priority.policy: fence`"));
+                return report.warn(self.at, format!("{keeps}: with no guarantee of its own in that, a higher priority shields its pods; give it one, or `priority.policy: fence` with no offset"));
             }
         }
     }

@@ -331,6 +331,27 @@ fn a_guarantee_that_may_not_be_honoured_is_warned_of() {
             "root.a can keep h100 that root.b is guaranteed: its own guarantee names no flavor",
         ),
         (alone("properties: {preemption.policy: fence}"), "`preemption.policy: fence`"),
+        (
+            with_flavors(
+                H100,
+                &format!(
+                    "{{name: p, properties: {{preemption.policy: fence}}, queues: [{}]}}",
+                    owed("")
+                ),
+            ),
+            "root.p.a cannot be taken back from queues outside root.p,",
+        ),
+        (beside("properties: {priority.policy: fence, priority.offset: 100}"), "with no offset"),
+        (
+            alone("").replace("flavors:", "placementrules: [{name: user, create: true}], flavors:"),
+            "root.* can keep gpu",
+        ),
+        (
+            alone(
+                "maxapplications: 2, queues: [{name: c, maxapplications: 2, resources: {guaranteed: {gpu: 1}}}, {name: d, maxapplications: 2, resources: {max: {gpu: 0}}}]",
+            ),
+            "root.a.c cannot be used while the other queues of root.a fill its `maxapplications`",
+        ),
         (alone("properties: {preemption.reclaim: lower-priority}"), "a higher priority lets"),
         (alone("properties: {preemption.budgetgrace: never}"), "a disruption budget lets"),
         (
