@@ -2,7 +2,7 @@
 
 use crate::objects::{Map, ObjectMeta};
 
-const DOMAIN: &str = "berth.dev/";
+pub(super) const DOMAIN: &str = "berth.dev/";
 
 /// Every key in Berth's own domain that a pod or its workload may carry.
 const ANNOTATIONS: &[&str] = &[

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::keys::{mistyped_key, slip_for};
+use super::keys::{DOMAIN, mistyped_key, nearest, slip_for};
 use super::size;
 use crate::objects::{Map, Quantity};
 
@@ -24,13 +24,19 @@ const MAX_NAME_BYTES: usize = 317;
 #[derive(Default, PartialEq)]
 pub(crate) struct NamespaceQuota {
     pub tags: BTreeMap<String, String>,
-    /// The first thing that cannot be read. It has no tag.
+    /// The first thing that cannot be read.
     pub fault: Option<String>,
 }
 
 impl NamespaceQuota {
     pub fn read(namespace: &str, annotations: &Map) -> Self {
-        let mut fault = mistyped_key("annotation", annotations, &KEYS);
+        let mut fault = mistyped_key("annotation", annotations, &KEYS).or_else(|| {
+            let (key, _) = annotations.iter().find(|(key, _)| key.starts_with(DOMAIN))?;
+            Some(format!(
+                "annotation {key} is unknown; the nearest known key is {}",
+                nearest(key, &KEYS)?
+            ))
+        });
         let mut read = |key, parse: fn(&str) -> Result<Value, String>| {
             let malformed = |cause| format!("annotation {key} is malformed: {cause}");
             let parsed = parse(annotations.text(key)?);
@@ -45,12 +51,15 @@ impl NamespaceQuota {
                 Some(amounts.filter_map(|(name, amount)| Some((name, amount?))).collect())
             }
         };
+        // What can be read of a guarantee goes on shielding the pods that run.
+        let guaranteed = read(GUARANTEED, resources)
+            .or_else(|| Some(entries(annotations.text(GUARANTEED)?).ok()?.flatten().collect()));
         let resource_tag = |amounts: Option<Value>| {
             amounts.filter(|it| *it != json!({})).map(|it| json!({"resources": it}).to_string())
         };
         let tags = [
             ("namespace.resourcequota", resource_tag(quota)),
-            ("namespace.resourceguaranteed", resource_tag(read(GUARANTEED, resources))),
+            ("namespace.resourceguaranteed", resource_tag(guaranteed)),
             (
                 "namespace.resourcemaxapps",
                 read(MAX_APPS, count).filter(|it| *it != 0).map(|it| it.to_string()),
@@ -71,22 +80,26 @@ fn count(text: &str) -> Result<Value, String> {
 
 /// Reads a JSON object of quantities, as the amounts of an si.v1 Resource.
 fn resources(json: &str) -> Result<Value, String> {
+    entries(json)?.collect()
+}
+
+fn entries(json: &str) -> Result<impl Iterator<Item = Result<(String, Value), String>>, String> {
     let written: BTreeMap<String, Value> =
         serde_json::from_str(json).map_err(|cause| cause.to_string())?;
     if written.len() > MAX_RESOURCES {
         return Err(format!("it has more than {MAX_RESOURCES} resources"));
     }
-    let read = |(name, value): (&String, &Value)| {
+    let read = |(name, value): (String, Value)| {
         if !(1..=MAX_NAME_BYTES).contains(&name.len()) {
             return Err(format!("a resource's name must have 1 to {MAX_NAME_BYTES} bytes"));
         }
-        if let Some(meant) = resource_meant(name) {
+        if let Some(meant) = resource_meant(&name) {
             return Err(format!("no pod asks for {name:?}; the nearest known key is {meant:?}"));
         }
         let text = value.as_str().map_or_else(|| value.to_string(), String::from);
-        amount(name, &text).map_err(|cause| format!("{name}: {cause}"))
+        amount(&name, &text).map_err(|cause| format!("{name}: {cause}"))
     };
-    written.iter().map(read).collect()
+    Ok(written.into_iter().map(read))
 }
 
 /// Finds the resource that a name which would bound nothing stands for. Any other name may be an
@@ -100,13 +113,21 @@ fn resource_meant(name: &str) -> Option<&str> {
         letters.sort_unstable();
         letters
     };
-    let slips_in_domain = |known: &str| {
-        let both = name.split_once('/').zip(known.split_once('/'));
-        both.is_some_and(|(a, b)| a.1 == b.1 && strsim::osa_distance(a.0, b.0) == 1)
+    let has_one_slip = |known: &str| {
+        let Some(((domain, kind), known)) = name.split_once('/').zip(known.split_once('/')) else {
+            return false;
+        };
+        let is_near = |a, b| strsim::osa_distance(a, b) == 1;
+        match kind == known.1 {
+            true => {
+                is_near(domain, known.0) || domain.split('.').next() == known.0.split('.').next()
+            }
+            // Vendors have all manner of other units whose names end so.
+            false => domain == known.0 && is_near(kind, known.1) && !kind.ends_with("pu"),
+        }
     };
-    let is_variant = |known: &&str| {
-        name != *known && (letters(name) == letters(known) || slips_in_domain(known))
-    };
+    let is_variant =
+        |known: &&str| name != *known && (letters(name) == letters(known) || has_one_slip(known));
     of_resource_quota
         .or_else(|| ["cpu", "nvidia.com/gpu", "amd.com/gpu"].into_iter().find(is_variant))
         .or_else(|| slip_for(name, &["memory", "ephemeral-storage"]))
@@ -132,6 +153,23 @@ mod tests {
     fn swapped_or_doubled_letters_are_a_slip_and_another_letter_is_another_resource() {
         let meant = ["nvidia.com/gup", "cpuu", "nvidia.com/vgpu", "tpu"].map(resource_meant);
         assert_eq!(meant, [Some("nvidia.com/gpu"), Some("cpu"), None, None]);
+    }
+
+    #[test]
+    fn a_slip_in_a_vendors_domain_or_in_gpu_is_found() {
+        for name in ["nvidia/gpu", "nvidia.io/gpu", "nvidia.com/gp", "nvidia.com/gou"] {
+            assert_eq!(resource_meant(name), Some("nvidia.com/gpu"), "{name}");
+        }
+        assert_eq!(["amd.com/npu", "example.com/gpu"].map(resource_meant), [None; 2]);
+    }
+
+    #[test]
+    fn what_can_be_read_of_a_malformed_guarantee_stays_in_force() {
+        let NamespaceQuota { tags, fault } =
+            read(r#"yk/namespace.guaranteed: '{"nvidia.com/gpu": 8, "memory": "1TB"}'"#);
+        assert!(fault.unwrap().contains("1TB"));
+        let guaranteed = &tags["namespace.resourceguaranteed"];
+        assert_eq!(guaranteed, r#"{"resources":{"nvidia.com/gpu":{"value":8}}}"#);
     }
 
     #[test]
@@ -163,6 +201,7 @@ mod tests {
             (r#"yk/namespace.quota: '{"requests.cpu": 1}'"#, r#"nearest known key is "cpu""#),
             (r#"yk/namespace.quota: '{"nvidia.com/gpus": 1}'"#, r#"key is "nvidia.com/gpu""#),
             (r#"yk/namespace.quota: '{"nvida.com/gpu": 1}'"#, r#"key is "nvidia.com/gpu""#),
+            ("berth.dev/namespace.quota: '{}'", "key is yunikorn.apache.org/namespace.quota"),
             ("yk/namespace.max.cpu: two", "namespace.max.cpu is malformed"),
             ("yk/namespace.maxApps: '-1'", r#""-1" is not a whole number"#),
             (

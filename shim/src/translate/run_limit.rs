@@ -3,6 +3,8 @@
 use berth_proto::berth::v1 as pb;
 use jiff::{Span, SpanRelativeTo};
 
+use super::application::MOVABLE;
+use super::keys::mistyped_key;
 use crate::objects::{Object, ObjectMeta, Pod};
 
 pub(super) const MAX_RUNTIME: &str = "berth.dev/max-runtime";
@@ -20,6 +22,11 @@ pub fn run_limit(pod: &Pod, workload: Option<&Object>) -> Result<Option<pb::RunL
         }
         (own, _) => Ok(own),
     };
+    if let Some(owner) = workload.map(Object::metadata)
+        && let Some(fault) = mistyped_key("Annotation", &owner.annotations, &[MAX_RUNTIME, MOVABLE])
+    {
+        return Err(format!("{fault}, on the pod's owner {}", owner.name));
+    }
     let soft = read(max_runtime)?.map(|millis| pb::RunLimit { millis, soft: true });
     // A Job's deadline counts its wait too, so no pod of it runs longer.
     let of_job =
@@ -85,6 +92,8 @@ mod tests {
             assert!(limit(&annotated(text), "{}").unwrap_err().contains(MAX_RUNTIME), "{text}");
         }
         assert!(limit("{}", &annotated("2x")).unwrap_err().ends_with("on the pod's owner it"));
+        let mistyped = annotated("1h").replace("runtime", "runtme");
+        assert!(limit("{}", &mistyped).unwrap_err().contains("key is berth.dev/max-runtime"));
         let kueue = format!("metadata: {{labels: {{{KUEUE_LIMIT}: 1h}}}}");
         assert!(limit(&kueue, "{}").unwrap_err().contains(KUEUE_LIMIT));
     }
