@@ -92,7 +92,7 @@ impl Health {
 
     /// Records a failure of what may never be tried again.
     pub(crate) fn failed_for_now(&self, attempt: &str, failure: &Failure, began: Instant) {
-        let memory = if failure.missing_rule.is_some() { MEMORY_OF_REFUSAL } else { MEMORY };
+        let memory = if failure.code == 403 { MEMORY_OF_REFUSAL } else { MEMORY };
         self.record(attempt, failure, began, Some(Instant::now() + memory));
     }
 
