@@ -108,7 +108,8 @@ pub fn hanging(lead: &str, text: &str, width: usize) -> String {
 /// Columns in kubectl's manner.
 #[derive(Default)]
 pub struct Table {
-    rows: Vec<Vec<String>>,
+    /// A line each, with tabs between the cells, which have no control characters.
+    rows: String,
     /// Of every row so far, drained ones too.
     widths: Vec<usize>,
 }
@@ -121,12 +122,14 @@ impl Table {
     }
 
     pub fn row(&mut self, cells: impl IntoIterator<Item = impl AsRef<str>>) {
-        let row: Vec<String> = cells.into_iter().map(|cell| printable(cell.as_ref())).collect();
-        self.widths.resize(self.widths.len().max(row.len()), 0);
-        for (width, cell) in self.widths.iter_mut().zip(&row) {
-            *width = cell.width().max(*width);
+        for (column, cell) in cells.into_iter().enumerate() {
+            let cell = printable(cell.as_ref());
+            self.widths.resize(self.widths.len().max(column + 1), 0);
+            self.widths[column] = cell.width().max(self.widths[column]);
+            self.rows.extend((column > 0).then_some('\t'));
+            self.rows += &cell;
         }
-        self.rows.push(row);
+        self.rows.push('\n');
     }
 
     /// Writes the rows so far and forgets them, for a table that goes on.
@@ -143,9 +146,10 @@ impl Table {
     /// Wraps the last column, under itself or, if the others leave it too little room, under the row.
     fn write_within(&self, out: &mut impl Write, width: usize) -> io::Result<()> {
         const NARROWEST_PROSE: usize = 20;
-        for (last, others) in self.rows.iter().filter_map(|row| row.split_last()) {
-            let mut lead = String::new();
-            for (cell, width) in others.iter().zip(&self.widths) {
+        for row in self.rows.lines() {
+            let (mut cells, mut lead) = (row.split('\t'), String::new());
+            let last = cells.next_back().unwrap_or_default();
+            for (cell, width) in cells.zip(&self.widths) {
                 lead.push_str(cell);
                 lead.extend(std::iter::repeat_n(' ', width - cell.width() + GAP));
             }
