@@ -119,6 +119,20 @@ impl Planner<'_> {
         limit: Option<Limit>,
         gang: Option<&GangRecord>,
     ) -> Option<WaitStatus> {
+        if let Some(holder) = self.quota_holder_against(request)
+            && self.queues.limit_for(app, &request.size).is_none()
+        {
+            let name = match self.may_name(holder) {
+                true => self.pod_name(holder),
+                false => "a pod of another namespace".to_owned(),
+            };
+            let note = format!(
+                "What comes free of the max of queue {} is held for {name}, whose job is larger and has waited for longer than quota.hold.delay.",
+                self.queues.path(self.queues.leaf_of(app))
+            );
+            let status = WaitStatus::new(WaitReason::WaitingInLine, holder, note);
+            return Some(status.saying("waits for quota that is held for larger work"));
+        }
         if let Some(limit) = limit {
             let cause = (self.queues.setting_of(limit, app, &request.size), request.members.len());
             if self.detail == Detail::Cause {
@@ -133,18 +147,6 @@ impl Planner<'_> {
                 );
             }
             return Some(self.held_by(limit, cause, note));
-        }
-        if let Some(holder) = self.quota_holder_against(request) {
-            let name = match self.may_name(holder) {
-                true => self.pod_name(holder),
-                false => "a pod of another namespace".to_owned(),
-            };
-            let note = format!(
-                "What comes free of the max of queue {} is held for {name}, whose job is larger and has waited for longer than quota.hold.delay.",
-                self.queues.path(self.queues.leaf_of(app))
-            );
-            let status = WaitStatus::new(WaitReason::WaitingInLine, holder, note);
-            return Some(status.saying("waits for quota that is held for larger work"));
         }
         if let Some(status) = self.flavor_status(request, app) {
             return Some(status);

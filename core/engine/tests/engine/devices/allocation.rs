@@ -95,6 +95,7 @@ fn a_search_with_no_answer_is_settled_by_counting_and_not_by_giving_up() {
     let all_but = |at| DeviceOption { selectors: vec![cel(&format!("A.index != {at}"))], ..any(1) };
     for (published, spec) in [
         (slice("n1", devices(12)), wants([any(13)])),
+        (a100s("n1", 4), wants([model(9, "1g"), model(4, "2g"), model(4, "3g")])),
         (slice("n1", devices(30)), wants([any(16), any(15)])),
         (slice("n1", devices(30)), wants((0..31).map(all_but))),
         (slice("n1", devices(96)), constrained(wants([any(25)]), "root", true)),
@@ -134,6 +135,18 @@ fn a_layout_of_cuts_that_fills_its_gpus_is_allocated_whole_in_whatever_order_it_
         let given = site.devices_of("a").split_whitespace().count() as u32;
         assert_eq!(given, ones + 2 * gpus, "{}", site.message("a"));
     }
+}
+
+#[test]
+fn a_gang_of_single_cuts_fills_its_gpus() {
+    let mut site = Site::new([a100s("n1", 4)]);
+    site.declare(gang("g", 16));
+    for (at, cut) in [&["1g"; 8][..], &["2g"; 4], &["3g"; 4]].concat().into_iter().enumerate() {
+        site.submit(pod(&format!("m{at}"), 1).member("g", ""), wants([model(1, cut)]));
+    }
+    site.run(0);
+    assert_eq!(site.running("m"), 16, "{}", site.message("m0"));
+    assert!((0..16).all(|at| !site.devices_of(&format!("m{at}")).is_empty()));
 }
 
 #[test]
@@ -207,7 +220,8 @@ fn a_search_that_counting_cannot_settle_is_bounded() {
         ..gpu(&format!("d{at}"), "h100", &format!("{}Mi", 80_000 + at))
     };
     let mut site = Site::new([slice("n1", (0..24).map(sized).collect())]);
-    site.start("a", wants([vec![share("50Gi"); 24], vec![share("39Gi")]].concat()));
+    let large = (0..24).map(|at| share(&format!("{}Mi", 50_000 + at)));
+    site.start("a", wants(large.chain([share("39Gi")])));
     assert!(
         site.message("a").contains("timed out trying to allocate devices"),
         "{}",

@@ -7,13 +7,13 @@ use smallvec::SmallVec;
 
 use super::charges::FlavorLimit;
 use super::inventory::{Inventory, Stock};
-use super::pool::{Amounts, PoolId, Segment, Usage};
+use super::pool::{Amounts, Counter, PoolId, Segment, Usage};
 use super::search::{Candidate, Constraint, Pick, Problem, Request, Slot, Way};
 use super::wants::{Wanted, Wants};
 use crate::cluster::state::{ClusterState, is_tolerated};
 use crate::ids::NodeId;
 use crate::model::{
-    AllocatedDevice, Attribute, DeviceAllocation, NodeSelector, NodeTerm, Quantity, Reach,
+    AllocatedDevice, Attribute, DeviceAllocation, Name, NodeSelector, NodeTerm, Quantity, Reach,
 };
 use crate::prefetch::prefetch;
 
@@ -72,6 +72,7 @@ pub(super) struct Posed {
     places: Vec<(PoolId, usize)>,
     /// Where each pool's counters start among the budgets.
     counters: SmallVec<[(PoolId, usize); 2]>,
+    counter_names: indexmap::IndexSet<Name, foldhash::fast::FixedState>,
 }
 
 /// A device that an answer gives to the first wants.
@@ -300,6 +301,8 @@ impl<'a> Scene<'a> {
             if first == budgets.len() {
                 posed.counters.push((id, first));
                 budgets.extend((0..pool.counters.len()).map(|it| usage.counter_left(pool, it)));
+                let measure = |it: &Counter| posed.counter_names.insert_full(it.name.clone()).0;
+                posed.problem.measures.extend(pool.counters.iter().map(measure));
             }
             draws.extend(device.draws.iter().map(|(counter, amount)| (first + counter, *amount)));
         }

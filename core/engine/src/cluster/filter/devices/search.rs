@@ -30,6 +30,8 @@ pub(super) struct Problem {
     pub(super) constraints: Vec<Constraint>,
     /// What is left of each counter and quota.
     pub(super) budgets: Vec<i128>,
+    /// For the counters, which are the last budgets: a number that those of one name have in common.
+    pub(super) measures: Vec<usize>,
 }
 
 #[derive(Hash)]
@@ -49,7 +51,7 @@ pub(super) struct Way {
     pub(super) constraints: Vec<usize>,
 }
 
-#[derive(Hash)]
+#[derive(PartialEq, Hash)]
 pub(super) struct Candidate {
     pub(super) device: usize,
     /// `None` takes the device whole.
@@ -126,8 +128,10 @@ impl Problem {
         requests: Requests<'a>,
         limit: usize,
     ) -> (Result<Picks, Failure>, usize) {
+        let pairs = requests.windows(2).filter(|_| limit > 0);
         let mut search = Search {
             problem: self,
+            has_twin_next: pairs.map(|it| self.are_twins(it[0], it[1])).collect(),
             requests,
             picks: Picks::new(),
             budgets: self.budgets.clone(),
@@ -146,6 +150,16 @@ impl Problem {
             false => Err(Failure::Impossible),
         };
         (outcome, search.steps)
+    }
+
+    /// Whether two requests could exchange their devices in any answer.
+    fn are_twins(&self, a: &Request, b: &Request) -> bool {
+        let ([a], [b]) = (&self.options[a.options.clone()], &self.options[b.options.clone()])
+        else {
+            return false;
+        };
+        !(a.admin_access || b.admin_access)
+            && (a.count, &a.constraints, &a.candidates) == (b.count, &b.constraints, &b.candidates)
     }
 
     /// Gives the least that any share takes of each capacity of each device.
@@ -179,6 +193,8 @@ impl Problem {
 struct Search<'a> {
     problem: &'a Problem,
     requests: Requests<'a>,
+    /// By place in `requests`.
+    has_twin_next: Vec<bool>,
     picks: Picks,
     budgets: Vec<i128>,
     /// By device. Empty until the first dead end.
@@ -209,7 +225,11 @@ impl<'a> Search<'a> {
         let in_claim = self.picks.iter().filter(|it| problem.options[it.0].claim == *claim).count();
         options.clone().any(|option| {
             let count = problem.options[option].count;
-            (1..=MAX_DEVICES - in_claim).contains(&count) && self.pick(request, (option, 0), count)
+            // Twins take their devices in order, so that no exchange of them is tried.
+            let follows_twin = request > 0 && self.has_twin_next.get(request - 1) == Some(&true);
+            let first = if follows_twin { self.picks[self.picks.len() - count].1 } else { 0 };
+            (1..=MAX_DEVICES - in_claim).contains(&count)
+                && self.pick(request, (option, first), count)
         })
     }
 
@@ -344,7 +364,9 @@ impl<'a> Search<'a> {
                 devices.iter().filter(|it| it.1).map(|it| it.0).collect(),
             )
         });
-        can_match(&Vec::from_iter(exclusive), &mut self.steps) && self.could_share(&needs)
+        can_match(&Vec::from_iter(exclusive), &mut self.steps)
+            && self.could_share(&needs)
+            && self.could_draw(&needs)
     }
 
     /// Whether the devices would hold that many shares if all were the smallest.
@@ -359,6 +381,33 @@ impl<'a> Search<'a> {
                 .fold(takers, i128::min)
         });
         most.sum::<i128>() >= needs.iter().map(|it| it.count as i128).sum()
+    }
+
+    /// Whether the counters that can still be drawn on add up, name by name, to the least that is needed.
+    fn could_draw(&mut self, needs: &[Need]) -> bool {
+        let Problem { devices, measures, .. } = self.problem;
+        let Some(count) = measures.iter().max().map(|it| it + 1) else { return true };
+        let (mut balance, mut own) = (vec![0; count], vec![0; count]);
+        let (first, mut is_reached) =
+            (self.budgets.len() - measures.len(), vec![false; measures.len()]);
+        for need in needs {
+            self.steps += need.devices.len() / 4;
+            let mut least = vec![i128::MAX; count];
+            for &(device, is_exclusive) in &need.devices {
+                own.fill(0);
+                for (budget, amount) in &devices[device].draws {
+                    let counter = budget - first;
+                    is_reached[counter] = true;
+                    own[measures[counter]] += amount * i128::from(is_exclusive);
+                }
+                least.iter_mut().zip(&own).for_each(|(least, own)| *least = *own.min(least));
+            }
+            balance.iter_mut().zip(least).for_each(|(it, least)| *it -= least * need.count as i128);
+        }
+        for counter in (0..measures.len()).filter(|it| is_reached[*it]) {
+            balance[measures[counter]] += self.budgets[first + counter].max(0);
+        }
+        balance.iter().all(|it| *it >= 0)
     }
 
     /// Works out what an option could have from `first` on. `None` if that is too little.
