@@ -77,6 +77,17 @@ fn cuts_are_packed_so_that_larger_ones_still_fit() {
 }
 
 #[test]
+fn alike_requests_of_two_claims_exchange_devices_to_make_way_for_admin_access() {
+    let mut site = Site::new([slice("n1", [gpus(1, "a"), gpus(1, "b")].concat())]);
+    site.claim("first", wants([any(1)]));
+    site.claim("second", wants([any(1), DeviceOption { admin_access: true, ..model(1, "b") }]));
+    let both = using(using(pod("p", 1), "first"), "second");
+    site.add(both.rules(|rules| rules.device_claims[1].entry = "other".into()));
+    site.run(1);
+    assert_eq!(site.devices_of("p"), "n1/b-0 n1/a-0 n1/b-0");
+}
+
+#[test]
 fn cuts_that_must_share_a_parent_find_the_one_gpu_with_room() {
     let mut site = Site::new([partitioned("n1", 8)]);
     site.start("a", wants([model(25, "1g")]));

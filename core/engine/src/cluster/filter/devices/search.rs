@@ -158,7 +158,10 @@ impl Problem {
         else {
             return false;
         };
-        !(a.admin_access || b.admin_access)
+        // Admin access shares a device with any claim but its own.
+        let tells_apart =
+            |way: &Way| way.admin_access && (way.claim == a.claim) != (way.claim == b.claim);
+        !(a.admin_access || b.admin_access || self.options.iter().any(tells_apart))
             && (a.count, &a.constraints, &a.candidates) == (b.count, &b.constraints, &b.candidates)
     }
 
