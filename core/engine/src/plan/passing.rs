@@ -8,6 +8,7 @@ use std::cmp::Ordering;
 
 use super::Planner;
 use crate::ids::{PodId, QueueId};
+use crate::model::Time;
 use crate::resource::{Size, Totals};
 use crate::workloads::{PodState, Request, Reservation};
 
@@ -90,11 +91,17 @@ impl Planner<'_> {
         (competes && !holder.state.is_placed() && !passes()).then_some(held.lead)
     }
 
-    /// Sums what a queue is charged for the pods that are not expected to end.
-    pub(crate) fn lasting_usage(&mut self, queue: QueueId) -> Totals {
+    /// Sums what a queue is charged for the pods that are not expected to end. Those include the
+    /// pods of a leaf that had started by the time given with it.
+    pub(crate) fn lasting_usage(&mut self, queue: QueueId, old: Option<(QueueId, Time)>) -> Totals {
         let mut usage = Totals::default();
-        let pods = self.pods_under(queue).into_iter();
-        pods.filter(|it| self.pod(*it).is_endless()).for_each(|it| usage.add(self.charge_of(it)));
+        for id in self.pods_under(queue) {
+            let pod = self.pod(id);
+            let is_old = |(leaf, time)| self.leaf_of(pod) == Some(leaf) && pod.started <= time;
+            if pod.is_endless() || old.is_some_and(is_old) {
+                usage.add(self.charge_of(id));
+            }
+        }
         usage
     }
 

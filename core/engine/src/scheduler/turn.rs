@@ -50,6 +50,7 @@ impl Engine {
                 Timer::Overrun(pod) => pods.watch_limit(pod),
                 Timer::Gang(gang) => pods.mark_gang(gang),
                 Timer::Reserve(leaf) => pods.reservations.reconsider(leaf),
+                Timer::QuotaHold => pods.changes += 1,
                 Timer::QuotaCut(path) => self.quota_cuts.cut(pods, &path),
             }
         }

@@ -470,6 +470,93 @@ fn a_queues_max_is_held_for_a_large_pod_that_has_waited_long() {
 }
 
 #[test]
+fn a_hold_on_quota_gives_way_while_pods_that_outlasted_it_run() {
+    let mut world = capped(queue("a", 0, 8), pod("small", 1), 600);
+    let finish = |world: &mut World, prefix: &str, numbers: std::ops::Range<usize>| {
+        numbers.for_each(|it| world.finish(&format!("{prefix}-{it}")));
+        world.wait(60);
+    };
+    world.wait(480);
+    finish(&mut world, "small", 1..7);
+    world.wait(480);
+    assert_eq!(world.running("more"), 0, "pods are ending");
+    world.wait(120);
+    assert_eq!(world.running("more"), 7, "small-7 may be waiting for them");
+    finish(&mut world, "more", 0..7);
+    assert_eq!(world.running("more"), 7);
+    finish(&mut world, "small", 7..8);
+    world.wait(1_000);
+    assert_eq!(world.running("more"), 7, "the next hold has twice the patience");
+    finish(&mut world, "more", 7..14);
+    assert_eq!(world.running("large"), 1);
+}
+
+#[test]
+fn a_hold_on_quota_ends_when_an_endless_pod_passes_it() {
+    let mut world = capped(queue("a", 0, 8), pod("small", 1), 600);
+    world.add(pod("server", 1).queue("a").priority(1).with(|ask| ask.endless = true));
+    world.wait(1);
+    world.finish("small-1");
+    world.wait(60);
+    assert_eq!((world.running("server"), world.running("more")), (1, 1));
+}
+
+#[test]
+fn quota_is_held_for_a_pod_once_the_max_is_raised_to_its_size() {
+    let mut world = capped(queue("a", 0, 7), pod("small", 1), 600);
+    world.apply(Input::Configure(queue_file([queue("a", 0, 8)]).into()));
+    world.wait(60);
+    let before = world.running("more");
+    world.finish("small-1");
+    world.wait(1);
+    assert_eq!(world.running("more"), before);
+}
+
+#[test]
+fn a_young_pod_at_the_head_of_the_line_does_not_end_an_old_ones_hold_on_quota() {
+    let mut world = capped(queue("a", 0, 8), pod("small", 1), 600);
+    world.add(pod("young", 8).queue("a").priority(1).with(|ask| ask.may_preempt = false));
+    world.wait(1);
+    world.finish("small-1");
+    world.wait(1);
+    assert_eq!(world.running("more"), 0);
+}
+
+#[test]
+fn held_quota_is_not_taken_by_waiting_for_a_terminating_pod() {
+    let mut world =
+        World::with_queues([queue("a", 0, 8).property("preemption.priority", "enabled")]);
+    world.nodes(2, 8);
+    world.add_many(7, pod("small", 1).queue("a").priority(1));
+    world.add(pod("low", 1).queue("a"));
+    world.settle();
+    world.add(pod("large", 8).queue("a").priority(1));
+    world.wait(600);
+    let node = world.node_of("low").unwrap().to_owned();
+    world.add(pod("low", 1).queue("a").on(&node).terminating(world.after(120)));
+    world.add(pod("more", 1).queue("a").priority(1));
+    world.wait(60);
+    world.finish("low");
+    world.wait(1);
+    assert_eq!(world.running("more"), 0);
+}
+
+#[test]
+fn no_quota_is_held_for_a_pod_that_a_parents_max_rules_out() {
+    let mut world =
+        World::with_queues([queue("p", 0, 9).over([queue("a", 0, 8), queue("b", 0, 0)])]);
+    world.nodes(3, 8);
+    world.add(pod("server", 2).queue("p.b").with(|ask| ask.endless = true));
+    world.add_many(2, pod("small", 1).queue("p.a"));
+    world.settle();
+    world.add(pod("large", 8).queue("p.a"));
+    world.wait(600);
+    world.add(pod("more", 1).queue("p.a"));
+    world.wait(1);
+    assert_eq!(world.running("more"), 1);
+}
+
+#[test]
 fn a_hold_on_quota_ends_with_its_holder() {
     let mut world = capped(queue("a", 0, 8), pod("small", 1), 600);
     world.release(pod("large", 8).queue("a").ask.application, "large".into(), ReleaseKind::Stopped);

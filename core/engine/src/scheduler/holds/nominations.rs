@@ -192,9 +192,10 @@ impl Nominations {
         let has_lost_victims = victims.is_empty() && *announced == Announced::ForVictims;
         let work = state.work;
         adjust_claims(state, request, -1);
-        let nodes = || request.members.iter().filter_map(|pod| state.cluster.hold_of(*pod));
-        let keeps_hope = nodes().all(|node| state.cluster.is_present(node))
-            && (!victims.is_empty() || is_room_coming(state, request, nodes()));
+        let held = |pod: &PodId| Some((*pod, state.cluster.hold_of(*pod)?));
+        let held: Placements = request.members.iter().filter_map(held).collect();
+        let keeps_hope = held.iter().all(|(_, node)| state.cluster.is_present(*node))
+            && (!victims.is_empty() || is_room_coming(state, request, &held));
         let stays = scope == SearchScope::OwnNodes && keeps_hope;
         let place = |planner: &mut Planner| {
             let is_due = stays || (*plan_stands && !keeps_hope);
@@ -265,19 +266,17 @@ fn nominees(state: &State, node: NodeId) -> impl Iterator<Item = Unit> {
     nominated.map(|pod| state.workloads.unit_of(*pod))
 }
 
-/// Whether pods or their claims are leaving these nodes, or the queue whose maximum holds the request.
-pub(crate) fn is_room_coming(
-    state: &State,
-    request: &Request,
-    mut nodes: impl Iterator<Item = NodeId>,
-) -> bool {
-    let has_devices = request.members.iter().any(|pod| state.cluster.asks_for_devices(*pod));
+/// Whether pods are leaving these nodes, the devices that they reach, or the queue whose maximum holds
+/// the request.
+pub(crate) fn is_room_coming(state: &mut State, request: &Request, to: &Placements) -> bool {
     match state.limit_on(request) {
         Some(Limit::QueueMax(queue)) => state.workloads.departing.has_any(queue),
         Some(_) => false,
-        None => nodes.any(|node| {
-            state.cluster.pods_on(node).iter().any(|pod| state.pod(*pod).is_leaving())
-                || (has_devices && state.cluster.are_devices_coming_free(node))
+        None => to.iter().any(|&(pod, node)| {
+            let remote = state.cluster.remote_device_holders(pod, node);
+            state.cluster.pods_on(node).iter().chain(&remote).any(|it| state.pod(*it).is_leaving())
+                || (state.cluster.asks_for_devices(pod)
+                    && state.cluster.are_devices_coming_free(node))
         }),
     }
 }

@@ -7,11 +7,12 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use super::requesters::Requesters;
-use super::reservations::versions;
+use super::reservations::{FIRST_PATIENCE, REPLAN_AFTER, versions};
 use crate::ids::{PodId, QueueId};
+use crate::model::Time;
 use crate::queue::Limit;
 use crate::resource::Totals;
-use crate::scheduler::state::{Pace, State};
+use crate::scheduler::state::{Pace, State, Timer};
 use crate::workloads::Request;
 
 /// Until then smaller work goes first, since quota that is held is not used.
@@ -21,13 +22,35 @@ const DELAY: Duration = Duration::from_secs(10 * 60);
 pub(crate) struct QuotaHolds {
     /// The units that their leaf's own max has held back.
     capped: Requesters,
-    /// Those that would not start even once all that can end had ended.
-    hopeless: BTreeSet<PodId>,
-    /// By leaf, what the pods that are not expected to end use.
-    lasting: FxHashMap<QueueId, Totals>,
-    /// As when those two were last dropped.
-    versions: [u64; 2],
+    /// The leaves that have any.
+    leaves: FxHashMap<QueueId, Leaf>,
     pace: Pace,
+}
+
+#[derive(Default)]
+struct Leaf {
+    /// Too young for a hold, or would not start even once all that can end had ended.
+    set_aside: BTreeSet<PodId>,
+    /// What the pods that are not expected to end use of this leaf and of those above it.
+    lasting: FxHashMap<QueueId, Totals>,
+    /// Those two are dropped at this time, or when the versions change.
+    expires: Time,
+    versions: [u64; 2],
+    progress: Option<Progress>,
+    /// The pods that had started by then have outlasted a hold, and so are not expected to end.
+    /// They may be waiting for the very pods that the hold kept out.
+    outlasted: Option<Time>,
+    /// After such a hold there is none until then, since its unit may be short of nodes and not quota.
+    rests_until: Time,
+    /// How many holds were outlasted since a holder last left the line. Each doubles the patience.
+    stalls: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Progress {
+    held_since: Time,
+    /// When a pod that ran then last ended.
+    last_end: Time,
 }
 
 impl QuotaHolds {
@@ -38,71 +61,122 @@ impl QuotaHolds {
             self.cancel(state, lead);
         } else if self.capped.get(lead).is_none() {
             self.capped.add(state, lead, state.pod(lead).created);
+            self.leaves.entry(leaf).or_default();
+        }
+    }
+
+    /// Notes that the pod is about to leave its node.
+    pub fn note_leaving(&mut self, state: &State, pod: PodId) {
+        if self.leaves.is_empty() || state.pod(pod).app().is_none() {
+            return;
+        }
+        let Some(leaf) = self.leaves.get_mut(&state.leaf_of(pod)) else { return };
+        let started = state.pod(pod).started;
+        if let Some(progress) = leaf.progress.as_mut().filter(|it| started <= it.held_since) {
+            progress.last_end = state.now();
+        }
+        if leaf.outlasted.is_some_and(|it| started <= it) {
+            leaf.expires = state.now();
         }
     }
 
     /// Forgets the lead's unit, and ends its hold.
     pub fn cancel(&mut self, state: &mut State, lead: PodId) {
-        let Some(leaf) = self.capped.get(lead).map(|it| it.leaf) else { return };
+        let Some(id) = self.capped.get(lead).map(|it| it.leaf) else { return };
         self.capped.remove(lead);
-        self.hopeless.remove(&lead);
-        if holder(state, leaf) == Some(lead) {
-            set_hold(state, leaf, None);
+        let leaf = self.leaves.entry(id).or_default();
+        leaf.set_aside.remove(&lead);
+        if holder(state, id) == Some(lead) {
+            (leaf.progress, leaf.stalls) = (None, 0);
+            set_hold(state, id, None);
+        }
+        if leaf.set_aside.is_empty() && self.capped.first(id).is_none() {
+            self.leaves.remove(&id);
         }
     }
 
     /// Whether the quota that the lead's unit needs is held for another. A hold begins only here,
     /// when another unit is about to pass.
     pub fn keeps_out(&mut self, state: &mut State, lead: PodId) -> bool {
-        let leaf = state.leaf_of(lead);
-        if self.capped.first(leaf).is_none_or(|it| it.lead == lead) && self.hopeless.is_empty() {
+        let id = state.leaf_of(lead);
+        let Some(leaf) = self.leaves.get_mut(&id) else { return false };
+        if leaf.set_aside.is_empty()
+            && self.capped.first(id).is_none_or(|it| it.lead == lead)
+            && holder(state, id).is_none_or(|it| it == lead)
+        {
             return false;
         }
         let (now, work) = (state.now(), state.work);
         if self.pace.is_ready(now) {
-            self.review(state, leaf);
+            leaf.review(state, id, &mut self.capped);
             self.pace.charge(state.work - work, now);
         }
         let request =
-            holder(state, leaf).and_then(|_| state.request_for(state.workloads.unit_of(lead)));
-        request.is_some_and(|it| state.plan(|planner| planner.quota_holder_against(&it).is_some()))
-    }
-
-    /// Gives the leaf's hold to the first unit that has waited long enough, and could start by it.
-    fn review(&mut self, state: &mut State, leaf: QueueId) {
-        if std::mem::replace(&mut self.versions, versions(state)) != self.versions {
-            self.lasting.clear();
-            std::mem::take(&mut self.hopeless)
-                .into_iter()
-                .for_each(|it| _ = self.capped.revive(it));
+            holder(state, id).and_then(|_| state.request_for(state.workloads.unit_of(lead)));
+        let is_kept_out = request
+            .is_some_and(|it| state.plan(|planner| planner.quota_holder_against(&it).is_some()));
+        if is_kept_out {
+            state.timers.set(leaf.expires.max(self.pace.ready_at()), Timer::QuotaHold);
         }
-        let delay = state.queues.properties(leaf).quota_hold_delay.unwrap_or(DELAY);
+        is_kept_out
+    }
+}
+
+impl Leaf {
+    /// Gives the leaf's hold to the first unit that has waited long enough, and could start by it.
+    fn review(&mut self, state: &mut State, id: QueueId, capped: &mut Requesters) {
+        let now = state.now();
+        let patience = FIRST_PATIENCE.saturating_mul(2_u32.saturating_pow(self.stalls));
+        if let Some(stalled) = self.progress.take_if(|it| it.last_end + patience <= now) {
+            (self.outlasted, self.expires) = (Some(stalled.held_since), now);
+            (self.rests_until, self.stalls) = (now + REPLAN_AFTER, self.stalls + 1);
+        }
+        let before = std::mem::replace(&mut self.versions, versions(state));
+        if before != self.versions || self.expires <= now {
+            self.lasting.clear();
+            state.work += 4 * self.set_aside.len();
+            std::mem::take(&mut self.set_aside).into_iter().for_each(|it| _ = capped.revive(it));
+        }
+        if self.expires <= now {
+            self.expires = now + REPLAN_AFTER;
+        }
+        let delay = state.queues.properties(id).quota_hold_delay.unwrap_or(DELAY);
         let mut hold = None;
         while hold.is_none()
-            && let Some(first) = self.capped.first(leaf)
-            && state.now().since(first.due) >= delay
+            && let Some(first) = capped.first(id)
         {
-            let request = state.request_for(state.workloads.unit_of(first.lead));
-            hold = request.filter(|it| self.could_start(state, leaf, it));
+            let due = self.rests_until.max(first.due + delay);
+            if now < due {
+                self.expires = self.expires.min(due);
+            } else {
+                let request = state.request_for(state.workloads.unit_of(first.lead));
+                hold = request.filter(|it| self.could_start(state, id, it));
+            }
             if hold.is_none() {
-                self.capped.set_aside(first.lead);
-                self.hopeless.insert(first.lead);
+                capped.set_aside(first.lead);
+                self.set_aside.insert(first.lead);
             }
         }
-        if holder(state, leaf) != hold.as_ref().map(|it| it.lead) {
-            set_hold(state, leaf, hold);
+        let fresh = Progress { held_since: now, last_end: now };
+        self.progress = hold.as_ref().map(|_| self.progress.unwrap_or(fresh));
+        if holder(state, id) != hold.as_ref().map(|it| it.lead) {
+            set_hold(state, id, hold);
         }
     }
 
-    fn could_start(&mut self, state: &mut State, leaf: QueueId, request: &Request) -> bool {
-        let lasting =
-            self.lasting.entry(leaf).or_insert_with(|| state.plan(|it| it.lasting_usage(leaf)));
-        let fits = state.queues.max(leaf).iter().all(|&(resource, max)| {
-            let asked = i128::from(request.size.get(resource));
-            asked == 0 || lasting.get(resource) + asked <= max.into()
+    fn could_start(&mut self, state: &mut State, id: QueueId, request: &Request) -> bool {
+        let outlasted = self.outlasted.map(|time| (id, time));
+        let capped = state.queues.ancestors(id).filter(|it| !state.queues.max(*it).is_empty());
+        let fits = Vec::from_iter(capped).into_iter().all(|queue| {
+            let sum = || state.plan(|it| it.lasting_usage(queue, outlasted));
+            let lasting = self.lasting.entry(queue).or_insert_with(sum);
+            state.queues.max(queue).iter().all(|&(resource, max)| {
+                let asked = i128::from(request.size.get(resource));
+                asked == 0 || lasting.get(resource) + asked <= max.into()
+            })
         });
-        fits && (holder(state, leaf) == Some(request.lead)
-            || state.plan(|it| it.plan_draining((request, 0), &[leaf], None)).is_some())
+        fits && (holder(state, id) == Some(request.lead)
+            || state.plan(|it| it.plan_draining((request, 0), &[id], None)).is_some())
     }
 }
 

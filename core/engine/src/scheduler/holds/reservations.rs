@@ -22,10 +22,10 @@ use crate::workloads::{GangId, PodRecord, PodState, Request, Reservation, Unit};
 /// One with a time limit is held for at once: its start is a promise that limits can keep.
 const DELAY: Duration = Duration::from_secs(2);
 /// By then other nodes may be nearer to empty.
-const REPLAN_AFTER: Duration = Duration::from_secs(60);
+pub(super) const REPLAN_AFTER: Duration = Duration::from_secs(60);
 /// A hold leaves a node on which nothing has ended for this long. It doubles with each such move,
 /// so that in the end the hold outlasts the longest job.
-const FIRST_PATIENCE: Duration = Duration::from_secs(10 * 60);
+pub(super) const FIRST_PATIENCE: Duration = Duration::from_secs(10 * 60);
 
 #[derive(Default)]
 pub(crate) struct Reservations {
@@ -146,6 +146,7 @@ impl Reservations {
 
     /// Notes that the pod is about to leave the node.
     pub fn note_leaving(&mut self, state: &State, pod: PodId, node: NodeId) {
+        self.quota.note_leaving(state, pod);
         if !self.holders.is_empty() {
             self.draining.note_leaving(state, pod, node);
         }

@@ -270,7 +270,9 @@ impl Preemption {
 /// Nominates the unit and evicts its victims, or places it if it needs none. Returns whether it did.
 fn carry_out(pods: &mut Pods, unit: Unit, request: &Request, plan: PreemptionPlan) -> bool {
     let PreemptionPlan { placements, victims, displaced, charges } = plan;
-    let nodes = || placements.iter().map(|(_, node)| *node);
+    if victims.is_empty() && pods.reservations.quota.keeps_out(&mut pods.state, request.lead) {
+        return false;
+    }
     for nominee in displaced {
         if pods.pod(nominee).state == PodState::Nominated {
             let unit = pods.workloads.unit_of(nominee);
@@ -281,7 +283,7 @@ fn carry_out(pods: &mut Pods, unit: Unit, request: &Request, plan: PreemptionPla
         if pods.limit_on(request).is_none() && pods.place_unit(unit, request) {
             return true;
         }
-        if !is_room_coming(pods, request, nodes()) {
+        if !is_room_coming(pods, request, &placements) {
             return false;
         }
     }
@@ -293,7 +295,8 @@ fn carry_out(pods: &mut Pods, unit: Unit, request: &Request, plan: PreemptionPla
     let real: Vec<_> = victims.iter().filter(|it| pods.pod(it.pod).role != Role::Absent).collect();
     if let Some(first) = real.first() {
         pods.nominations.announce(&mut pods.state, unit);
-        let node = pods.plan(|planner| planner.node_list(nodes())).into();
+        let nodes = placements.iter().map(|(_, node)| *node);
+        let node = pods.plan(|planner| planner.node_list(nodes)).into();
         let first_victim = Box::new(pods.reference(first.pod));
         pods.raise(asker, Cause::Preempting { first_victim, victims: real.len() as u32, node });
     }

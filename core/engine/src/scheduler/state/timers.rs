@@ -26,6 +26,8 @@ pub(crate) enum Timer {
     Overrun(PodId),
     Gang(GangId),
     Reserve(QueueId),
+    /// A hold on quota is due for review, which those that it keeps out bring about by trying again.
+    QuotaHold,
     /// By the queue's path.
     QuotaCut(Name),
 }

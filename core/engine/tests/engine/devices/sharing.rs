@@ -133,6 +133,24 @@ fn a_network_attached_device_is_taken_back_from_pods_on_other_nodes() {
 }
 
 #[test]
+fn a_network_attached_device_whose_pod_is_leaving_another_node_is_kept_for_the_preemptor() {
+    let mut site = Site::new([]);
+    site.nodes(2, 4);
+    site.publish(DeviceSlice { reach: Some(Reach::All), ..slice("fabric", gpus(1, "h100")) });
+    site.start("old", wants([any(1)]));
+    let own = site.node_of("old").unwrap().to_owned();
+    let leaving = using(pod("old", 1), "old").on(&own).terminating(site.after(120));
+    site.add(leaving);
+    site.apply(Input::Node(Box::new(NodeUpdate { cordoned: Some(true), ..node(&own, 4) })));
+    site.submit(pod("urgent", 1).priority(10), wants([any(1)]));
+    site.run(60);
+    assert!(site.message("urgent").contains("Room is being made"), "{}", site.message("urgent"));
+    site.finish("old");
+    site.clean_up();
+    assert_eq!(site.devices_of("urgent"), "fabric/h100-0");
+}
+
+#[test]
 fn a_preemptor_waits_for_its_victims_claim_and_evicts_nobody_else_meanwhile() {
     let mut site = Site::new([slice("n1", gpus(2, "h100")), slice("n2", gpus(1, "t4"))]);
     for (name, kind) in [("old", "h100"), ("other", "t4"), ("young", "h100")] {
