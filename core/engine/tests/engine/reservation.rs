@@ -482,6 +482,7 @@ fn a_hold_on_quota_gives_way_while_pods_that_outlasted_it_run() {
     assert_eq!(world.running("more"), 0, "pods are ending");
     world.wait(120);
     assert_eq!(world.running("more"), 7, "small-7 may be waiting for them");
+    world.wait(60);
     finish(&mut world, "more", 0..7);
     assert_eq!(world.running("more"), 7);
     finish(&mut world, "small", 7..8);
@@ -489,6 +490,28 @@ fn a_hold_on_quota_gives_way_while_pods_that_outlasted_it_run() {
     assert_eq!(world.running("more"), 7, "the next hold has twice the patience");
     finish(&mut world, "more", 7..14);
     assert_eq!(world.running("large"), 1);
+}
+
+#[test]
+fn a_hold_on_quota_is_outlasted_though_its_pods_are_resized() {
+    let mut world = capped(queue("a", 0, 8), pod("small", 1), 600);
+    let node = world.node_of("small-7").unwrap().to_owned();
+    for cores in [0, 1, 0] {
+        world.wait(220);
+        world.add(pod("large", 8 - cores).queue("a"));
+        world.add(pod("small-7", cores).queue("a").on(&node));
+    }
+    world.wait(1);
+    assert!(world.running("more") > 0);
+}
+
+#[test]
+fn a_hold_on_quota_ends_when_no_node_is_left_for_its_holder() {
+    let mut world = capped(queue("a", 0, 8), pod("small", 1), 600);
+    let names = Vec::from_iter(world.engine.snapshot().nodes().map(|it| it.name.to_string()));
+    names.iter().for_each(|name| world.node(name, 7));
+    world.wait(60);
+    assert_eq!(world.running("more"), 1);
 }
 
 #[test]

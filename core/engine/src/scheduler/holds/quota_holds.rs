@@ -22,7 +22,7 @@ const DELAY: Duration = Duration::from_secs(10 * 60);
 pub(crate) struct QuotaHolds {
     /// The units that their leaf's own max has held back.
     capped: Requesters,
-    /// The leaves that have any.
+    /// The leaves that have any, or lately had.
     leaves: FxHashMap<QueueId, Leaf>,
     pace: Pace,
 }
@@ -40,10 +40,13 @@ struct Leaf {
     /// The pods that had started by then have outlasted a hold, and so are not expected to end.
     /// They may be waiting for the very pods that the hold kept out.
     outlasted: Option<Time>,
-    /// After such a hold there is none until then, since its unit may be short of nodes and not quota.
-    rests_until: Time,
-    /// How many holds were outlasted since a holder last left the line. Each doubles the patience.
-    stalls: u32,
+    /// After such a hold there is none until a pod ends, since its unit may be short of nodes and not quota.
+    is_resting: bool,
+    /// By lead, how many of its holds were outlasted. Each doubles its patience.
+    stalls: FxHashMap<PodId, u32>,
+    /// When a holder last left the line. A gang is back at once if only its members changed, so
+    /// the rest is kept a while.
+    vacated: Time,
 }
 
 #[derive(Clone, Copy)]
@@ -65,12 +68,16 @@ impl QuotaHolds {
         }
     }
 
-    /// Notes that the pod is about to leave its node.
-    pub fn note_leaving(&mut self, state: &State, pod: PodId) {
-        if self.leaves.is_empty() || state.pod(pod).app().is_none() {
+    /// Notes a pod that is being removed.
+    pub fn note_end(&mut self, state: &State, pod: PodId) {
+        if self.leaves.is_empty()
+            || state.pod(pod).app().is_none()
+            || !state.pod(pod).state.is_placed()
+        {
             return;
         }
         let Some(leaf) = self.leaves.get_mut(&state.leaf_of(pod)) else { return };
+        leaf.is_resting = false;
         let started = state.pod(pod).started;
         if let Some(progress) = leaf.progress.as_mut().filter(|it| started <= it.held_since) {
             progress.last_end = state.now();
@@ -86,12 +93,10 @@ impl QuotaHolds {
         self.capped.remove(lead);
         let leaf = self.leaves.entry(id).or_default();
         leaf.set_aside.remove(&lead);
+        leaf.stalls.remove(&lead);
         if holder(state, id) == Some(lead) {
-            (leaf.progress, leaf.stalls) = (None, 0);
+            leaf.vacated = state.now();
             set_hold(state, id, None);
-        }
-        if leaf.set_aside.is_empty() && self.capped.first(id).is_none() {
-            self.leaves.remove(&id);
         }
     }
 
@@ -100,10 +105,16 @@ impl QuotaHolds {
     pub fn keeps_out(&mut self, state: &mut State, lead: PodId) -> bool {
         let id = state.leaf_of(lead);
         let Some(leaf) = self.leaves.get_mut(&id) else { return false };
+        if holder(state, id).is_none() && leaf.vacated + REPLAN_AFTER <= state.now() {
+            leaf.progress = None;
+        }
+        let first = self.capped.first(id).map(|it| it.lead);
         if leaf.set_aside.is_empty()
-            && self.capped.first(id).is_none_or(|it| it.lead == lead)
-            && holder(state, id).is_none_or(|it| it == lead)
+            && first.into_iter().chain(holder(state, id)).all(|it| it == lead)
         {
+            if first.is_none() && leaf.progress.is_none() {
+                self.leaves.remove(&id);
+            }
             return false;
         }
         let (now, work) = (state.now(), state.work);
@@ -126,10 +137,12 @@ impl Leaf {
     /// Gives the leaf's hold to the first unit that has waited long enough, and could start by it.
     fn review(&mut self, state: &mut State, id: QueueId, capped: &mut Requesters) {
         let now = state.now();
-        let patience = FIRST_PATIENCE.saturating_mul(2_u32.saturating_pow(self.stalls));
+        let stalls = holder(state, id).map(|lead| self.stalls.entry(lead).or_default());
+        let count = stalls.as_deref().copied().unwrap_or_default();
+        let patience = FIRST_PATIENCE.saturating_mul(2_u32.saturating_pow(count));
         if let Some(stalled) = self.progress.take_if(|it| it.last_end + patience <= now) {
-            (self.outlasted, self.expires) = (Some(stalled.held_since), now);
-            (self.rests_until, self.stalls) = (now + REPLAN_AFTER, self.stalls + 1);
+            (self.outlasted, self.expires, self.is_resting) = (Some(stalled.held_since), now, true);
+            stalls.into_iter().for_each(|it| *it += 1);
         }
         let before = std::mem::replace(&mut self.versions, versions(state));
         if before != self.versions || self.expires <= now {
@@ -143,9 +156,10 @@ impl Leaf {
         let delay = state.queues.properties(id).quota_hold_delay.unwrap_or(DELAY);
         let mut hold = None;
         while hold.is_none()
+            && !self.is_resting
             && let Some(first) = capped.first(id)
         {
-            let due = self.rests_until.max(first.due + delay);
+            let due = first.due + delay;
             if now < due {
                 self.expires = self.expires.min(due);
             } else {
@@ -166,6 +180,7 @@ impl Leaf {
 
     fn could_start(&mut self, state: &mut State, id: QueueId, request: &Request) -> bool {
         let outlasted = self.outlasted.map(|time| (id, time));
+        let is_judged = holder(state, id) == Some(request.lead) && !self.lasting.is_empty();
         let capped = state.queues.ancestors(id).filter(|it| !state.queues.max(*it).is_empty());
         let fits = Vec::from_iter(capped).into_iter().all(|queue| {
             let sum = || state.plan(|it| it.lasting_usage(queue, outlasted));
@@ -175,7 +190,7 @@ impl Leaf {
                 asked == 0 || lasting.get(resource) + asked <= max.into()
             })
         });
-        fits && (holder(state, id) == Some(request.lead)
+        fits && (is_judged
             || state.plan(|it| it.plan_draining((request, 0), &[id], None)).is_some())
     }
 }

@@ -146,7 +146,6 @@ impl Reservations {
 
     /// Notes that the pod is about to leave the node.
     pub fn note_leaving(&mut self, state: &State, pod: PodId, node: NodeId) {
-        self.quota.note_leaving(state, pod);
         if !self.holders.is_empty() {
             self.draining.note_leaving(state, pod, node);
         }

@@ -88,6 +88,7 @@ impl Pods {
 
     /// Takes a pod out of every record. A member that waited for its room gets it.
     pub fn remove(&mut self, id: PodId) {
+        self.reservations.quota.note_end(&self.state, id);
         let node = self.cluster.node_of(id);
         self.note_run(id);
         self.make_idle(id);

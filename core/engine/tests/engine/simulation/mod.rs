@@ -16,7 +16,7 @@ use fastrand::Rng;
 
 use crate::support::*;
 
-const ONCE_FAILED: [u64; 6] = [39, 98, 119, 166, 190, 351];
+const ONCE_FAILED: [u64; 7] = [39, 98, 119, 146, 166, 190, 351];
 const QUEUES: [&str; 3] = ["a", "b", "c"];
 
 #[derive(Clone)]
