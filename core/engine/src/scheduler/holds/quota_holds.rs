@@ -45,7 +45,7 @@ struct Leaf {
     /// By lead, how many of its holds were outlasted. Each doubles its patience.
     stalls: FxHashMap<PodId, u32>,
     /// When a holder last left the line. A gang is back at once if only its members changed, so
-    /// the rest is kept a while.
+    /// `progress` is kept a while.
     vacated: Time,
 }
 
@@ -137,12 +137,12 @@ impl Leaf {
     /// Gives the leaf's hold to the first unit that has waited long enough, and could start by it.
     fn review(&mut self, state: &mut State, id: QueueId, capped: &mut Requesters) {
         let now = state.now();
-        let stalls = holder(state, id).map(|lead| self.stalls.entry(lead).or_default());
-        let count = stalls.as_deref().copied().unwrap_or_default();
-        let patience = FIRST_PATIENCE.saturating_mul(2_u32.saturating_pow(count));
+        let lead = holder(state, id);
+        let stalls = lead.and_then(|it| self.stalls.get(&it).copied()).unwrap_or(0);
+        let patience = FIRST_PATIENCE.saturating_mul(2_u32.saturating_pow(stalls));
         if let Some(stalled) = self.progress.take_if(|it| it.last_end + patience <= now) {
             (self.outlasted, self.expires, self.is_resting) = (Some(stalled.held_since), now, true);
-            stalls.into_iter().for_each(|it| *it += 1);
+            self.stalls.extend(lead.map(|it| (it, stalls + 1)));
         }
         let before = std::mem::replace(&mut self.versions, versions(state));
         if before != self.versions || self.expires <= now {
@@ -180,6 +180,7 @@ impl Leaf {
 
     fn could_start(&mut self, state: &mut State, id: QueueId, request: &Request) -> bool {
         let outlasted = self.outlasted.map(|time| (id, time));
+        // The holder's nodes are sought again only when `review` has dropped the sums.
         let is_judged = holder(state, id) == Some(request.lead) && !self.lasting.is_empty();
         let capped = state.queues.ancestors(id).filter(|it| !state.queues.max(*it).is_empty());
         let fits = Vec::from_iter(capped).into_iter().all(|queue| {
