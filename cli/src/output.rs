@@ -78,6 +78,11 @@ pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
 /// One line, with control and direction characters spelled out.
 pub fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
+    push_printable(&mut safe, text);
+    safe
+}
+
+fn push_printable(safe: &mut String, text: &str) {
     for character in text.chars() {
         if character.is_control()
             || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
@@ -87,7 +92,6 @@ pub fn printable(text: &str) -> String {
             safe.push(character);
         }
     }
-    safe
 }
 
 pub fn printable_lines(text: &str) -> String {
@@ -123,11 +127,11 @@ impl Table {
 
     pub fn row(&mut self, cells: impl IntoIterator<Item = impl AsRef<str>>) {
         for (column, cell) in cells.into_iter().enumerate() {
-            let cell = printable(cell.as_ref());
-            self.widths.resize(self.widths.len().max(column + 1), 0);
-            self.widths[column] = cell.width().max(self.widths[column]);
             self.rows.extend((column > 0).then_some('\t'));
-            self.rows += &cell;
+            let start = self.rows.len();
+            push_printable(&mut self.rows, cell.as_ref());
+            self.widths.resize(self.widths.len().max(column + 1), 0);
+            self.widths[column] = self.rows[start..].width().max(self.widths[column]);
         }
         self.rows.push('\n');
     }
@@ -147,7 +151,7 @@ impl Table {
     fn write_within(&self, out: &mut impl Write, width: usize) -> io::Result<()> {
         const NARROWEST_PROSE: usize = 20;
         for row in self.rows.lines() {
-            let (mut cells, mut lead) = (row.split('\t'), String::new());
+            let (mut cells, mut lead) = (row.split('\t'), String::with_capacity(width.min(256)));
             let last = cells.next_back().unwrap_or_default();
             for (cell, width) in cells.zip(&self.widths) {
                 lead.push_str(cell);

@@ -1,5 +1,6 @@
 //! Sentences for a terminal.
 
+use std::fmt::Display;
 use std::io::{self, Write};
 
 use crate::output::{WIDTH, hanging, printable};
@@ -15,12 +16,11 @@ pub fn count(count: usize, noun: &str) -> String {
 }
 
 /// The first few names, and how many more there are.
-pub fn some_of(names: &[String]) -> String {
+pub fn some_of(names: &[impl Display]) -> String {
     const SHOWN: usize = 6;
+    let join = |names: &[_]| Vec::from_iter(names.iter().map(ToString::to_string)).join(", ");
     match names.split_at_checked(SHOWN) {
-        Some((first, rest)) if rest.len() > 1 => {
-            format!("{} and {} more", first.join(", "), rest.len())
-        }
-        _ => names.join(", "),
+        Some((first, rest)) if rest.len() > 1 => format!("{} and {} more", join(first), rest.len()),
+        _ => join(names),
     }
 }

@@ -38,7 +38,7 @@ async fn compare(api: &Api) -> BTreeSet<Kind> {
         assert_eq!(messages.len(), items.len(), "{path}");
         for (message, json) in messages.into_iter().zip(items) {
             let expected = Object::from_json(kind, &json.to_string()).unwrap();
-            assert_eq!(Object::from_protobuf(kind, message.into()).unwrap(), expected);
+            assert_eq!(Object::from_protobuf(kind, &message).unwrap(), expected);
             seen.insert(kind);
         }
     }

@@ -1,40 +1,56 @@
 //! What becomes of each pod of a simulation, as read off its session.
 
+use std::sync::Arc;
+
 use berth_proto::berth::v1::{self as pb, reply::Reply, update::Update};
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use smol_str::SmolStr;
 
-use crate::backend::Time;
+use crate::backend::{Report, Time, Why};
 use crate::machine::Batch;
+use crate::objects::{ByUid, Object};
 
 /// With more pods than this waiting for a first estimate, a new one is too far back to get one.
 const LONG_LINE: usize = 256;
 /// Half of a forecast's depth, so that no pod passes through it unseen.
 const BINDS_PER_ESTIMATE: usize = 32;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct PodFate {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PodFate<'a> {
     /// The full path, or empty if no queue admits it.
-    pub queue: SmolStr,
+    pub queue: &'a str,
     /// Why it last waited. Both are empty if it was bound.
     pub reason: &'static str,
-    pub message: SmolStr,
+    pub message: &'a str,
     /// The first time at which it was expected to start.
     pub estimated_start: Option<Time>,
-    /// Its position in `Fates::queues`.
-    application: u32,
-    awaits_estimate: bool,
+}
+
+#[derive(Default)]
+struct Entry {
+    /// Its position in `Fates::queues`, once the core has heard of it.
+    application: Option<u32>,
+    why: Option<Arc<Why>>,
+    estimate: Estimate,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Estimate {
+    #[default]
+    Unwanted,
+    Awaited,
+    Start(Time),
 }
 
 #[derive(Default)]
 pub(super) struct Fates {
-    pods: IndexMap<SmolStr, PodFate, RandomState>,
+    pods: ByUid<Entry>,
     /// By application.
     queues: IndexMap<String, SmolStr, RandomState>,
     /// The last for each reason, which pods that wait alike share.
-    messages: HashMap<&'static str, SmolStr>,
+    whys: HashMap<&'static str, Arc<Why>>,
     /// How many pods wait and have never had an estimate.
     unestimated: usize,
     /// Since estimates were last asked for: whether a pod has come, and how many were bound.
@@ -54,18 +70,26 @@ impl Fates {
         is_due
     }
 
+    pub fn reported(&mut self, report: &Report) {
+        if let Report::Applied(Object::Pod(pod)) = report
+            && pod.node().is_none()
+        {
+            self.pods.entry(pod.metadata.uid.clone()).or_default();
+        }
+    }
+
     pub fn sent(&mut self, batch: &Batch) {
         for update in batch.decode_updates() {
             match update {
                 Update::Ask(pb::Ask { allocation: Some(pod), gated, .. })
                     if pod.node_id.is_empty() =>
                 {
-                    let fate = self.pods.entry(pod.allocation_key.as_str().into()).or_default();
+                    let Some(fate) = self.pods.get_mut(&*pod.allocation_key) else { continue };
                     let application = self.queues.entry(pod.application_id);
-                    fate.application = application.index() as u32;
+                    fate.application = Some(application.index() as u32);
                     application.or_default();
-                    if fate.estimated_start.is_none() && !fate.awaits_estimate {
-                        (fate.awaits_estimate, self.has_arrival) = (true, true);
+                    if fate.estimate == Estimate::Unwanted {
+                        (fate.estimate, self.has_arrival) = (Estimate::Awaited, true);
                         self.unestimated += 1;
                     }
                     if gated {
@@ -107,28 +131,34 @@ impl Fates {
         }
     }
 
-    /// Gives the fates by UID.
-    pub fn finish(mut self) -> IndexMap<SmolStr, PodFate, RandomState> {
-        for fate in self.pods.values_mut() {
-            fate.queue = self.queues[fate.application as usize].clone();
-        }
-        self.pods
+    pub fn of(&self, uid: &str) -> Option<PodFate<'_>> {
+        let Entry { application, why, estimate } = self.pods.get(uid)?;
+        let (reason, message) = why.as_ref().map_or(("", ""), |why| (why.reason, &why.message));
+        let estimated_start = if let Estimate::Start(time) = *estimate { Some(time) } else { None };
+        Some(PodFate {
+            queue: &self.queues[(*application)? as usize],
+            reason,
+            message,
+            estimated_start,
+        })
     }
 
     fn estimated(&mut self, uid: &str, start: Option<Time>) {
-        if let Some(fate) = self.pods.get_mut(uid) {
-            fate.estimated_start = fate.estimated_start.or(start);
-            self.unestimated -= usize::from(std::mem::take(&mut fate.awaits_estimate));
+        let Some(Entry { estimate, .. }) = self.pods.get_mut(uid) else { return };
+        self.unestimated -= usize::from(*estimate == Estimate::Awaited);
+        if !matches!(estimate, Estimate::Start(_)) {
+            *estimate = start.map_or(Estimate::Unwanted, Estimate::Start);
         }
     }
 
     fn explain(&mut self, uid: &str, reason: &'static str, message: &str) {
-        let last = self.messages.entry(reason).or_default();
-        if last != message {
-            *last = message.into();
+        let new = || Arc::new(Why { reason, message: message.into() });
+        let last = self.whys.entry(reason).or_insert_with(new);
+        if last.message != message {
+            *last = new();
         }
         if let Some(fate) = self.pods.get_mut(uid) {
-            (fate.reason, fate.message) = (reason, last.clone());
+            fate.why = Some(last.clone());
         }
     }
 }

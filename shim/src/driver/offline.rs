@@ -4,10 +4,7 @@ use std::task::{Context, Poll, Waker};
 
 use berth_proto::berth::v1::{self as pb, reply::Reply, update::Update};
 use berth_proto::client::Connection;
-use foldhash::fast::RandomState;
 use futures::future::BoxFuture;
-use indexmap::IndexMap;
-use smol_str::SmolStr;
 
 use super::fates::{Fates, PodFate};
 use super::link::{Link, receive, traced};
@@ -27,9 +24,15 @@ const MAX_IDLE_ROUNDS: u32 = 1_000;
 pub struct Simulation {
     /// What the read services know the cluster by.
     pub cluster_id: String,
-    /// By UID, every pod that was pending.
-    pub pods: IndexMap<SmolStr, PodFate, RandomState>,
+    fates: Fates,
     _session: Link,
+}
+
+impl Simulation {
+    /// Says what became of a pod that was pending.
+    pub fn fate(&self, uid: &str) -> Option<PodFate<'_>> {
+        self.fates.of(uid)
+    }
 }
 
 /// Schedules the cluster until nothing changes.
@@ -109,7 +112,9 @@ impl<'a> Run<'a> {
         let defers_reasons = options.defers_reasons;
         let mut shim = Shim::new(options, mode, metrics.clone(), start);
         shim.keep_every_event();
+        let mut fates = Fates::default();
         while let Some(report) = next_report(cluster) {
+            fates.reported(&report);
             shim.report(report);
         }
         let unlisted = || Error::Session("the cluster was never listed".to_owned());
@@ -123,7 +128,6 @@ impl<'a> Run<'a> {
         let first = receive(&mut link.replies).await?;
         let cluster_id = first.welcome.as_ref().map(|it| it.cluster_id.clone()).unwrap_or_default();
         shim.replies(first);
-        let fates = Fates::default();
         Ok(Self {
             shim,
             cluster,
@@ -204,6 +208,7 @@ impl<'a> Run<'a> {
             if let Some(report) = next_report(self.cluster) {
                 self.refusals +=
                     u64::from(matches!(report, Report::Written(_, Outcome::Refused { .. })));
+                self.fates.reported(&report);
                 self.shim.report(report);
             } else if let Some((id, write)) = self.shim.poll_write() {
                 self.cluster.submit(id, write, self.shim.now());
@@ -214,7 +219,7 @@ impl<'a> Run<'a> {
     }
 
     fn finish(self) -> Simulation {
-        Simulation { cluster_id: self.cluster_id, pods: self.fates.finish(), _session: self.link }
+        Simulation { cluster_id: self.cluster_id, fates: self.fates, _session: self.link }
     }
 }
 

@@ -22,9 +22,9 @@ const MAX_EVENT_BYTES: usize = 32 << 20;
 
 /// Gives the `Accept` header for the kind. A proxy or an aggregated API may still answer in JSON.
 pub(super) fn accepted(kind: Kind) -> &'static str {
-    match kind.message() {
-        Some(_) => "application/vnd.kubernetes.protobuf, application/json",
-        None => "application/json",
+    match kind.has_protobuf() {
+        true => "application/vnd.kubernetes.protobuf, application/json",
+        false => "application/json",
     }
 }
 
@@ -148,7 +148,7 @@ impl Encoding {
     pub fn object(self, kind: Kind, bytes: &Bytes) -> serde_json::Result<Object> {
         match self {
             Self::Json => Object::from_json(kind, str::from_utf8(bytes).unwrap_or_default()),
-            Self::Protobuf => Object::from_protobuf(kind, bytes.clone()),
+            Self::Protobuf => Object::from_protobuf(kind, bytes),
         }
     }
 
@@ -156,7 +156,7 @@ impl Encoding {
     pub fn view<T: DeserializeOwned>(self, kind: Kind, bytes: &Bytes) -> serde_json::Result<T> {
         match self {
             Self::Json => serde_json::from_slice(bytes),
-            Self::Protobuf => T::deserialize(Decoded::new(kind, bytes.clone())?.as_json()),
+            Self::Protobuf => T::deserialize(Decoded::new(kind, bytes)?.as_json()),
         }
     }
 }

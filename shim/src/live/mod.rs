@@ -70,7 +70,8 @@ impl LiveCluster {
             listed: Vec::new(),
             tasks: JoinSet::new(),
         };
-        for &kind in Kind::ALL {
+        // Pods take longest to list, so they are first to connect.
+        for &kind in Kind::ALL.iter().rev() {
             let namespace = match kind {
                 Kind::ConfigMap if !options.queues_from_config_maps && !options.keeps_history => {
                     continue;
@@ -103,7 +104,7 @@ impl LiveCluster {
                 None
             });
             cluster.listed.push(progress);
-            cluster.opening.push_back(Report::Listing(kind));
+            cluster.opening.push_front(Report::Listing(kind));
         }
         cluster
     }

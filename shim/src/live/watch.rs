@@ -20,7 +20,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 
 use super::client::{self, Failure};
-use super::encoding::{self, Encoding, EventReader};
+use super::encoding::{self, Encoding, EventReader, ListMeta, Page};
 use super::overlap::Overlap;
 use crate::Metrics;
 use crate::backend::Report;
@@ -192,24 +192,34 @@ impl Watcher {
                 listed => return listed,
             }
         }
-        let mut page = ListParams::default().limit(PAGE_SIZE);
-        page.field_selector = (!fields.is_empty()).then(|| fields.to_owned());
+        let (mut encoding, mut page) = self.page(fields, None).await?;
         loop {
-            let fetch = async {
-                let (encoding, body) = self.open(Request::new(&self.path).list(&page)).await?;
-                Ok((encoding, client::collect(body).await?))
+            let Page { metadata: ListMeta { resource_version, r#continue }, items } = page;
+            let report = async {
+                for object in items.into_iter().filter_map(|item| self.decode(encoding, &item)) {
+                    self.report_change(object, Report::Applied).await;
+                }
             };
-            let (encoding, body) = client::within(PAGE_DEADLINE, fetch).await?;
-            let encoding::Page { metadata, items } =
-                encoding.page(&body).map_err(Failure::no_reply)?;
-            for object in items.iter().filter_map(|item| self.decode(encoding, item)) {
-                self.report_change(object, Report::Applied).await;
+            if r#continue.is_empty() {
+                report.await;
+                return Ok(resource_version.into());
             }
-            if metadata.r#continue.is_empty() {
-                return Ok(metadata.resource_version.into());
-            }
-            page.continue_token = Some(metadata.r#continue);
+            // The server makes the next page while this one is decoded.
+            let (next, ()) = tokio::join!(self.page(fields, Some(r#continue)), report);
+            (encoding, page) = next?;
         }
+    }
+
+    async fn page(&self, fields: &str, after: Option<String>) -> Result<(Encoding, Page), Failure> {
+        let mut params = ListParams::default().limit(PAGE_SIZE);
+        params.field_selector = (!fields.is_empty()).then(|| fields.to_owned());
+        params.continue_token = after;
+        let fetch = async {
+            let (encoding, body) = self.open(Request::new(&self.path).list(&params)).await?;
+            Ok((encoding, client::collect(body).await?))
+        };
+        let (encoding, body) = client::within(PAGE_DEADLINE, fetch).await?;
+        Ok((encoding, encoding.page(&body).map_err(Failure::no_reply)?))
     }
 
     /// Lists by a watch that begins with every object, which costs the server far less memory.
@@ -313,7 +323,7 @@ impl Watcher {
         };
         encoding.object(self.kind, bytes).inspect_err(skip).ok().or_else(|| {
             let json = encoding.view::<serde_json::Value>(self.kind, bytes).ok();
-            Object::undecodable(self.kind, &json.filter(|_| self.kind.is_optional())?.to_string())
+            Object::undecodable(self.kind, &json.filter(|_| self.kind.is_optional())?)
         })
     }
 

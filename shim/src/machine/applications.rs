@@ -135,11 +135,19 @@ impl Applications {
     }
 
     /// Sets up the applications in which placed pods were charged before, so that they keep their
-    /// ids. `pods` are all of ours, oldest first, with whether each is placed.
-    pub fn restore(&mut self, pods: &[(Uid, bool)], cache: &mut Cache, cx: &Context) {
+    /// ids. `pods` are all that there are, oldest first.
+    pub fn restore(
+        &mut self,
+        pods: &[Uid],
+        is_placed: impl Fn(&Record) -> bool,
+        cache: &mut Cache,
+        cx: &Context,
+    ) {
+        let is_ours = |record: &Record| record.needs_room() && cx.options.schedules(&record.pod);
         let mut unrecorded = Vec::new();
-        for (uid, _) in pods.iter().filter(|(_, is_placed)| *is_placed) {
-            let Some(record) = cache.pods.get_mut(uid) else { continue };
+        for uid in pods {
+            let record = cache.pods.get_mut(uid).filter(|it| is_placed(it) && is_ours(it));
+            let Some(record) = record else { continue };
             let Pod { metadata, spec, .. } = &*record.pod;
             if let Some(charge) = record.charge.as_deref().and_then(Charge::read) {
                 self.reserve(self.by_charge(&metadata.namespace, charge), record);
@@ -156,7 +164,7 @@ impl Applications {
         // Releases that wrote no record charged a pod as the oldest with its application id.
         let name = |pod: &Pod| (pod.metadata.namespace.clone(), translate::application_id(pod));
         let mut oldest = HashMap::default();
-        for record in pods.iter().filter_map(|(uid, _)| cache.pods.get(uid)) {
+        for record in pods.iter().filter_map(|uid| cache.pods.get(uid)).filter(|it| is_ours(it)) {
             oldest.entry(name(&record.pod)).or_insert_with(|| Identity::of(&record.pod));
         }
         for uid in unrecorded {

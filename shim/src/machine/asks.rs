@@ -17,7 +17,7 @@ use super::task::Task;
 use super::unknown_fields;
 use crate::gangs::is_placeholder;
 use crate::objects::workloads::lineage;
-use crate::objects::{Kind, Namespace, Object, ObjectMeta, Pod};
+use crate::objects::{ByUid, Kind, Namespace, Object, ObjectMeta, Pod};
 use crate::rate::{SECOND, Time};
 use crate::translate::{self, NamespaceQuota};
 
@@ -27,7 +27,7 @@ const UNSERVED_CLAIMS: &str = "spec.resourceClaims (the cluster does not serve r
 
 #[derive(Default)]
 pub(super) struct Asks {
-    sent: HashMap<Uid, LastSent>,
+    sent: ByUid<LastSent>,
     pub applications: Applications,
     /// By namespace, pods seen before it. It may set their queue's quota, so they wait for it.
     early: HashMap<SmolStr, Vec<Uid>>,
@@ -49,7 +49,7 @@ pub(super) struct LastSent {
 }
 
 impl Asks {
-    pub fn sent(&self) -> &HashMap<Uid, LastSent> {
+    pub fn sent(&self) -> &ByUid<LastSent> {
         &self.sent
     }
 
@@ -95,24 +95,19 @@ impl Asks {
     /// oldest first, since an application's first pod leads it.
     pub fn begin_replay(&mut self, binds: &Binds, cache: &mut Cache, cx: &Context) -> Vec<Uid> {
         self.device_access = (cache.is_unserved(Kind::ResourceClaim), cache.device_refusal());
-        let mut order = Vec::with_capacity(cache.pods.len());
-        for (uid, record) in &mut cache.pods {
-            if record.node.is_empty() {
-                record.node = record.pod.spec.node_name.clone();
-            }
-            let is_ours = record.needs_room() && cx.options.schedules(&record.pod);
-            let is_placed = !record.node.is_empty() || binds.has_attempt(uid);
-            let age = (record.pod.metadata.creation_timestamp, record.arrival);
-            order.push((age, uid.clone(), is_ours.then_some(is_placed)));
+        for record in cache.pods.values_mut().filter(|record| record.node.is_empty()) {
+            record.node = record.pod.spec.node_name.clone();
         }
-        order.sort_unstable();
-        let ours =
-            order.iter().filter_map(|(_, uid, is_placed)| Some((uid.clone(), (*is_placed)?)));
-        self.applications.restore(&ours.collect::<Vec<_>>(), cache, cx);
+        let mut order = Vec::from_iter(cache.pods.values());
+        order.sort_by_cached_key(|record| (record.pod.metadata.creation_timestamp, record.arrival));
+        let order = Vec::from_iter(order.into_iter().map(|record| record.uid().clone()));
+        let is_placed =
+            |record: &Record| !record.node.is_empty() || binds.has_attempt(record.uid());
+        self.applications.restore(&order, is_placed, cache, cx);
         for namespace in cache.all(Kind::Namespace).map(Object::metadata) {
             self.note_quota_fault(&namespace.name, read_quota(Some(namespace)));
         }
-        order.into_iter().map(|(_, uid, _)| uid).collect()
+        order
     }
 
     /// Passes on a change of the namespace's quota, and holds or frees its pods.
@@ -296,7 +291,9 @@ impl Asks {
 
     /// Takes the pod off the core's books, and its application too if it was the last.
     pub fn release(&mut self, record: &Record, cx: &mut Context) {
-        let Some(LastSent { application, .. }) = self.sent.remove(record.uid()) else { return };
+        let Some(LastSent { application, .. }) = self.sent.swap_remove(record.uid()) else {
+            return;
+        };
         cx.send(Update::Release(si::AllocationRelease {
             application_id: application.to_string(),
             termination_type: si::TerminationType::StoppedByRm.into(),

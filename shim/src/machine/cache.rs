@@ -4,13 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use berth_proto::berth::v1::{self as pb, update::Update};
-use foldhash::HashMap;
 use smol_str::SmolStr;
 
 use super::device_index::DeviceIndex;
 use crate::backend::{StatusPatch, Target};
 use crate::live::client::rule;
-use crate::objects::{Kind, Node, Object, Pod, ResourceClaim, is_newer};
+use crate::objects::{ByUid, Kind, Node, Object, Pod, ResourceClaim, is_newer};
 use crate::translate;
 
 /// A pod's UID, which is also its key in the core.
@@ -21,7 +20,7 @@ pub(super) type Key = (Kind, SmolStr, SmolStr);
 
 #[derive(Default)]
 pub(super) struct Cache {
-    pub pods: HashMap<Uid, Record>,
+    pub pods: ByUid<Record>,
     arrivals: u64,
     /// All but pods, each with the number of the list under which it was last seen.
     objects: BTreeMap<Key, (Object, u64)>,

@@ -115,7 +115,7 @@ impl Shim {
     }
 
     fn pod_deleted(&mut self, uid: &Uid) {
-        let Some(record) = self.cache.pods.remove(uid) else { return };
+        let Some(record) = self.cache.pods.swap_remove(uid) else { return };
         let owners = Owners { asks: &self.asks, gangs: &self.gangs, cache: &self.cache };
         self.runs.pod_deleted(&record, owners, &mut self.cx);
         self.asks.release(&record, &mut self.cx);

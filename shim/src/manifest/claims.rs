@@ -45,7 +45,7 @@ pub(super) fn complete(input: &mut Input) {
                 None => continue,
             }
             if is_written && !claim.has_finalizer() {
-                claim.metadata.finalizers.push(CLAIM_FINALIZER.into());
+                claim.metadata.finalizers.to_mut().push(CLAIM_FINALIZER.into());
             }
             input.objects.insert(Object::ResourceClaim(Arc::new(claim)));
         }
@@ -77,7 +77,7 @@ pub(super) fn generate(input: &mut Input) {
             let metadata = ObjectMeta {
                 namespace: namespace.clone(),
                 name: claim_name.clone(),
-                owner_references: vec![reference_to("v1", "Pod", &pod.metadata)],
+                owner_references: vec![reference_to("v1", "Pod", &pod.metadata)].into(),
                 ..Default::default()
             };
             let claim =
@@ -110,7 +110,7 @@ pub(super) fn released(objects: &Objects, pod: &Pod) -> Vec<Object> {
         claim.status.reserved_for.retain(|consumer| consumer.uid != pod.metadata.uid);
         if claim.status.reserved_for.is_empty() && claim.has_finalizer() {
             claim.status = ClaimStatus::default();
-            claim.metadata.finalizers.retain(|finalizer| finalizer != CLAIM_FINALIZER);
+            claim.metadata.finalizers.to_mut().retain(|finalizer| finalizer != CLAIM_FINALIZER);
         }
         Object::ResourceClaim(Arc::new(claim))
     };
@@ -121,7 +121,7 @@ pub(super) fn released(objects: &Objects, pod: &Pod) -> Vec<Object> {
 pub(super) fn edited(claim: &ResourceClaim, edit: ClaimEdit) -> Option<ResourceClaim> {
     let mut claim = claim.clone();
     match edit {
-        ClaimEdit::SetFinalizers(finalizers) => claim.metadata.finalizers = finalizers,
+        ClaimEdit::SetFinalizers(finalizers) => claim.metadata.finalizers = finalizers.into(),
         ClaimEdit::Allocate(allocation, first) => {
             claim.status.allocation = Allocation::deserialize(allocation).ok();
             claim.status.reserved_for = vec![first];

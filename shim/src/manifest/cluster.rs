@@ -19,7 +19,7 @@ use crate::backend::{
 };
 use crate::events::{KubeEvent, timestamp};
 use crate::objects::{
-    AllocatedDevice, Condition, Kind, Node, Object, ObjectMeta, PersistentVolumeClaim, Pod,
+    AllocatedDevice, ByUid, Condition, Kind, Node, Object, ObjectMeta, PersistentVolumeClaim, Pod,
     ResourceClaim, SELECTED_NODE, unix_nanos,
 };
 use crate::rate::SECOND;
@@ -32,12 +32,13 @@ const EARLIEST_START: Time = 1_735_689_600 * SECOND;
 const LATEST_START: Time = 7_258_118_400 * SECOND;
 /// Between one later change and the next.
 const STEP: Time = 10 * SECOND;
+/// Room for this many reports is kept after a burst, such as the first list.
+const REPORTS_KEPT: usize = 1_024;
 
 #[derive(Clone)]
 pub struct ManifestCluster {
     objects: Objects,
-    /// By UID.
-    pods: HashMap<SmolStr, Arc<Pod>>,
+    pods: ByUid<Arc<Pod>>,
     budgets: Budgets,
     policies: Policies,
     /// In order of time.
@@ -55,8 +56,8 @@ pub struct ManifestCluster {
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct Record {
-    /// By UID: the last state of each pod that was pending at the start.
-    pub pending: HashMap<SmolStr, Arc<Pod>>,
+    /// The last state of each pod that was pending at the start.
+    pub pending: ByUid<Arc<Pod>>,
     /// By UID: the devices of those that are now bound.
     pub devices: HashMap<SmolStr, Vec<AllocatedDevice>>,
     /// Evicted, or deleted as members of a gang that gave up.
@@ -244,7 +245,7 @@ impl ManifestCluster {
             pod.status.conditions.push(Condition { kind, status, ..Default::default() });
             self.store(Object::Pod(Arc::new(pod)));
         }
-        let Some(pod) = self.pods.remove(uid) else { return };
+        let Some(pod) = self.pods.swap_remove(uid) else { return };
         self.reports.push_back(Report::Deleted(Object::Pod(pod.clone())));
         // Only now, or the core would count the eviction that it awaits against the budget again.
         if !pod.is_finished() {
@@ -287,7 +288,7 @@ impl ManifestCluster {
                 Ok(volume)
             }
             Write::CreateClaim { claim, .. } => {
-                let claim = Object::decode(Kind::ResourceClaim, claim);
+                let claim = Object::from_value(Kind::ResourceClaim, &claim);
                 self.arrive(claim.map_err(|_| (400, "the claim cannot be read"))?, now);
                 Ok(SmolStr::default())
             }
@@ -306,7 +307,7 @@ impl ManifestCluster {
                 Ok(SmolStr::default())
             }
             Write::ApplyConfigMap { target, map } => {
-                let map = Object::decode(Kind::ConfigMap, map);
+                let map = Object::from_value(Kind::ConfigMap, &map);
                 let mut map = map.map_err(|_| (400, "it is no ConfigMap"))?;
                 map.metadata_mut().namespace = target.namespace;
                 Ok(self.store(map))
@@ -434,6 +435,9 @@ impl Backend for ManifestCluster {
 
     /// Only a write or the clock causes a report, and their caller polls next, so no waker is kept.
     fn poll_report(&mut self, _context: &mut Context<'_>) -> Poll<Report> {
+        if self.reports.is_empty() {
+            self.reports.shrink_to(REPORTS_KEPT);
+        }
         self.reports.pop_front().map_or(Poll::Pending, Poll::Ready)
     }
 }

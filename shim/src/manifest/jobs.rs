@@ -101,7 +101,7 @@ impl<'a> JobCluster<'a> {
         self.cluster.arrive(Object::Namespace(Arc::new(Namespace { metadata })), now);
         if job.pods > 1 {
             let owner = gang(job, &name, &template);
-            template.metadata.owner_references.push(OwnerReference {
+            template.metadata.owner_references.to_mut().push(OwnerReference {
                 api_version: Kind::Job.api_version().into(),
                 kind: Kind::Job.name().into(),
                 name: name.clone(),

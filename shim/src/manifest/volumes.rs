@@ -99,7 +99,7 @@ fn add_ephemeral_claims(input: &mut Input, purpose: Purpose) {
                 continue;
             };
             let mut claim = claim_from(&source.volume_claim_template, &pod.namespace, &name);
-            claim.metadata.owner_references.push(OwnerReference {
+            claim.metadata.owner_references.to_mut().push(OwnerReference {
                 api_version: "v1".into(),
                 kind: "Pod".into(),
                 name: pod.name.clone(),

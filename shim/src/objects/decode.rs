@@ -99,7 +99,7 @@ pub struct Unknown(Box<[SmolStr]>);
 
 impl Unknown {
     /// Enough to name in a message.
-    const MOST: usize = 8;
+    pub(super) const MOST: usize = 8;
 
     pub(crate) fn read<'de, A: MapAccess<'de>>(
         &mut self,

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Deserializer};
 use smol_str::SmolStr;
 
-use super::{Map, Present, objects};
+use super::{Map, Present, SharedList, objects};
 
 objects! {
     pub struct ObjectMeta {
@@ -20,8 +20,8 @@ objects! {
         "deletionTimestamp" => deletion_timestamp: Option<Timestamp>,
         "labels" => labels: Map,
         "annotations" => annotations: Annotations,
-        "ownerReferences" => owner_references: Vec<OwnerReference>,
-        "finalizers" => finalizers: Vec<SmolStr>,
+        "ownerReferences" => owner_references: SharedList<OwnerReference>,
+        "finalizers" => finalizers: SharedList<SmolStr>,
         "managedFields" => taints_manager: TaintsManager,
     }
 
@@ -144,13 +144,13 @@ impl DerefMut for Annotations {
 
 /// All that is kept of `managedFields`: who last wrote `spec.taints`. Empty if nobody did.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct TaintsManager(pub SmolStr);
+pub struct TaintsManager(pub Box<str>);
 
 impl<'de> Deserialize<'de> for TaintsManager {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         let entries = Vec::<ManagedFields>::deserialize(input)?;
         let writers = entries.into_iter().filter(|entry| entry.fields.spec.taints.is_some());
-        Ok(Self(writers.max_by_key(|entry| entry.time).unwrap_or_default().manager))
+        Ok(Self(writers.max_by_key(|entry| entry.time).unwrap_or_default().manager.as_str().into()))
     }
 }
 

@@ -21,7 +21,10 @@ pub mod workloads;
 use std::any::Any;
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+use smol_str::SmolStr;
 
 pub use admission::*;
 pub use cluster::*;
@@ -34,8 +37,12 @@ pub use map::Map;
 pub use meta::*;
 pub use pod::*;
 pub use quantity::{Quantity, QuantityError, QuantityText};
-pub use shared::Shared;
+pub use shared::{Shared, SharedList};
 pub use storage::*;
+
+/// A table with an entry for each pod. It keeps them side by side in order of arrival, which takes
+/// half the memory of a plain hash map, and lets a pass over all pods read memory in order.
+pub type ByUid<T> = IndexMap<SmolStr, T, foldhash::fast::RandomState>;
 
 macro_rules! kinds {
     ($($kind:ident($type:ty): $api_version:literal, $name:literal, $plural:literal, $namespaced:literal;)+) => {
@@ -190,26 +197,28 @@ impl Object {
     }
 
     /// Decodes a message that has been taken out of Kubernetes' envelope.
-    pub fn from_protobuf(kind: Kind, message: bytes::Bytes) -> serde_json::Result<Self> {
+    pub fn from_protobuf(kind: Kind, message: &[u8]) -> serde_json::Result<Self> {
         Self::decode(kind, protobuf::Decoded::new(kind, message)?.as_json())
+    }
+
+    /// Decodes a parsed object. A failure says which field was at fault.
+    pub fn from_value(
+        kind: Kind,
+        json: &Value,
+    ) -> Result<Self, serde_path_to_error::Error<serde_json::Error>> {
+        let mut track = serde_path_to_error::Track::new();
+        let decoded = Self::decode(kind, serde_path_to_error::Deserializer::new(json, &mut track));
+        decoded.map_err(|cause| serde_path_to_error::Error::new(track.path(), cause))
     }
 
     /// Keeps the metadata of an object that cannot be decoded, with the field and the cause, so that
     /// the pods that depend on it can wait and say why.
-    pub fn undecodable(kind: Kind, json: &str) -> Option<Self> {
-        let mut input = serde_json::Deserializer::from_str(json);
-        let mut path = serde_path_to_error::Track::new();
-        let error =
-            Self::decode(kind, serde_path_to_error::Deserializer::new(&mut input, &mut path))
-                .err()?;
-        let error = error.to_string();
-        let cause = error.rsplit_once(" at line ").map_or(&*error, |(cause, _)| cause);
+    pub fn undecodable(kind: Kind, json: &Value) -> Option<Self> {
+        let error = Self::from_value(kind, json).err()?;
+        let fault = format!("{}: {:.200}", error.path(), error.inner().to_string());
         let mut object = Self::from_json(kind, "{}").ok()?;
-        *object.metadata_mut() = serde_json::from_str::<Namespace>(json).ok()?.metadata;
-        object
-            .metadata_mut()
-            .annotations
-            .insert(meta::DECODING_FAULT, format!("{}: {cause:.200}", path.path()));
+        *object.metadata_mut() = Namespace::deserialize(json).ok()?.metadata;
+        object.metadata_mut().annotations.insert(meta::DECODING_FAULT, fault);
         Some(object)
     }
 }
@@ -236,6 +245,6 @@ mod tests {
             {"manager": "older", "time": "2026-01-01T00:00:00Z", "fieldsV1": {"f:spec": {"f:taints": {}}}},
             {"manager": "kubelet", "time": "2026-01-03T00:00:00Z", "fieldsV1": {"f:status": {}}}]}}"#;
         let node = Object::from_json(Kind::Node, json).unwrap();
-        assert_eq!(node.metadata().taints_manager.0, "admin");
+        assert_eq!(&*node.metadata().taints_manager.0, "admin");
     }
 }

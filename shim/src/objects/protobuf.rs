@@ -1,126 +1,194 @@
 //! Shows a protobuf message to serde as the JSON that Kubernetes would have sent in its place, so
-//! that one set of types serves both encodings.
+//! that one set of types serves both encodings. prost decodes it, into the structs that `build.rs` generates.
 
-use std::sync::LazyLock;
+use std::collections::BTreeMap;
 
-use bytes::Bytes;
+use bytes::{Buf, BufMut};
 use jiff::Timestamp;
-use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor, ReflectMessage, Value};
+use prost::encoding::{DecodeContext, WireType};
+use prost::{DecodeError, Message};
 use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{Deserializer, Error as _, IntoDeserializer, Visitor};
 use serde_json::Error;
-use smol_str::{SmolStr, format_smolstr};
+use smol_str::{SmolStr, ToSmolStr, format_smolstr};
 
-use super::Kind;
+use super::{Kind, Unknown};
 
-static SCHEMA: LazyLock<DescriptorPool> = LazyLock::new(|| {
-    DescriptorPool::decode(&include_bytes!(concat!(env!("OUT_DIR"), "/kubernetes.bin"))[..])
-        .expect("the build has compiled it")
-});
+#[allow(non_snake_case, reason = "the fields have their names in JSON")]
+mod generated {
+    use super::*;
 
-/// Stands for the value of a field that the schema lacks.
-static UNKNOWN: Value = Value::Bool(true);
+    include!(concat!(env!("OUT_DIR"), "/kubernetes.rs"));
+}
+
+type Reader = fn(&[u8]) -> Result<Decoded, DecodeError>;
 
 impl Kind {
-    /// Finds the kind's message, if Berth reads it as protobuf. Custom resources have none.
-    pub(crate) fn message(self) -> Option<MessageDescriptor> {
-        let is_stable = self.api_version().ends_with("v1");
-        SCHEMA.get_message_by_name(self.name()).filter(|_| is_stable)
+    /// Whether Berth reads it as protobuf. Custom resources have no such form.
+    pub(crate) fn has_protobuf(self) -> bool {
+        self.reader().is_some()
+    }
+
+    fn reader(self) -> Option<Reader> {
+        let (_, reader) = generated::READERS.iter().find(|(name, _)| *name == self.name())?;
+        self.api_version().ends_with("v1").then_some(*reader)
     }
 }
 
 /// An object, decoded as far as the schema goes.
-pub(crate) struct Decoded(Value);
+pub(crate) struct Decoded(Box<dyn Field>);
+
+fn read<T: Schema + 'static>(bytes: &[u8]) -> Result<Decoded, DecodeError> {
+    Ok(Decoded(Box::new(Open::<T>::decode(bytes)?)))
+}
 
 impl Decoded {
-    pub(crate) fn new(kind: Kind, bytes: Bytes) -> Result<Self, Error> {
-        let schema = kind.message().ok_or_else(|| Error::custom("protobuf was not asked for"))?;
-        Ok(Self(Value::Message(DynamicMessage::decode(schema, bytes).map_err(Error::custom)?)))
+    pub(crate) fn new(kind: Kind, bytes: &[u8]) -> Result<Self, Error> {
+        let read = kind.reader().ok_or_else(|| Error::custom("protobuf was not asked for"))?;
+        read(bytes).map_err(Error::custom)
     }
 
     pub(crate) fn as_json(&self) -> impl Deserializer<'_, Error = Error> {
-        AsJson(&self.0)
+        self.0.to_json()
     }
 }
 
-#[derive(Clone, Copy)]
-struct AsJson<'a>(&'a Value);
+/// A generated struct that is an object in JSON.
+trait Schema: Message + Default {
+    /// The highest number that a known Kubernetes gives a field of it.
+    const LAST: u32;
 
-/// Lists the message's fields by their names in JSON, and those of a newer Kubernetes by number.
-fn add_fields<'a>(message: &'a DynamicMessage, all: &mut Vec<(SmolStr, AsJson<'a>)>) {
-    for (field, value) in message.fields() {
-        match (field.name(), value) {
-            ("inline", Value::Message(inner)) => add_fields(inner, all),
-            (name, _) => all.push((name.into(), AsJson(value))),
-        }
-    }
-    let Some(highest) = message.unknown_fields().last() else { return };
-    let schema = message.descriptor();
-    let reserved = schema.reserved_ranges().map(|range| range.start);
-    let last = reserved.last().or_else(|| Some(schema.fields().last()?.number())).unwrap_or(0);
-    if highest.number() <= last {
-        return;
-    }
-    for field in message.unknown_fields().filter(|field| field.number() > last) {
-        let mut encoded = Vec::new();
-        field.encode(&mut encoded);
+    fn to_json<'a>(&'a self, newer: &'a [SmolStr]) -> Json<'a>;
+}
+
+/// A message, with a note of the fields that a newer Kubernetes has added to it.
+#[derive(Debug, Default, PartialEq)]
+struct Open<T> {
+    known: T,
+    newer: Vec<SmolStr>,
+}
+
+impl<T: Schema> Message for Open<T> {
+    fn merge_field(
+        &mut self,
+        number: u32,
+        wire_type: WireType,
+        bytes: &mut impl Buf,
+        context: DecodeContext,
+    ) -> Result<(), DecodeError> {
         // Go writes a field that is not a pointer even when it is empty, as a key and a zero.
-        if encoded[prost::encoding::key_len(field.number())..] != [0] {
-            all.push((format_smolstr!("field-{}", field.number()), AsJson(&UNKNOWN)));
+        if number > T::LAST && bytes.chunk().first() != Some(&0) && self.newer.len() < Unknown::MOST
+        {
+            self.newer.push(format_smolstr!("field-{number}"));
+            self.newer.dedup();
         }
+        self.known.merge_field(number, wire_type, bytes, context)
+    }
+
+    fn encode_raw(&self, bytes: &mut impl BufMut) {
+        self.known.encode_raw(bytes);
+    }
+
+    fn encoded_len(&self) -> usize {
+        self.known.encoded_len()
+    }
+
+    fn clear(&mut self) {
+        *self = Self::default();
     }
 }
 
-fn is_zero_time(message: &DynamicMessage) -> bool {
-    message.fields().next().is_none() && message.descriptor().name() == "Time"
+enum Json<'a> {
+    Null,
+    Bool(bool),
+    Number(i64),
+    Text(&'a str),
+    Time(i64),
+    Unparsed(&'a [u8]),
+    List(Vec<Self>),
+    Object(Vec<(&'a str, Self)>),
 }
 
-impl<'de> Deserializer<'de> for AsJson<'de> {
+/// What a message's field holds. An empty list or map is null, since the wire cannot tell them apart.
+trait Field {
+    fn to_json(&self) -> Json<'_>;
+}
+
+fn object<'a>(fields: &[(&'a str, &'a dyn Field)], newer: &'a [SmolStr]) -> Json<'a> {
+    let mut entries = Vec::with_capacity(fields.len());
+    for &(name, field) in fields {
+        match (name, field.to_json()) {
+            (_, Json::Null) => {}
+            ("inline", Json::Object(inner)) => entries.extend(inner),
+            entry => entries.push(entry),
+        }
+    }
+    entries.extend(newer.iter().map(|name| (name.as_str(), Json::Bool(true))));
+    Json::Object(entries)
+}
+
+macro_rules! fields {
+    ($($(<$item:ident: $bound:ident>)? for $type:ty, |$it:ident| $json:expr;)+) => {$(
+        impl$(<$item: $bound>)? Field for $type {
+            fn to_json(&self) -> Json<'_> {
+                let $it = self;
+                $json
+            }
+        }
+    )+};
+}
+
+fields! {
+    for bool, |it| Json::Bool(*it);
+    for i32, |it| Json::Number((*it).into());
+    for i64, |it| Json::Number(*it);
+    for String, |it| Json::Text(it);
+    for Vec<u8>, |it| Json::Unparsed(it);
+    for generated::Time, |it| it.seconds.map_or(Json::Null, Json::Time);
+    for generated::Quantity, |it| it.string.to_json();
+    for generated::FieldsV1, |it| it.raw.to_json();
+    for generated::RawExtension, |it| it.raw.to_json();
+    for generated::IntOrString, |it| match it.r#type.unwrap_or(0) {
+        0 => it.intVal.to_json(),
+        _ => it.strVal.to_json(),
+    };
+    <T: Schema> for Open<T>, |it| it.known.to_json(&it.newer);
+    <T: Field> for Option<T>, |it| it.as_ref().map_or(Json::Null, T::to_json);
+    <T: Field> for Vec<T>, |it| match it.is_empty() {
+        true => Json::Null,
+        false => Json::List(it.iter().map(T::to_json).collect()),
+    };
+    <T: Field> for BTreeMap<String, T>, |it| match it.is_empty() {
+        true => Json::Null,
+        false => Json::Object(it.iter().map(|(key, value)| (&**key, value.to_json())).collect()),
+    };
+}
+
+impl<'de> Deserializer<'de> for Json<'de> {
     type Error = Error;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        let message = match self.0 {
-            Value::Bool(value) => return visitor.visit_bool(*value),
-            Value::I32(value) => return visitor.visit_i32(*value),
-            Value::I64(value) => return visitor.visit_i64(*value),
-            Value::String(text) => return visitor.visit_borrowed_str(text),
-            Value::Bytes(json) => {
-                return serde_json::Deserializer::from_slice(json).deserialize_any(visitor);
+        match self {
+            Self::Null => visitor.visit_unit(),
+            Self::Bool(value) => visitor.visit_bool(value),
+            Self::Number(value) => visitor.visit_i64(value),
+            Self::Text(text) => visitor.visit_borrowed_str(text),
+            Self::Time(seconds) => {
+                let time = Timestamp::from_second(seconds).map_err(Error::custom)?;
+                visitor.visit_str(&time.to_smolstr())
             }
-            Value::List(items) => {
-                return visitor.visit_seq(SeqDeserializer::new(items.iter().map(AsJson)));
+            Self::Unparsed(json) => {
+                let json = str::from_utf8(json).map_err(Error::custom)?;
+                serde_json::Deserializer::from_str(json).deserialize_any(visitor)
             }
-            Value::Map(map) => {
-                let entries = map.iter().map(|(key, it)| (key.as_str().unwrap_or(""), AsJson(it)));
-                return visitor.visit_map(MapDeserializer::new(entries));
-            }
-            Value::Message(message) => message,
-            _ => return Err(Error::custom("Kubernetes has no such type")),
-        };
-        let nth = |index: usize| message.fields().nth(index).map(|(_, value)| value);
-        let scalar = match message.descriptor().name() {
-            "Quantity" | "FieldsV1" | "RawExtension" => nth(0),
-            "IntOrString" => nth(if nth(0) == Some(&Value::I64(0)) { 1 } else { 2 }),
-            "Time" => {
-                let time = Timestamp::from_second(nth(0).and_then(Value::as_i64).unwrap_or(0));
-                return visitor.visit_string(time.map_err(Error::custom)?.to_string());
-            }
-            _ => {
-                let mut fields = Vec::with_capacity(16);
-                add_fields(message, &mut fields);
-                let fields = fields.iter().map(|(name, value)| (name.as_str(), *value));
-                return visitor.visit_map(MapDeserializer::new(fields));
-            }
-        };
-        match scalar {
-            Some(value) => AsJson(value).deserialize_any(visitor),
-            None => visitor.visit_unit(),
+            Self::List(items) => visitor.visit_seq(SeqDeserializer::new(items.into_iter())),
+            Self::Object(entries) => visitor.visit_map(MapDeserializer::new(entries.into_iter())),
         }
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        match self.0 {
-            Value::Message(message) if is_zero_time(message) => visitor.visit_none(),
+        match self {
+            Self::Null => visitor.visit_none(),
             _ => visitor.visit_some(self),
         }
     }
@@ -135,7 +203,7 @@ impl<'de> Deserializer<'de> for AsJson<'de> {
     }
 }
 
-impl<'de> IntoDeserializer<'de, Error> for AsJson<'de> {
+impl<'de> IntoDeserializer<'de, Error> for Json<'de> {
     type Deserializer = Self;
 
     fn into_deserializer(self) -> Self {
@@ -145,7 +213,6 @@ impl<'de> IntoDeserializer<'de, Error> for AsJson<'de> {
 
 #[cfg(test)]
 mod tests {
-    use prost::Message;
     use regex::Regex;
 
     use super::*;
@@ -167,8 +234,7 @@ mod tests {
             ["data", "binaryData", "deviceSelector", "taint", "jobTemplate", "active"];
         let key = Regex::new(r#""(\w+)" => \w+: "#).unwrap();
         let keys = sources.iter().flat_map(|it| key.captures_iter(it)).map(|it| it[1].to_owned());
-        let is_known =
-            |key: &str| SCHEMA.all_messages().any(|it| it.get_field_by_name(key).is_some());
+        let is_known = |key: &str| include_str!("kubernetes.proto").contains(&format!(" {key} = "));
         let missing: Vec<_> = keys.filter(|key| !is_known(key)).collect();
         assert!(missing.iter().all(|it| of_other_kinds.contains(&&**it)), "{missing:?}");
     }
@@ -193,7 +259,7 @@ mod tests {
         }
         let [dns_policy, node_name, unset, set] = ["None", "n1", "", "x"].map(String::from);
         let pod = Pod { spec: Some(Spec { dns_policy, node_name, unset: Some(unset), set }) };
-        let decoded = Decoded::new(Kind::Pod, pod.encode_to_vec().into()).unwrap();
+        let decoded = Decoded::new(Kind::Pod, &pod.encode_to_vec()).unwrap();
         let object = Object::decode(Kind::Pod, decoded.as_json()).unwrap();
         assert_eq!(object.downcast::<crate::objects::Pod>().unwrap().node(), Some("n1"));
         assert_eq!(Vec::from_iter(object.unknown_fields()), ["spec.field-91"]);

@@ -1,5 +1,6 @@
-//! A part of an object that its copies share, as the replicas of a workload share their spec.
+//! Parts of an object that its copies share, as the replicas of a workload share their spec and labels.
 
+use std::hash::{Hash, Hasher};
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
@@ -32,5 +33,57 @@ impl<T: Clone> DerefMut for Shared<T> {
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Shared<T> {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         T::deserialize(input).map(|it| Self(Arc::new(it)))
+    }
+}
+
+/// A shared list, which takes one word and allocates nothing while it is empty.
+#[derive(Clone, Debug)]
+pub struct SharedList<T>(Option<Arc<Vec<T>>>);
+
+impl<T: Clone> SharedList<T> {
+    /// Gives the items to change, and copies them if they are shared.
+    pub fn to_mut(&mut self) -> &mut Vec<T> {
+        Arc::make_mut(self.0.get_or_insert_default())
+    }
+}
+
+impl<T> Default for SharedList<T> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<T> Deref for SharedList<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        self.0.as_deref().map_or(&[], Vec::as_slice)
+    }
+}
+
+impl<T: PartialEq> PartialEq for SharedList<T> {
+    fn eq(&self, other: &Self) -> bool {
+        **self == **other
+    }
+}
+
+impl<T: Eq> Eq for SharedList<T> {}
+
+impl<T: Hash> Hash for SharedList<T> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (**self).hash(state);
+    }
+}
+
+impl<T> From<Vec<T>> for SharedList<T> {
+    fn from(mut items: Vec<T>) -> Self {
+        items.shrink_to_fit();
+        Self((!items.is_empty()).then(|| Arc::new(items)))
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for SharedList<T> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        Vec::deserialize(input).map(Self::from)
     }
 }

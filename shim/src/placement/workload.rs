@@ -100,10 +100,8 @@ fn job(manifest: &Value, placement: &pb::Placement) -> Result<pb::Workload, Inva
         let known = Kind::WORKLOADS.map(|kind| format!("{} {}", kind.api_version(), kind.name()));
         Invalid::new(JOB, format!("its apiVersion and kind must be one of {}", known.join(", ")))
     })?;
-    let mut track = serde_path_to_error::Track::new();
-    let decoded =
-        Object::decode(kind, serde_path_to_error::Deserializer::new(manifest, &mut track));
-    let mut object = decoded.map_err(|cause| invalid_at(JOB, &track.path(), &cause))?;
+    let mut object =
+        Object::from_value(kind, manifest).map_err(|it| invalid_at(JOB, it.path(), it.inner()))?;
     let metadata = object.metadata_mut();
     let any_namespace = metadata.namespace.is_empty();
     for (field, default) in

@@ -210,7 +210,7 @@ mod tests {
         {
             let mut pod = pod("", &format!("berth.dev/movable: '{value}'"));
             assert!(!ask(&pod, "app", None).movable, "it has no owner");
-            pod.metadata.owner_references.push(Default::default());
+            pod.metadata.owner_references.to_mut().push(Default::default());
             let ask = ask(&pod, "app", None);
             assert_eq!((ask.movable, ask.faults.len()), (movable, faults), "{value}");
         }

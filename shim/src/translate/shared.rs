@@ -26,7 +26,7 @@ pub fn node(node: &Node) -> pb::Node {
         labels: Some(pb::Labels { labels: labels(&metadata.labels) }),
         taints: Some(pb::Taints {
             taints: taints.collect(),
-            manager: metadata.taints_manager.0.as_str().into(),
+            manager: metadata.taints_manager.0.to_string(),
         }),
         cordoned: Some(spec.unschedulable),
         declared_features: Some(pb::Features { names: strings(&status.declared_features) }),

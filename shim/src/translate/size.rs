@@ -128,6 +128,9 @@ fn raise(total: &mut ResourceList, floor: &ResourceList) {
 }
 
 fn combine(total: &mut ResourceList, other: &ResourceList, by: fn(Quantity, Quantity) -> Quantity) {
+    if total.is_empty() {
+        return total.clone_from(other);
+    }
     for (name, &quantity) in other.iter() {
         total.insert(name, total.get(name).map_or(quantity, |&held| by(held, quantity)));
     }

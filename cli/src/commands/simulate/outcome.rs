@@ -61,11 +61,12 @@ impl<'a> Outcome<'a> {
                 let AllocatedDevice { request, driver, pool, device, .. } = it;
                 Device { request, driver, pool, device }
             });
-            let (fate, is_gone) = (simulation.pods.get(uid.as_str()), gone.contains(uid.as_str()));
+            let (fate, is_gone) = (simulation.fate(uid), gone.contains(uid.as_str()));
             PodOutcome { devices: devices.collect(), ..PodOutcome::new(pod, fate, is_gone) }
         });
         let mut pods: Vec<_> = pods.collect();
-        pods.sort_unstable_by_key(|pod| (pod.namespace, pod.name));
+        // A stable sort merges the runs that are in order already, as replicas are.
+        pods.sort_by_key(|pod| (pod.namespace, pod.name));
         let evicted = record.evicted.iter().map(|pod| Evicted {
             namespace: &pod.metadata.namespace,
             name: &pod.metadata.name,
@@ -78,8 +79,8 @@ impl<'a> Outcome<'a> {
 }
 
 impl<'a> PodOutcome<'a> {
-    fn new(pod: &'a Pod, fate: Option<&'a PodFate>, is_gone: bool) -> Self {
-        let (waited, why) = fate.map_or(("", ""), |fate| (fate.reason, &fate.message));
+    fn new(pod: &'a Pod, fate: Option<PodFate<'a>>, is_gone: bool) -> Self {
+        let (waited, why) = fate.map_or(("", ""), |fate| (fate.reason, fate.message));
         let (reason, message) = match pod.node() {
             Some(node) if is_gone => {
                 ("Evicted", format!("It was bound to {node}, and then removed.").into())
@@ -105,7 +106,7 @@ impl<'a> PodOutcome<'a> {
             namespace: &pod.metadata.namespace,
             name: &pod.metadata.name,
             node: pod.node().filter(|_| !is_gone),
-            queue: fate.map_or("", |fate| &fate.queue),
+            queue: fate.map_or("", |fate| fate.queue),
             reason,
             message,
             devices: Vec::new(),

@@ -1,9 +1,10 @@
 //! The result of a simulation, for a terminal.
 
-use std::collections::HashMap;
+use std::fmt;
 use std::io::{self, Write};
 
 use berth_shim::events::KubeEvent;
+use foldhash::HashMap;
 
 use super::outcome::{Outcome, PodOutcome};
 use crate::commands::get::queues;
@@ -83,13 +84,15 @@ fn write_events(out: &mut impl Write, events: &[&KubeEvent]) -> io::Result<()> {
 
 /// Each cause once, with the pods that share it.
 fn write_causes(out: &mut impl Write, pods: &[PodOutcome]) -> io::Result<()> {
-    let (mut causes, mut positions) = (Vec::new(), HashMap::new());
+    let (mut causes, mut positions) = (Vec::new(), HashMap::default());
     for pod in pods.iter().filter(|pod| pod.node.is_none()) {
         let position = *positions.entry((pod.reason, &pod.message)).or_insert_with(|| {
             causes.push((pod, Vec::new()));
             causes.len() - 1
         });
-        causes[position].1.push(format!("{}/{}", pod.namespace, pod.name));
+        causes[position]
+            .1
+            .push(fmt::from_fn(move |out| write!(out, "{}/{}", pod.namespace, pod.name)));
     }
     for (first, names) in causes {
         paragraph(out, "", &format!("{}: {}", first.reason, some_of(&names)))?;

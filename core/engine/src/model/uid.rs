@@ -75,8 +75,11 @@ impl Hash for Uid {
         match &self.0 {
             // Whole words are quicker to hash than a slice of unknown length.
             Text::Inline(_, bytes) => {
-                let words = bytes.as_chunks().0.iter().chain(bytes.last_chunk());
-                words.for_each(|word| hasher.write_u64(u64::from_ne_bytes(*word)));
+                for start in [0, 16, INLINE_BYTES - 16] {
+                    hasher.write_u128(u128::from_ne_bytes(std::array::from_fn(|at| {
+                        bytes[start + at]
+                    })));
+                }
             }
             Text::Long(text) => text.hash(hasher),
         }

@@ -318,7 +318,7 @@ impl Planner<'_> {
         node: NodeId,
         victims: &mut Vec<Victim>,
     ) -> bool {
-        let holders = self.cluster.holders_against(node, self.cluster.asker(pod));
+        let holders = self.cluster.holders_against(node, self.cluster.asker(pod)).into_owned();
         let is_lower = |it: &PodRecord| {
             it.state == PodState::Nominated && it.priority < self.pod(pod).priority
         };

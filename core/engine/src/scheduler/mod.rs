@@ -43,6 +43,7 @@ use self::state::State;
 use crate::config::PartitionConfig;
 use crate::model::Uid;
 use crate::model::{Input, Name, Options, Output, Time};
+use crate::prefetch::prefetch;
 use crate::snapshot::Snapshot;
 use crate::workloads::{PodState, Role};
 
@@ -133,7 +134,10 @@ impl Engine {
         let mut inputs = inputs.into_iter();
         while inputs.len() > 0 {
             let count = inputs.len().min(pods::LOOKAHEAD);
-            self.pods.look_ahead(&inputs.as_slice()[..count]);
+            let (next, later) = inputs.as_slice().split_at(count);
+            self.pods.look_ahead(next);
+            // Another core wrote them.
+            later.iter().take(pods::LOOKAHEAD).for_each(prefetch);
             inputs.by_ref().take(count).for_each(|input| self.apply(input, now));
         }
     }

@@ -144,7 +144,7 @@ impl Reports {
         if !state.pod(id).state.is_waiting() || state.waiting.arrivals.contains(id) {
             return;
         }
-        let told = state.waiting.told.get(&id).copied();
+        let told = state.waiting.told(id);
         let must_speak = told.is_none() || self.repeating;
         if !must_speak && self.status(state, id, false).is_none_or(|it| Some(it.cause) == told) {
             return;
@@ -155,7 +155,7 @@ impl Reports {
             return;
         };
         state.work += WORK_PER_ALLOCATION;
-        state.waiting.told.insert(id, cause);
+        state.waiting.tell(id, cause);
         if state.pod(id).behind_reservation != (reason == WaitReason::WaitingInLine) {
             state.workloads.pod_mut(id).behind_reservation ^= true;
         }
@@ -237,7 +237,7 @@ impl Reports {
             return fresh().1;
         };
         let told = self.gangs_told.entry(gang).or_insert_with(fresh);
-        let is_still_said = |member| state.waiting.told.get(member) == Some(&status.cause);
+        let is_still_said = |member: &PodId| state.waiting.told(*member) == Some(status.cause);
         if told.0 != status.cause || !state.workloads.gang(gang).members.iter().any(is_still_said) {
             *told = fresh();
         }

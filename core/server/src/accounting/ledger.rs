@@ -117,7 +117,7 @@ impl Ledger {
 
     /// Enters starts and ends in order of time. Other clocks stamped them, so they are kept to what
     /// this one allows: none is in the future, no start is before `earliest`, and no end is before `through`.
-    fn enter(&mut self, runs: Vec<pb::PodRun>, earliest: i64, now: i64) {
+    fn enter(&mut self, mut runs: Vec<pb::PodRun>, earliest: i64, now: i64) {
         #[derive(PartialEq, Eq, PartialOrd, Ord)]
         enum Step {
             End,
@@ -129,22 +129,28 @@ impl Ledger {
         for (index, run) in runs.iter().enumerate() {
             let start =
                 *starts.entry(&run.key).or_insert_with(|| run.started.max(earliest).min(now));
-            steps.push((start, Step::Start, index));
+            steps.push((start, Step::Start, index, false));
             if run.ended != 0 {
                 let end = run.ended.max(start).clamp(self.through, now);
-                steps.push((end, if end > start { Step::End } else { Step::EndAtOnce }, index));
+                steps.push((
+                    end,
+                    if end > start { Step::End } else { Step::EndAtOnce },
+                    index,
+                    run.evicted,
+                ));
             }
         }
         steps.sort_unstable();
-        for (time, step, index) in steps {
+        for (time, step, index, evicted) in steps {
             match step {
-                Step::Start => self.start(&runs[index], time),
-                _ => self.end(&runs[index].key, time, runs[index].evicted),
+                Step::Start => self.start(&mut runs[index], time),
+                _ => self.end(&runs[index].key, time, evicted),
             }
         }
     }
 
-    fn start(&mut self, run: &pb::PodRun, started: i64) {
+    /// Enters the run, and leaves it as it was entered.
+    fn start(&mut self, run: &mut pb::PodRun, started: i64) {
         if let Some(known) = self.running.get(&run.key) {
             return self.revise(decoded(known), run);
         }
@@ -156,17 +162,10 @@ impl Ledger {
         job.0 += 1;
         // The wait is on the cluster's clock alone.
         let wait = run.started.saturating_sub(run.created).clamp(0, started.max(0));
-        let created = started - if run.created > 0 { wait } else { 0 };
-        let (job_pods, job_started) = *job;
-        self.keep(pb::PodRun {
-            created,
-            started,
-            ended: 0,
-            evicted: false,
-            job_pods,
-            job_started,
-            ..run.clone()
-        });
+        run.created = started - if run.created > 0 { wait } else { 0 };
+        (run.started, run.ended, run.evicted) = (started, 0, false);
+        (run.job_pods, run.job_started) = *job;
+        self.keep(run);
     }
 
     /// Applies a change to a running pod from the last checkpoint on.
@@ -189,12 +188,12 @@ impl Ledger {
         } else if run == known {
             return;
         }
-        self.keep(run);
+        self.keep(&run);
     }
 
-    fn keep(&mut self, run: pb::PodRun) {
+    fn keep(&mut self, run: &pb::PodRun) {
         self.running.insert(run.key.clone(), run.encode_to_vec().into());
-        self.unstored.insert(run.key);
+        self.unstored.insert(run.key.clone());
     }
 
     fn end(&mut self, key: &str, ended: i64, evicted: bool) {

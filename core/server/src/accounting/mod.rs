@@ -68,20 +68,12 @@ pub(crate) struct Published {
 }
 
 impl Accounting {
-    /// Takes a run or a slot.
-    pub(crate) fn note(&self, update: &Update) -> Result<(), Invalid> {
-        match update {
-            Update::Run(run) => check(run)?,
-            Update::Slot(slot) if slot.number >= HISTORY_SLOTS => {
-                return Err(Invalid(format!("there are only {HISTORY_SLOTS} history slots")));
-            }
-            Update::Slot(slot) => convert::at_most(slot.content.len(), 1 << 20, "bytes in a slot")?,
-            Update::Checkpoint(_) | Update::ClusterTime(_) => {}
-        }
+    /// Takes a run or a slot that has passed [`check`].
+    pub(crate) fn note(&self, update: Update) {
         self.is_used.store(true, Ordering::Relaxed);
-        lock(&self.inbox).push(update.clone());
-        self.has_new_slot.fetch_or(matches!(update, Update::Slot(_)), Ordering::Relaxed);
-        Ok(())
+        let is_slot = matches!(update, Update::Slot(_));
+        lock(&self.inbox).push(update);
+        self.has_new_slot.fetch_or(is_slot, Ordering::Relaxed);
     }
 
     pub(crate) fn is_used(&self) -> bool {
@@ -194,7 +186,18 @@ impl Accounting {
     }
 }
 
-fn check(run: &pb::PodRun) -> Result<(), Invalid> {
+pub(crate) fn check(update: &Update) -> Result<(), Invalid> {
+    match update {
+        Update::Run(run) => check_run(run),
+        Update::Slot(slot) if slot.number >= HISTORY_SLOTS => {
+            Err(Invalid(format!("there are only {HISTORY_SLOTS} history slots")))
+        }
+        Update::Slot(slot) => convert::at_most(slot.content.len(), 1 << 20, "bytes in a slot"),
+        Update::Checkpoint(_) | Update::ClusterTime(_) => Ok(()),
+    }
+}
+
+fn check_run(run: &pb::PodRun) -> Result<(), Invalid> {
     convert::id(&run.key, "key")?;
     convert::at_most(run.resources.len(), MAX_RESOURCES, "resources")?;
     for name in run.resources.keys() {

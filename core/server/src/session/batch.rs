@@ -16,8 +16,9 @@ use tracing::Span;
 
 use super::update::{self, Profiles};
 use crate::Shared;
+use crate::accounting;
 use crate::cluster::ClusterState;
-use crate::convert::{self, Complaint, Invalid};
+use crate::convert::{self, Complaint};
 use crate::outbox::Parcel;
 use crate::partition::{Command, Partition};
 use crate::trace::Trace;
@@ -161,7 +162,7 @@ impl Dispatcher<'_> {
                     self.cluster.open_accounts().await;
                     run.inputs.push(Input::StateComplete);
                 }
-                Ok(_) => self.read(&update, &mut run),
+                Ok(_) => self.read(&mut update, &mut run),
                 Err(unknown) => run.rejections.push(update::rejection(&update, unknown)),
             }
         }
@@ -182,25 +183,32 @@ impl Dispatcher<'_> {
         Ok(barrier)
     }
 
-    fn read(&mut self, update: &pb::Update, run: &mut Run) {
-        let mut reject =
-            |invalid: Invalid| run.rejections.push(update::rejection(update, &invalid));
-        match &update.update {
+    fn read(&mut self, update: &mut pb::Update, run: &mut Run) {
+        let outcome = match &mut update.update {
+            Some(Update::Ledger(pb::LedgerUpdate { update: news @ Some(_) })) => {
+                run.wants_checkpoint |=
+                    matches!(news, Some(pb::ledger_update::Update::Checkpoint(_)));
+                let checked = news.iter().try_for_each(accounting::check);
+                checked
+                    .map(|()| news.take().into_iter().for_each(|it| self.cluster.accounts.note(it)))
+            }
             Some(Update::Object(object)) if let Some(policy) = &object.admission => {
-                self.cluster.set_policy(object, policy).unwrap_or_else(&mut reject);
-                if object.body.is_none() {
-                    return;
+                let (outcome, has_body) =
+                    (self.cluster.set_policy(object, policy), object.body.is_some());
+                if has_body {
+                    self.convert(update, run);
                 }
+                outcome
             }
-            Some(Update::Ledger(pb::LedgerUpdate { update: Some(news) })) => {
-                run.wants_checkpoint |= matches!(news, pb::ledger_update::Update::Checkpoint(_));
-                return self.cluster.accounts.note(news).unwrap_or_else(reject);
-            }
-            _ => {}
-        }
+            _ => return self.convert(update, run),
+        };
+        run.rejections.extend(outcome.err().map(|invalid| update::rejection(update, &invalid)));
+    }
+
+    fn convert(&mut self, update: &pb::Update, run: &mut Run) {
         match self.profiles.input(update, &mut run.complaints) {
             Ok(input) => run.inputs.push(input),
-            Err(invalid) => reject(invalid),
+            Err(invalid) => run.rejections.push(update::rejection(update, &invalid)),
         }
     }
 

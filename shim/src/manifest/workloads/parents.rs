@@ -30,7 +30,7 @@ pub(super) fn add_children(input: &mut Input) {
                 let mut job = cron.spec.job_template.clone();
                 job.metadata.name = format_smolstr!("{name}-next");
                 job.metadata.owner_references =
-                    vec![reference_to("batch/v1", "CronJob", &cron.metadata)];
+                    vec![reference_to("batch/v1", "CronJob", &cron.metadata)].into();
                 Object::Job(Arc::new(job))
             }
             Parent::TrainJob(_) if input.objects.get(Kind::JobSet, &namespace, &name).is_some() => {

@@ -111,6 +111,6 @@ fn labelled(kind: ReplicatedKind, workload: &ObjectMeta, template: &Pod, existin
         }
         ReplicatedKind::ReplicaSet | ReplicatedKind::ReplicationController => {}
     }
-    pod.metadata.owner_references.push(controller);
+    pod.metadata.owner_references.to_mut().push(controller);
     pod
 }

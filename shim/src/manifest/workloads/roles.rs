@@ -187,7 +187,7 @@ impl Workload<'_> {
     /// Fills in a stamped pod's owner, and adds what Kubernetes' own controllers would.
     fn complete(&self, pod: &mut Pod, maker: &mut Maker) {
         let ObjectMeta { namespace, name, labels, owner_references, .. } = &mut pod.metadata;
-        for owner in owner_references {
+        for owner in owner_references.to_mut() {
             let (kind, workload) = (self.object.kind(), self.object.metadata());
             let between = ObjectMeta {
                 namespace: namespace.clone(),

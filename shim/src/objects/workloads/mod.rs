@@ -217,7 +217,7 @@ fn name_and_own(pod: &mut Pod, name: SmolStr, owner: Option<(Kind, &str)>) {
         reference.api_version = kind.api_version().into();
         (reference.kind, reference.name) = (kind.name().into(), name.into());
     }
-    pod.metadata.owner_references = vec![reference];
+    pod.metadata.owner_references = vec![reference].into();
 }
 
 /// A label, or else an annotation, that holds a number.

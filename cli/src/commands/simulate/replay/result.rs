@@ -100,8 +100,7 @@ impl<'a> Replay<'a> {
             |time: i64| ((workload.origin * 1e3).round() + (time / 1_000_000) as f64) / 1e3;
         let jobs = workload.entries.iter().zip(&workload.jobs).zip(courses);
         let jobs = jobs.map(|((entry, job), course)| {
-            let fates =
-                || course.leaders.iter().filter_map(|uid| simulation.pods.get(uid.as_str()));
+            let fates = || course.leaders.iter().filter_map(|uid| simulation.fate(uid));
             let runs = course.evicted.iter().chain(&course.completed);
             let runs: Vec<_> = runs.map(|&(start, end)| (seconds(start), seconds(end))).collect();
             let why = || match fates().next_back() {

@@ -1,13 +1,13 @@
 //! Room that is kept for a pod on no node, and whom that keeps out.
 
-use smallvec::SmallVec;
+use std::borrow::Cow;
 
 use super::{ClusterState, Shape, members};
 use crate::cow_vec::unshare;
 use crate::ids::{NodeId, PodId, QueueId, ResourceId, ShapeId};
 use crate::resource::{Totals, saturate};
 
-type Holders = SmallVec<[PodId; 8]>;
+type Holders<'a> = Cow<'a, [PodId]>;
 
 /// A place in the line for room. A greater rank is further ahead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,15 +71,16 @@ impl ClusterState {
     }
 
     /// The pods whose holds on the node keep the asker out.
-    pub(crate) fn holders_against(&self, node: NodeId, asker: Asker) -> Holders {
+    pub(crate) fn holders_against(&self, node: NodeId, asker: Asker) -> Holders<'_> {
         let Some(NodeHolds { owners, ranks, .. }) = self.node_info(node).holds.as_deref() else {
-            return Holders::new();
+            return Holders::default();
         };
-        let (mut holders, mut ranks) = (Holders::from_slice(owners), ranks.iter());
-        holders.retain(|&mut owner| {
-            ranks.next().is_some_and(|&rank| Hold { owner, rank }.keeps_out(asker, &self.passed))
-        });
-        holders
+        let holds = || owners.iter().zip(ranks).map(|(&owner, &rank)| Hold { owner, rank });
+        let keeps_out = |hold: &Hold| hold.keeps_out(asker, &self.passed);
+        match holds().all(|hold| keeps_out(&hold)) {
+            true => Cow::Borrowed(owners),
+            false => holds().filter(keeps_out).map(|hold| hold.owner).collect(),
+        }
     }
 
     /// Takes off what is free the requests of `held`, which `holders_against` gave.
@@ -89,8 +90,9 @@ impl ClusterState {
             return free;
         };
         // Most holds keep everyone out, so it is quicker to count those that do not.
+        let owners = if held.len() < holds.owners.len() { &holds.owners[..] } else { &[] };
         let mut held = held.iter().peekable();
-        let passed = holds.owners.iter().filter(|owner| held.next_if_eq(owner).is_none());
+        let passed = owners.iter().filter(|owner| held.next_if_eq(owner).is_none());
         let passed: i128 = passed.map(|pod| i128::from(self.size_of(*pod).get(resource))).sum();
         saturate(i128::from(free) - holds.sum.get(resource) + passed)
     }
@@ -139,10 +141,15 @@ impl Holds {
 
     /// Finds the pods whose holds on the node keep the shape out.
     #[inline]
-    pub(crate) fn on(self, state: &ClusterState, shape: &Shape, node: NodeId) -> Holders {
+    pub(crate) fn on<'a>(
+        self,
+        state: &'a ClusterState,
+        shape: &Shape,
+        node: NodeId,
+    ) -> Holders<'a> {
         let pod = match self {
-            Self::Ignored => return Holders::new(),
-            _ if !state.held.contains(node.index()) => return Holders::new(),
+            Self::Ignored => return Holders::default(),
+            _ if !state.held.contains(node.index()) => return Holders::default(),
             Self::Except(pod) => Some(pod),
             Self::ExceptOneOf(shape) => {
                 state.holds_on(node).iter().copied().find(|pod| state.shape_of(*pod) == shape)
@@ -152,11 +159,11 @@ impl Holds {
     }
 
     /// Does the same for each node that has some.
-    pub(crate) fn on_each(
+    pub(crate) fn on_each<'a>(
         self,
-        state: &ClusterState,
+        state: &'a ClusterState,
         shape: &Shape,
-    ) -> impl Iterator<Item = (NodeId, Holders)> {
+    ) -> impl Iterator<Item = (NodeId, Holders<'a>)> {
         let nodes = members(&state.held).take_while(move |_| !matches!(self, Self::Ignored));
         let nodes = nodes.filter(|node| state.is_present(*node));
         nodes.map(move |node| (node, self.on(state, shape, node))).filter(|it| !it.1.is_empty())

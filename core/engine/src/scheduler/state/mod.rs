@@ -19,7 +19,7 @@ pub(super) use self::timers::{Timer, backoff};
 use crate::cluster::Cluster;
 use crate::config::{NodePolicy, PartitionConfig};
 use crate::event::{Cause, Event, ObjectKind, ObjectRef};
-use crate::ids::{PodId, QueueId};
+use crate::ids::{PodId, QueueId, slot};
 use crate::model::{Charge, Name, Options, Output, Policy, Time};
 use crate::plan::Planner;
 use crate::queue::{Limit, Queues, SchedulingKey};
@@ -66,17 +66,23 @@ pub(super) struct WaitingPods {
     pub all: PodSet,
     /// Those that began to wait after limits were last counted.
     pub arrivals: PodSet,
-    /// The cause that each was last told.
-    pub told: FxHashMap<PodId, u64>,
+    /// By pod, the cause that it was last told.
+    told: Vec<Option<u64>>,
     /// A new hold changes their causes, though it helps nobody.
     pub holds_changed: bool,
 }
 
 impl WaitingPods {
+    pub fn told(&self, id: PodId) -> Option<u64> {
+        *self.told.get(id.index())?
+    }
+
+    pub fn tell(&mut self, id: PodId, cause: u64) {
+        *slot(&mut self.told, id.index()) = Some(cause);
+    }
+
     pub fn forget(&mut self, id: PodId) {
-        if !self.told.is_empty() {
-            self.told.remove(&id);
-        }
+        self.told.get_mut(id.index()).into_iter().for_each(|told| *told = None);
     }
 }
 
