@@ -2,10 +2,12 @@
 
 use std::collections::VecDeque;
 use std::sync::Mutex;
+use std::time::Duration;
 
 use berth_engine::model::{Name, Output};
 use berth_proto::berth::v1::reply::Reply;
 use tokio::sync::Notify;
+use tokio::time::timeout;
 use tonic::Status;
 
 use crate::trace::Trace;
@@ -17,6 +19,9 @@ const MESSAGE_BYTES: usize = 1 << 20;
 const MESSAGE_REPLIES: usize = 1_024;
 /// About what an output takes in memory.
 const BYTES_PER_REPLY: usize = 256;
+/// How far [`Outbox::keep_step`] lets a writer get ahead, and how long it waits for the next read.
+const LEAD: usize = 16 * MESSAGE_REPLIES;
+const READ_PATIENCE: Duration = Duration::from_millis(100);
 
 /// Replies that travel together. They stay typed, and so small, until the client is ready for them.
 #[derive(Default)]
@@ -76,6 +81,7 @@ impl MessageSize {
 pub(crate) struct Outbox {
     backlog: Mutex<Backlog>,
     filled: Notify,
+    read: Notify,
     limit: usize,
 }
 
@@ -88,7 +94,7 @@ struct Backlog {
 
 impl Outbox {
     pub(crate) fn new(limit: usize) -> Self {
-        Self { backlog: Mutex::default(), filled: Notify::new(), limit }
+        Self { backlog: Mutex::default(), filled: Notify::new(), read: Notify::new(), limit }
     }
 
     /// Fails when the client has fallen too far behind, which must end its session.
@@ -105,11 +111,22 @@ impl Outbox {
         Ok(())
     }
 
+    /// Waits while the client is far behind, for as long as it goes on reading.
+    pub(crate) async fn keep_step(&self) {
+        loop {
+            let read = self.read.notified();
+            if lock(&self.backlog).replies <= LEAD || timeout(READ_PATIENCE, read).await.is_err() {
+                return;
+            }
+        }
+    }
+
     /// Waits for a parcel, and lets `write` take a message's worth from its front. Cancelling loses nothing.
     pub(crate) async fn next<M>(&self, write: impl Fn(&mut Parcel) -> M) -> M {
         loop {
             let filled = self.filled.notified();
             if let Some(message) = self.take(&write) {
+                self.read.notify_waiters();
                 return message;
             }
             filled.await;
@@ -133,5 +150,34 @@ impl Outbox {
     /// Frees what a session that has ended will never deliver.
     pub(crate) fn clear(&self) {
         let _unread = std::mem::take(&mut *lock(&self.backlog));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_writer_keeps_step_with_a_client_that_reads_and_passes_one_that_does_not() {
+        let outbox = Outbox::new(usize::MAX);
+        let parcel = |count| {
+            Parcel::of_answers(Name::default(), vec![Reply::Synced(Default::default()); count])
+        };
+        let read = || outbox.next(|parcel| parcel.answers.clear());
+        for count in [1, 1, LEAD / 2, LEAD / 2] {
+            outbox.push(parcel(count)).unwrap();
+        }
+        let start = tokio::time::Instant::now();
+        outbox.keep_step().await;
+        assert_eq!(start.elapsed(), READ_PATIENCE);
+
+        let mut step = Box::pin(outbox.keep_step());
+        for _ in 0..3 {
+            assert_eq!((&mut step).now_or_never(), None);
+            read().await;
+        }
+        assert_eq!(step.now_or_never(), Some(()));
     }
 }

@@ -275,7 +275,8 @@ impl Shim {
     /// Frees what an earlier attempt has left allocated for a pod that now waits, since it may keep
     /// out the very pods that this one waits for.
     fn release_claims(&mut self, uid: &Uid, pinning: &[String]) {
-        if self.binds.is_undecided(uid, &self.cache) {
+        let has_claims = self.cache.all(Kind::ResourceClaim).next().is_some();
+        if has_claims && self.binds.is_undecided(uid, &self.cache) {
             let pod = self.cache.pods[uid].pod.clone();
             self.claims.release(&pod, pinning, &mut self.cache, &mut self.cx);
         }

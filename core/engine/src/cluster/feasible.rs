@@ -3,6 +3,7 @@
 use super::Cluster;
 use super::filter::Checks;
 use super::framework::ClusterEvent;
+use super::index::Key;
 use super::state::{Holds, NodeSet, keep};
 use crate::ids::{NodeId, PodId, ShapeId};
 
@@ -16,6 +17,15 @@ impl Cluster {
     /// Finds the nodes that the rules about the node alone admit.
     pub(crate) fn admitted(&mut self, pod: PodId) -> &NodeSet {
         &self.admitted.of(self.index.over(&self.state), self.state.shape_of(pod)).nodes
+    }
+
+    /// Whether some admitted node has the pod's resources free, whatever holds and other rules say.
+    pub(crate) fn has_node_with_room(&mut self, pod: PodId) -> bool {
+        let Self { state, index, admitted, order, .. } = self;
+        let id = state.shape_of(pod);
+        let (query, mask) =
+            (order.query(state, state.shape(id)), admitted.of(index.over(state), id));
+        order.least_cost(&query, (mask, None), Key::MAX, &|_| true).is_some()
     }
 
     /// Finds the present nodes that could take the pod if every other pod left them.

@@ -27,7 +27,10 @@ impl Pump {
     }
 
     /// Records events and delivers parcels until the session ends, then stops its partitions.
-    pub(crate) async fn run(mut self, deliver: impl Fn(Parcel) -> Result<(), Status>) {
+    pub(crate) async fn run<F>(mut self, deliver: impl Fn(Parcel) -> F)
+    where
+        F: Future<Output = Result<(), Status>>,
+    {
         let cluster = &self.cluster;
         let carry = async {
             while let Some(parcel) = self.transit.recv().await {
@@ -37,7 +40,7 @@ impl Pump {
                     _ => None,
                 });
                 self.shared.history.record(cluster, &parcel.partition, events);
-                if let Err(overflow) = deliver(parcel) {
+                if let Err(overflow) = deliver(parcel).await {
                     cluster.ending().end(overflow);
                     break;
                 }

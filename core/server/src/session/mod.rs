@@ -85,8 +85,16 @@ async fn start(
         version: env!("CARGO_PKG_VERSION").into(),
         cluster_id: cluster.id.to_string(),
     };
+    let is_virtual = !cluster.meters().real_clock;
     tokio::spawn(async move {
-        pump.run(|parcel| outbox.push(parcel)).await;
+        let deliver = |parcel| async {
+            // On a virtual clock nothing is late, so the engine can wait where replies would pile up.
+            if is_virtual {
+                outbox.keep_step().await;
+            }
+            outbox.push(parcel)
+        };
+        pump.run(deliver).await;
         outbox.clear();
     });
     tokio::spawn(async move {

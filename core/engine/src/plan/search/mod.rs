@@ -68,6 +68,13 @@ impl Planner<'_> {
     /// Places the whole unit in free room, and leaves it in the caller's trial.
     pub(super) fn place(&mut self, request: &Request) -> Option<Placements> {
         self.drop_holds(request);
+        // Most units in a long line fail here, at a small part of a search's cost.
+        let mut largest_or_spare = request.members.iter().take(1).chain(&request.spares);
+        let has_room = |pod: &PodId| {
+            self.work += 1;
+            self.cluster.has_node_with_room(*pod)
+        };
+        (request.members.is_empty() || largest_or_spare.any(has_room)).then_some(())?;
         let root = self.parts(request, |_| true);
         let mut placements = Search::new(self, request, None).run(&root).or_else(|| {
             // One group's preference may have taken the room that another needed.
