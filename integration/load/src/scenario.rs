@@ -1,7 +1,6 @@
 //! A workload as a user writes it. The built-in ones are scenarios too.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -114,7 +113,7 @@ impl Default for JobGroup {
 
 impl Scenario {
     pub(crate) fn read(path: &Path) -> Result<Self> {
-        let read = || Self::parse(&berth_text::read(File::open(path)?, MAX_FILE_BYTES)?);
+        let read = || Self::parse(&berth_text::read_file(path, MAX_FILE_BYTES)?);
         read().with_context(|| path.display().to_string())
     }
 

@@ -1,6 +1,5 @@
 //! Cluster traces in the CSV form of Alibaba's `cluster-trace-gpu-v2023`, as a test of packing.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -33,7 +32,7 @@ impl Trace {
         let mut trace = Self { keeps_shares, ..Self::default() };
         for path in paths {
             for file in csv_files(path).with_context(|| path.display().to_string())? {
-                let mut add = || trace.add(&berth_text::read(File::open(&file)?, MAX_FILE_BYTES)?);
+                let mut add = || trace.add(&berth_text::read_file(&file, MAX_FILE_BYTES)?);
                 add().with_context(|| file.display().to_string())?;
             }
         }

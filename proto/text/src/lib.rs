@@ -5,7 +5,9 @@ pub mod table;
 pub mod yaml;
 
 use std::borrow::Cow;
+use std::fs::File;
 use std::io::{self, Read};
+use std::path::Path;
 
 /// A place in a text. Both count from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +42,17 @@ impl Error {
 
 /// Reads a source to its end, unless it holds over `max_bytes`.
 pub fn read(source: impl Read, max_bytes: usize) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
+    read_into(Vec::new(), source, max_bytes)
+}
+
+/// Does the same for a file, whose size is known: a buffer that grew would take over twice the memory.
+pub fn read_file(path: &Path, max_bytes: usize) -> io::Result<Vec<u8>> {
+    let (file, mut bytes) = (File::open(path)?, Vec::new());
+    bytes.try_reserve_exact(file.metadata()?.len().min(max_bytes as u64) as usize + 1)?;
+    read_into(bytes, file, max_bytes)
+}
+
+fn read_into(mut bytes: Vec<u8>, source: impl Read, max_bytes: usize) -> io::Result<Vec<u8>> {
     if source.take(max_bytes as u64 + 1).read_to_end(&mut bytes)? > max_bytes {
         return Err(io::Error::other(format!("it is over {} MiB", max_bytes >> 20)));
     }

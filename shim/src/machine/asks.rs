@@ -98,6 +98,7 @@ impl Asks {
         for record in cache.pods.values_mut().filter(|record| record.node.is_empty()) {
             record.node = record.pod.spec.node_name.clone();
         }
+        self.sent.reserve(cache.pods.len());
         let mut order = Vec::from_iter(cache.pods.values());
         order.sort_by_cached_key(|record| (record.pod.metadata.creation_timestamp, record.arrival));
         let order = Vec::from_iter(order.into_iter().map(|record| record.uid().clone()));

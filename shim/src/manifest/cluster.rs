@@ -177,8 +177,9 @@ impl ManifestCluster {
 
     /// Starts a [`Record`], which grows with the run.
     pub fn keep_record(&mut self) {
-        let pending = self.pods.iter().filter(|(_, pod)| pod.node().is_none() && is_active(pod));
-        let pending = pending.map(|(uid, pod)| (uid.clone(), pod.clone())).collect();
+        let mut pending = self.pods.clone();
+        pending.retain(|_, pod| pod.node().is_none() && is_active(pod));
+        pending.shrink_to_fit();
         self.record = Some(Record { pending, ..Record::default() });
     }
 

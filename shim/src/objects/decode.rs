@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, Visitor};
 use smol_str::{SmolStr, format_smolstr};
@@ -36,7 +37,7 @@ macro_rules! objects {
                 use $crate::objects::decode::AlreadyFits;
                 match key {
                     $($key => {
-                        self.$field = map.next_value::<Option<$type>>()?.unwrap_or_default();
+                        $crate::objects::decode::read_into(&mut self.$field, map)?;
                         self.$field.shrink_to_fit();
                     })+
                     $(_ if ![$($ignored,)* ""].contains(&key) => self.$unknown.read(key, map)?,)?
@@ -55,6 +56,24 @@ macro_rules! objects {
     )+};
 }
 pub(crate) use objects;
+
+/// Inlined, this would make each kind's decoder one function that is slow to optimise.
+#[inline(never)]
+pub(crate) fn read_into<'de, T: Deserialize<'de> + Default, A: MapAccess<'de>>(
+    field: &mut T,
+    map: &mut A,
+) -> Result<(), A::Error> {
+    *field = map.next_value::<Option<T>>()?.unwrap_or_default();
+    Ok(())
+}
+
+/// Decodes a whole object. It is out of line for the same reason.
+#[inline(never)]
+pub(super) fn shared<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
+    input: D,
+) -> Result<Arc<T>, D::Error> {
+    T::deserialize(input).map(Arc::new)
+}
 
 /// Gives every field the method that a `Vec` has of its own. A decoded list of one has room for
 /// four, which would double a pod's size.

@@ -82,7 +82,7 @@ macro_rules! kinds {
         impl Object {
             pub fn decode<'de, D: Deserializer<'de>>(kind: Kind, input: D) -> Result<Self, D::Error> {
                 match kind {
-                    $(Kind::$kind => <$type>::deserialize(input).map(Arc::new).map(Self::$kind),)+
+                    $(Kind::$kind => decode::shared(input).map(Self::$kind),)+
                 }
             }
 

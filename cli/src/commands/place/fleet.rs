@@ -1,7 +1,6 @@
 //! A core of this process, with a shim on manifests for each cluster of a fleet file.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
 use std::future::pending;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
@@ -76,7 +75,7 @@ impl Fleet {
 }
 
 fn read(path: &Path) -> anyhow::Result<Vec<Member>> {
-    parse(&berth_text::read(File::open(path)?, MAX_FILE_BYTES)?)
+    parse(&berth_text::read_file(path, MAX_FILE_BYTES)?)
 }
 
 fn parse(bytes: &[u8]) -> anyhow::Result<Vec<Member>> {

@@ -1,7 +1,6 @@
 //! Finds manifest files, and reads them.
 
 use std::collections::BTreeSet;
-use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -47,7 +46,7 @@ pub(super) fn is_stdin(path: &Path) -> bool {
 pub(super) fn bytes(path: &Path) -> Result<Vec<u8>, Fault> {
     let read = match is_stdin(path) {
         true => berth_text::read(io::stdin().lock(), MAX_FILE_BYTES),
-        false => File::open(path).and_then(|file| berth_text::read(file, MAX_FILE_BYTES)),
+        false => berth_text::read_file(path, MAX_FILE_BYTES),
     };
     read.map_err(|error| Fault::unplaced(format!("cannot be read: {error}")))
 }

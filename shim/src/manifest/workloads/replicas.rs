@@ -49,6 +49,7 @@ pub(super) fn make_all(
             ((spec.replicas.unwrap_or(1) as usize).saturating_sub(active), Vec::new())
         };
         maker.check_room(kind.name(), metadata, count)?;
+        maker.taken.reserve(count);
         let mut names = (0u64..).map(|index| format_smolstr!("{}-{index}", metadata.name));
         for made in 0..count {
             let mut pod = template.clone();

@@ -1,6 +1,5 @@
 //! Jobs as a file records them, whichever format it has.
 
-use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
@@ -45,7 +44,7 @@ pub(super) struct Entry {
 pub(super) fn read(path: &Path) -> Result<History> {
     parse(&match path.to_str() {
         Some("-") => berth_text::read(std::io::stdin(), MAX_FILE_BYTES)?,
-        _ => berth_text::read(File::open(path)?, MAX_FILE_BYTES)?,
+        _ => berth_text::read_file(path, MAX_FILE_BYTES)?,
     })
 }
 

@@ -13,7 +13,9 @@ use std::sync::Arc;
 
 pub(crate) use self::taints::is_transient;
 use crate::cluster::explain::{Survey, survey};
-use crate::cluster::framework::{Case, Check, ClusterEvent, CopyLimit, Coupling, Filter, NodeRule};
+use crate::cluster::framework::{
+    Case, Check, ClusterEvent, Consulted, CopyLimit, Coupling, Filter, NodeRule,
+};
 use crate::cluster::index::Context;
 use crate::cluster::sleepers::{Sleepers, Topic};
 use crate::cluster::state::{Holds, Node, NodeSet, Shape};
@@ -99,10 +101,8 @@ macro_rules! filters {
 
             fn passes(&self, node: NodeId, skip_indexed: bool) -> bool {
                 let held = self.holds.on(self.cx.state, self.shape, node);
-                let skip_indexed = skip_indexed && held.is_empty();
                 $(self.$name.as_ref().is_none_or(|check| {
-                    skip_indexed && subject_if_unindexed(check).is_none()
-                        || check.passes(self.cx, node, &held)
+                    skip_indexed && is_met_by_index(check, &held) || check.passes(self.cx, node, &held)
                 }))&&*
             }
 
@@ -144,7 +144,15 @@ filters! {
 }
 
 fn subject_if_unindexed<'a, C: Check<'a>>(_: &C) -> Option<&'static str> {
-    (!C::IS_INDEXED).then_some(C::SUBJECT)
+    (C::CONSULTED == Consulted::Always).then_some(C::SUBJECT)
+}
+
+fn is_met_by_index<'a, C: Check<'a>>(_: &C, held: &[PodId]) -> bool {
+    match C::CONSULTED {
+        Consulted::Never => true,
+        Consulted::WhereHeld => held.is_empty(),
+        Consulted::Always => false,
+    }
 }
 
 impl Checks<'_> {

@@ -76,7 +76,7 @@ impl WantedPorts<'_> {
 
 impl<'a> Check<'a> for WantedPorts<'_> {
     const SUBJECT: &'static str = "host ports";
-    const IS_INDEXED: bool = false;
+    const CONSULTED: Consulted = Consulted::Always;
 
     fn passes(&self, cx: Context, node: NodeId, held: &[PodId]) -> bool {
         !self.wanted.iter().any(|port| self.is_taken(cx, port, node, held))

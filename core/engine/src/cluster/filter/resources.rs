@@ -52,7 +52,7 @@ pub(crate) struct Requests<'a>(&'a Size);
 
 impl<'a> Check<'a> for Requests<'_> {
     const SUBJECT: &'static str = "resources";
-    const IS_INDEXED: bool = true;
+    const CONSULTED: Consulted = Consulted::WhereHeld;
 
     fn passes(&self, cx: Context, node: NodeId, held: &[PodId]) -> bool {
         self.0.iter().all(|(resource, amount)| amount <= cx.state.free_beside(node, resource, held))

@@ -51,12 +51,19 @@ pub(crate) trait Filter: Default {
     fn assign(&mut self, cx: Context, pod: PodId, node: NodeId, assignment: &mut Assignment);
 }
 
+/// On which nodes the search consults a check. On the others an index has met the rule.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Consulted {
+    Never,
+    WhereHeld,
+    Always,
+}
+
 /// One filter as it bears on one shape, as things stand.
 pub(crate) trait Check<'a> {
     /// What the rule is about, as in "the rules on host ports".
     const SUBJECT: &'static str;
-    /// The search for a node meets the rule by an index, and asks it only where room is held.
-    const IS_INDEXED: bool;
+    const CONSULTED: Consulted;
 
     /// Whether the node passes, both with the `held` pods on it and without them.
     fn passes(&self, cx: Context, node: NodeId, held: &[PodId]) -> bool;
@@ -204,7 +211,7 @@ impl<F: NodeFilter> Filter for F {
 /// The shape's cached set of admitted nodes stands in for all but `passes`.
 impl<'a, R: NodeRule> Check<'a> for R {
     const SUBJECT: &'static str = "nodes";
-    const IS_INDEXED: bool = true;
+    const CONSULTED: Consulted = Consulted::Never;
 
     fn passes(&self, cx: Context, node: NodeId, _: &[PodId]) -> bool {
         self.admits(cx.state.node(node))

@@ -1,7 +1,7 @@
 //! Branch and bound for the node of least cost that a pod accepts.
 
 use super::order::{Key, MAX_KEY, NO_NODE, NodeOrderIndex};
-use super::scan::BLOCK;
+use super::scan::{self, BLOCK};
 use super::usage::{Amounts, Load};
 use crate::cluster::state::{ClusterState, NodeSet, Shape, members};
 use crate::ids::{NodeId, ResourceId};
@@ -193,6 +193,20 @@ impl Search<'_> {
 
         // Nodes outside `within` go unseen, so nothing is learnt about them.
         let mut floor = if untried == admitted { NO_NODE } else { bound };
+        if query.is_balanced {
+            // The node that could cost the least usually does, and takes the pod.
+            let least = scan::least_larger_side(keys, query.least, untried);
+            if least < self.best {
+                let node = order.node_with(least);
+                let has_room = order.has_room(&query.shape.size, node.index());
+                if has_room && order.cost(query, node) == least && (self.accepts)(node) {
+                    self.best = least;
+                }
+            }
+            if least >= self.best {
+                return floor.min(least);
+            }
+        }
         let (mut crowded, before) = (false, self.best);
         while untried != 0 {
             let offset = untried.trailing_zeros() as usize % BLOCK;

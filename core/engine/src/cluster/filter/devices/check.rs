@@ -15,7 +15,7 @@ use super::pool::PoolId;
 use super::scene::{Chosen, Load, Scene};
 use super::wants::Wants;
 use super::{ANY_DEVICE, ANY_SHARE};
-use crate::cluster::framework::{Check, CopyCounter, CopyLimit};
+use crate::cluster::framework::{Check, Consulted, CopyCounter, CopyLimit};
 use crate::cluster::index::Context;
 use crate::cluster::sleepers::Topic;
 use crate::cluster::state::{ClusterState, NodeSet, Shape, both, keep};
@@ -100,7 +100,7 @@ impl<'a> DeviceCheck<'a> {
 
 impl<'a> Check<'a> for DeviceCheck<'a> {
     const SUBJECT: &'static str = "devices";
-    const IS_INDEXED: bool = false;
+    const CONSULTED: Consulted = Consulted::Always;
 
     fn passes(&self, _: Context, node: NodeId, held: &[PodId]) -> bool {
         let scene = self.scene(node);

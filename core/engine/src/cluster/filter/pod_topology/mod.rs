@@ -111,7 +111,7 @@ impl Filter for PodTopology {
 
 impl<'a> Check<'a> for TopologyCheck<'a> {
     const SUBJECT: &'static str = "pod affinity or spread";
-    const IS_INDEXED: bool = false;
+    const CONSULTED: Consulted = Consulted::Always;
 
     fn passes(&self, cx: Context, node: NodeId, held: &[PodId]) -> bool {
         self.check(cx.state, node, held, &mut stop_at_first).is_continue()

@@ -9,7 +9,7 @@ use super::migration::{BETA_REGION, BETA_ZONE, REGION, Rewritten, ZONE};
 use super::reason::Reason;
 use super::stocked::Stocked;
 use super::storage::{Key, Part, Storage};
-use crate::cluster::framework::{Check, CopyLimit, ReasonSink, stop_at_first};
+use crate::cluster::framework::{Check, Consulted, CopyLimit, ReasonSink, stop_at_first};
 use crate::cluster::index::Context;
 use crate::cluster::sleepers::Topic;
 use crate::cluster::state::{ClusterState, Node, NodeSet, Shape, keep, reaches};
@@ -269,7 +269,7 @@ impl VolumeCheck<'_> {
 
 impl<'a> Check<'a> for VolumeCheck<'_> {
     const SUBJECT: &'static str = "volumes";
-    const IS_INDEXED: bool = false;
+    const CONSULTED: Consulted = Consulted::Always;
 
     fn passes(&self, cx: Context, node: NodeId, held: &[PodId]) -> bool {
         self.check(cx.state, node, held, &mut stop_at_first).is_continue()
