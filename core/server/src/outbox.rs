@@ -90,6 +90,8 @@ struct Backlog {
     /// Each with what it still adds to `replies`.
     parcels: VecDeque<(Parcel, usize)>,
     replies: usize,
+    /// The client has read nothing since it was waited for in vain.
+    is_stalled: bool,
 }
 
 impl Outbox {
@@ -115,8 +117,12 @@ impl Outbox {
     pub(crate) async fn keep_step(&self) {
         loop {
             let read = self.read.notified();
-            if lock(&self.backlog).replies <= LEAD || timeout(READ_PATIENCE, read).await.is_err() {
+            let Backlog { replies, is_stalled, .. } = *lock(&self.backlog);
+            if replies <= LEAD || is_stalled {
                 return;
+            }
+            if timeout(READ_PATIENCE, read).await.is_err() {
+                lock(&self.backlog).is_stalled = true;
             }
         }
     }
@@ -140,7 +146,7 @@ impl Outbox {
         let message = write(parcel);
         let freed = if parcel.len() == 0 { *weight } else { before - parcel.len() };
         *weight -= freed;
-        backlog.replies -= freed;
+        (backlog.replies, backlog.is_stalled) = (backlog.replies - freed, false);
         if parcel.len() == 0 {
             backlog.parcels.pop_front();
         }
@@ -166,13 +172,15 @@ mod tests {
             Parcel::of_answers(Name::default(), vec![Reply::Synced(Default::default()); count])
         };
         let read = || outbox.next(|parcel| parcel.answers.clear());
-        for count in [1, 1, LEAD / 2, LEAD / 2] {
+        for count in [1, 1, 1, LEAD / 2, LEAD / 2] {
             outbox.push(parcel(count)).unwrap();
         }
         let start = tokio::time::Instant::now();
         outbox.keep_step().await;
-        assert_eq!(start.elapsed(), READ_PATIENCE);
+        outbox.keep_step().await;
+        assert_eq!(start.elapsed(), READ_PATIENCE, "it is waited for once");
 
+        read().await;
         let mut step = Box::pin(outbox.keep_step());
         for _ in 0..3 {
             assert_eq!((&mut step).now_or_never(), None);

@@ -77,8 +77,9 @@ impl<T: Schema> Message for Open<T> {
         context: DecodeContext,
     ) -> Result<(), DecodeError> {
         // Go writes a field that is not a pointer even when it is empty, as a key and a zero.
-        if number > T::LAST && bytes.chunk().first() != Some(&0) && self.newer.len() < Unknown::MOST
-        {
+        let has_prefix = matches!(wire_type, WireType::Varint | WireType::LengthDelimited);
+        let is_empty = has_prefix && bytes.chunk().first() == Some(&0);
+        if number > T::LAST && !is_empty && self.newer.len() < Unknown::MOST {
             self.newer.push(format_smolstr!("field-{number}"));
             self.newer.dedup();
         }

@@ -184,31 +184,28 @@ impl Dispatcher<'_> {
     }
 
     fn read(&mut self, update: &mut pb::Update, run: &mut Run) {
-        let outcome = match &mut update.update {
+        let (outcome, is_for_engine) = match &mut update.update {
             Some(Update::Ledger(pb::LedgerUpdate { update: news @ Some(_) })) => {
                 run.wants_checkpoint |=
                     matches!(news, Some(pb::ledger_update::Update::Checkpoint(_)));
                 let checked = news.iter().try_for_each(accounting::check);
-                checked
-                    .map(|()| news.take().into_iter().for_each(|it| self.cluster.accounts.note(it)))
+                if let Some(news) = news.take_if(|_| checked.is_ok()) {
+                    self.cluster.accounts.note(news);
+                }
+                (checked, false)
             }
             Some(Update::Object(object)) if let Some(policy) = &object.admission => {
-                let (outcome, has_body) =
-                    (self.cluster.set_policy(object, policy), object.body.is_some());
-                if has_body {
-                    self.convert(update, run);
-                }
-                outcome
+                (self.cluster.set_policy(object, policy), object.body.is_some())
             }
-            _ => return self.convert(update, run),
+            _ => (Ok(()), true),
         };
-        run.rejections.extend(outcome.err().map(|invalid| update::rejection(update, &invalid)));
-    }
-
-    fn convert(&mut self, update: &pb::Update, run: &mut Run) {
-        match self.profiles.input(update, &mut run.complaints) {
-            Ok(input) => run.inputs.push(input),
-            Err(invalid) => run.rejections.push(update::rejection(update, &invalid)),
+        let mut reject = |invalid| run.rejections.push(update::rejection(update, &invalid));
+        outcome.unwrap_or_else(&mut reject);
+        if is_for_engine {
+            match self.profiles.input(update, &mut run.complaints) {
+                Ok(input) => run.inputs.push(input),
+                Err(invalid) => reject(invalid),
+            }
         }
     }
 

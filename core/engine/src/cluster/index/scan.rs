@@ -24,15 +24,6 @@ vectorised! {
         (bits.fold(0, |word, bit| word | bit), free.iter().copied().fold(i64::MAX, i64::min))
     }
 
-    /// The least, among a block's nodes in `word`, of the larger of a node's two sides once `added` is on them.
-    pub(crate) fn least_larger_side(sides: &[[i64; 2]], added: [i64; 2], word: usize) -> i64 {
-        let larger = |(at, [a, b]): (usize, &[i64; 2])| {
-            let side = (a + added[0]).max(b + added[1]);
-            if word >> at & 1 == 1 { side } else { i64::MAX }
-        };
-        sides.iter().enumerate().map(larger).fold(i64::MAX, i64::min)
-    }
-
     /// Clears the bits of the nodes whose amount is `bound` or more.
     pub(crate) fn keep_below(amounts: &[i64], bound: i64, words: &mut [usize]) {
         for (block, word) in amounts.as_chunks::<BLOCK>().0.iter().zip(words) {
@@ -114,11 +105,6 @@ mod tests {
             blocks.resize(count.next_multiple_of(BLOCK), i64::MIN);
             keep_below(&blocks, amount, below.as_mut_slice());
             assert!(below.ones().eq(nodes.ones().filter(|node| free[*node] < amount)));
-            let sides = Vec::from_iter(free.iter().take(BLOCK).map(|free| [*free, most - free]));
-            let in_block = nodes.ones().filter_map(|node| sides.get(node));
-            let least = in_block.map(|[a, b]| (a + amount).max(b + cap)).fold(i64::MAX, i64::min);
-            let word = nodes.as_slice().first().copied().unwrap_or(0);
-            assert_eq!(least_larger_side(&sides, [amount, cap], word), least);
             let most = nodes.ones().map(|node| free[node]).fold(0, i64::max);
             assert_eq!(largest_among(&blocks, nodes.as_slice()), most);
         }

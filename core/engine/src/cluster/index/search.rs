@@ -1,7 +1,7 @@
 //! Branch and bound for the node of least cost that a pod accepts.
 
 use super::order::{Key, MAX_KEY, NO_NODE, NodeOrderIndex};
-use super::scan::{self, BLOCK};
+use super::scan::BLOCK;
 use super::usage::{Amounts, Load};
 use crate::cluster::state::{ClusterState, NodeSet, Shape, members};
 use crate::ids::{NodeId, ResourceId};
@@ -74,7 +74,7 @@ impl NodeOrderIndex {
     pub(crate) fn query<'a>(&mut self, state: &ClusterState, shape: &'a Shape) -> Query<'a> {
         self.prepare(state, &shape.size);
         let amounts = self.rates.amounts_of(state, shape);
-        let least = self.rates.least_sides(&amounts);
+        let least = self.rates.least_sides(&amounts, None);
         let is_balanced = shape.size.iter().next().is_some_and(|(id, _)| id <= ResourceId::MEMORY);
         Query { shape, amounts, least, is_balanced }
     }
@@ -189,29 +189,23 @@ impl Search<'_> {
         let admitted = word(self.mask);
         let mut untried = admitted & self.within.map_or(usize::MAX, word);
         let (order, query, first) = (&*self.order, self.query, block * BLOCK);
+        if admitted == 0 {
+            return NO_NODE;
+        }
+        let least = order.rates.least_sides(&query.amounts, Some(block));
+        let bound = bound.max(query.combine(order.keys[order.blocks + block], least));
+        if bound >= self.best {
+            return bound;
+        }
         let keys = &order.keys[order.blocks * BLOCK + first..][..BLOCK];
 
         // Nodes outside `within` go unseen, so nothing is learnt about them.
         let mut floor = if untried == admitted { NO_NODE } else { bound };
-        if query.is_balanced {
-            // The node that could cost the least usually does, and takes the pod.
-            let least = scan::least_larger_side(keys, query.least, untried);
-            if least < self.best {
-                let node = order.node_with(least);
-                let has_room = order.has_room(&query.shape.size, node.index());
-                if has_room && order.cost(query, node) == least && (self.accepts)(node) {
-                    self.best = least;
-                }
-            }
-            if least >= self.best {
-                return floor.min(least);
-            }
-        }
         let (mut crowded, before) = (false, self.best);
         while untried != 0 {
             let offset = untried.trailing_zeros() as usize % BLOCK;
             untried &= untried - 1;
-            let mut key = query.combine(keys[offset], query.least);
+            let mut key = query.combine(keys[offset], least);
             if key < self.best {
                 if !order.has_room(&query.shape.size, first + offset) {
                     crowded = true;

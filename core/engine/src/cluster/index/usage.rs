@@ -4,6 +4,7 @@
 //! of two sums, usage plus skew and usage less skew, and each of those is the node's part plus the
 //! pod's. So a tree of the nodes' parts bounds the cost for any pod.
 
+use super::scan::BLOCK;
 use crate::cluster::state::{ClusterState, Shape};
 use crate::config::NodePolicy;
 use crate::ids::{NodeId, ResourceId};
@@ -34,13 +35,33 @@ impl Load {
 /// CPU and memory with their stand-in requests, for usage; then without, for skew.
 type Terms = [f64; 4];
 
+/// The least and the greatest rates that some nodes have had.
+#[derive(Clone, Copy)]
+struct Span {
+    least: Terms,
+    greatest: Terms,
+}
+
+impl Default for Span {
+    fn default() -> Self {
+        Self { least: [f64::MAX; 4], greatest: [f64::MIN; 4] }
+    }
+}
+
+impl Span {
+    fn include(&mut self, rates: Terms) {
+        self.least = std::array::from_fn(|at| self.least[at].min(rates[at]));
+        self.greatest = std::array::from_fn(|at| self.greatest[at].max(rates[at]));
+    }
+}
+
 /// What a unit of each resource adds to a node's load.
 #[derive(Default)]
 pub(super) struct Rates {
     weights: Vec<(ResourceId, f64)>,
     by_node: Vec<Terms>,
-    least: Terms,
-    greatest: Terms,
+    by_block: Vec<Span>,
+    all: Span,
     /// The other resources that have a weight, each with its rates by node and the least of them.
     others: Vec<(ResourceId, Vec<f64>, f64)>,
 }
@@ -60,8 +81,8 @@ impl Rates {
             others: others.map(|(id, _)| (*id, vec![0.0; nodes], f64::MAX)).collect(),
             weights,
             by_node: vec![Terms::default(); nodes],
-            least: [f64::MAX; 4],
-            greatest: [f64::MIN; 4],
+            by_block: vec![Span::default(); nodes.div_ceil(BLOCK)],
+            all: Span::default(),
         };
         state.nodes().for_each(|node| rates.set(state, node));
         rates
@@ -92,10 +113,8 @@ impl Rates {
         let is_balanced = !state.orders_as_yunikorn && has(cpu) && has(memory);
         let skew = |id, half: f64| if is_balanced { balance * half * per_unit(id) } else { 0.0 };
         let terms = [usage(cpu), usage(memory), skew(cpu, 0.5), skew(memory, -0.5)];
-        for (at, rate) in terms.into_iter().enumerate() {
-            self.least[at] = self.least[at].min(rate);
-            self.greatest[at] = self.greatest[at].max(rate);
-        }
+        self.all.include(terms);
+        self.by_block[node.index() / BLOCK].include(terms);
         self.by_node[node.index()] = terms;
         for (id, rates, least) in &mut self.others {
             rates[node.index()] = usage(*id);
@@ -138,11 +157,13 @@ impl Rates {
         amounts.load(&self.by_node[node.index()], self.others.iter().map(|it| it.1[node.index()]))
     }
 
-    /// Bounds the pod's sides on any node. The bound is exact when the nodes are of one size.
+    /// Bounds the pod's sides on any node, or on any of a block that has nodes. The bound is exact when
+    /// those are of one size, as a pool's are.
     #[inline]
-    pub(super) fn least_sides(&self, amounts: &Amounts) -> [i64; 2] {
-        let least = amounts.load(&self.least, self.others.iter().map(|(.., least)| *least));
-        let greatest = amounts.load(&self.greatest, std::iter::empty());
+    pub(super) fn least_sides(&self, amounts: &Amounts, block: Option<usize>) -> [i64; 2] {
+        let span = block.map_or(&self.all, |block| &self.by_block[block]);
+        let least = amounts.load(&span.least, self.others.iter().map(|(.., least)| *least));
+        let greatest = amounts.load(&span.greatest, std::iter::empty());
         [least.sides()[0], Load { skew: greatest.skew, ..least }.sides()[1]]
     }
 }
