@@ -13,6 +13,7 @@ use berth_engine::config::PartitionConfig;
 use berth_engine::model::*;
 use berth_engine::{Options, PodPhase};
 
+use crate::scene::NodeExt;
 use crate::support::*;
 
 fn absent(world: &World, wanted: &str) -> u32 {
@@ -148,6 +149,21 @@ fn members_above_the_minimum_are_ordinary_pods() {
         world.decisions().map(|it| it.extras.as_ref().unwrap().gang_decisions).collect::<Vec<_>>(),
         [2, 2, 0]
     );
+}
+
+#[test]
+fn a_member_above_the_minimum_takes_the_place_of_one_that_has_no_room_anywhere() {
+    let mut world = World::new();
+    world.node("n1", 3);
+    world.declare(gang("job", 2));
+    node("full", 2).label("pool", "busy").join(&mut world);
+    world.add(pod("filler", 2).on("full"));
+    let busy = |rules: &mut Rules| rules.node_selector = [("pool", "busy")].into_iter().collect();
+    for member in [pod("choosy", 2).rules(busy), pod("small", 1), pod("spare", 2)] {
+        world.add(member.member("job", ""));
+    }
+    world.settle();
+    assert_eq!(["choosy", "small", "spare"].map(|it| world.running(it)), [0, 1, 1]);
 }
 
 #[test]

@@ -7,8 +7,8 @@ use berth_engine::config::PartitionConfig;
 use berth_engine::model::*;
 use berth_engine::{Engine, Options};
 
-use crate::naive::World;
-use crate::naive::random::{Random, Step, seeds};
+use crate::naive::random::{HOST, Random, Step, seeds};
+use crate::naive::{Node, World};
 
 const APPLICATION: Name = Name::new_static("all");
 
@@ -121,4 +121,30 @@ fn the_engine_places_what_a_naive_scheduler_would_and_leaves_nothing_asleep() {
     }
     println!("{placed} pods placed, {late} of them after a long wait");
     assert!(late > 0, "the clusters must make pods wait, and then let them in");
+}
+
+#[test]
+fn the_best_node_is_found_among_pools_of_different_sizes() {
+    for seed in seeds(3) {
+        let mut random = Random::new(seed);
+        let mut twins = Twins::new(seed, &mut random);
+        for index in random.nodes..256 {
+            let (vcore, gibibytes) =
+                [(4000, 8), (9000, 8), (3000, 32), (8000, 16)][index as usize / 64];
+            let name = Name::from(format!("pooled-{index}"));
+            let allocatable = [("vcore", vcore), ("memory", gibibytes << 30), ("pods", 110)];
+            let (taints, features, images) = Default::default();
+            twins.apply(Step::SetNode(Node {
+                labels: [(Name::from(HOST), name.clone())].into_iter().collect(),
+                allocatable: allocatable.into_iter().collect(),
+                cordoned: false,
+                name,
+                taints,
+                features,
+                images,
+            }));
+        }
+        twins.churn(&mut random, 120);
+        assert!(twins.history.iter().any(|(_, node)| node.starts_with("pooled")), "seed {seed}");
+    }
 }
