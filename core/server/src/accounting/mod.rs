@@ -30,7 +30,7 @@ const DAY: i64 = 86_400 * SECOND;
 /// How far two clocks that are both right may be apart.
 const MAX_SKEW: i64 = 600 * SECOND;
 /// Updates that may wait for the next checkpoint or query.
-const MAX_INBOX: usize = 65_536;
+const MAX_INBOX: usize = 1_024;
 const MAX_RESOURCES: usize = 256;
 const MAX_NAME_BYTES: usize = 4_096;
 
@@ -68,12 +68,14 @@ pub(crate) struct Published {
 }
 
 impl Accounting {
-    /// Takes a run or a slot that has passed [`check`].
-    pub(crate) fn note(&self, update: Update) {
+    /// Takes a run or a slot.
+    pub(crate) fn note(&self, update: Update) -> Result<(), Invalid> {
+        check(&update)?;
         self.is_used.store(true, Ordering::Relaxed);
         let is_slot = matches!(update, Update::Slot(_));
         lock(&self.inbox).push(update);
         self.has_new_slot.fetch_or(is_slot, Ordering::Relaxed);
+        Ok(())
     }
 
     pub(crate) fn is_used(&self) -> bool {
@@ -186,7 +188,7 @@ impl Accounting {
     }
 }
 
-pub(crate) fn check(update: &Update) -> Result<(), Invalid> {
+fn check(update: &Update) -> Result<(), Invalid> {
     match update {
         Update::Run(run) => check_run(run),
         Update::Slot(slot) if slot.number >= HISTORY_SLOTS => {

@@ -37,13 +37,13 @@ struct Cluster {
 impl Cluster {
     fn restart(&mut self, now: i64, pods: &[pb::PodRun]) {
         self.session = Accounting::default();
-        self.slots.values().for_each(|slot| self.session.note(Update::Slot(slot.clone())));
+        self.slots.values().for_each(|slot| self.session.note(Update::Slot(slot.clone())).unwrap());
         self.tell(pods);
         self.session.open(at(now));
     }
 
     fn tell(&self, runs: &[pb::PodRun]) {
-        runs.iter().for_each(|run| self.session.note(Update::Run(run.clone())));
+        runs.iter().for_each(|run| self.session.note(Update::Run(run.clone())).unwrap());
     }
 
     /// Stores a checkpoint but for its last `lost` writes, and returns how many it had.
@@ -64,7 +64,7 @@ impl Cluster {
         self.writes += 1;
         let (name, version) = (format!("slot-{number}"), self.writes.to_string());
         let slot = pb::HistorySlot { number, name, version, content };
-        self.session.note(Update::Slot(slot.clone()));
+        self.session.note(Update::Slot(slot.clone())).unwrap();
         self.slots.insert(number, slot);
     }
 
@@ -211,8 +211,8 @@ fn a_core_whose_clock_is_days_ahead_of_the_clusters_charges_no_gap_and_nor_does_
         (started_with(&[run("p", 0, None)]), [run("p", 0, None)], 20 * 86_400);
     cluster.checkpoint(20);
     cluster.session = Accounting::default();
-    cluster.slots.values().for_each(|it| cluster.session.note(Update::Slot(it.clone())));
-    cluster.session.note(Update::ClusterTime(at(30).0));
+    cluster.slots.values().for_each(|it| cluster.session.note(Update::Slot(it.clone())).unwrap());
+    cluster.session.note(Update::ClusterTime(at(30).0)).unwrap();
     cluster.tell(&pods);
     cluster.session.open(at(ahead + 30));
     cluster.checkpoint(ahead + 50);
@@ -320,7 +320,7 @@ fn an_idle_cluster_writes_nothing_and_history_that_appears_late_is_read_and_not_
     assert_eq!(cluster.checkpoint(20), 0);
     let blind = Accounting::default();
     blind.open(at(50));
-    cluster.slots.values().for_each(|slot| blind.note(Update::Slot(slot.clone())));
+    cluster.slots.values().for_each(|slot| blind.note(Update::Slot(slot.clone())).unwrap());
     assert!(blind.checkpoint(at(60), false).is_err());
 }
 

@@ -16,7 +16,6 @@ use tracing::Span;
 
 use super::update::{self, Profiles};
 use crate::Shared;
-use crate::accounting;
 use crate::cluster::ClusterState;
 use crate::convert::{self, Complaint};
 use crate::outbox::Parcel;
@@ -184,28 +183,26 @@ impl Dispatcher<'_> {
     }
 
     fn read(&mut self, update: &mut pb::Update, run: &mut Run) {
-        let (outcome, is_for_engine) = match &mut update.update {
-            Some(Update::Ledger(pb::LedgerUpdate { update: news @ Some(_) })) => {
-                run.wants_checkpoint |=
-                    matches!(news, Some(pb::ledger_update::Update::Checkpoint(_)));
-                let checked = news.iter().try_for_each(accounting::check);
-                if let Some(news) = news.take_if(|_| checked.is_ok()) {
-                    self.cluster.accounts.note(news);
-                }
-                (checked, false)
-            }
-            Some(Update::Object(object)) if let Some(policy) = &object.admission => {
-                (self.cluster.set_policy(object, policy), object.body.is_some())
-            }
-            _ => (Ok(()), true),
+        let news = match &mut update.update {
+            Some(Update::Ledger(ledger)) => ledger.update.take(),
+            _ => None,
         };
         let mut reject = |invalid| run.rejections.push(update::rejection(update, &invalid));
-        outcome.unwrap_or_else(&mut reject);
-        if is_for_engine {
-            match self.profiles.input(update, &mut run.complaints) {
-                Ok(input) => run.inputs.push(input),
-                Err(invalid) => reject(invalid),
+        if let Some(news) = news {
+            run.wants_checkpoint |= matches!(news, pb::ledger_update::Update::Checkpoint(_));
+            return self.cluster.accounts.note(news).unwrap_or_else(reject);
+        }
+        if let Some(Update::Object(object)) = &update.update
+            && let Some(policy) = &object.admission
+        {
+            self.cluster.set_policy(object, policy).unwrap_or_else(&mut reject);
+            if object.body.is_none() {
+                return;
             }
+        }
+        match self.profiles.input(update, &mut run.complaints) {
+            Ok(input) => run.inputs.push(input),
+            Err(invalid) => reject(invalid),
         }
     }
 
