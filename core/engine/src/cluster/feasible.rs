@@ -28,6 +28,11 @@ impl Cluster {
         order.least_cost(&query, (mask, None), Key::MAX, &|_| true).is_some()
     }
 
+    /// Whether the pod needs a free volume, and no node has one that is large enough.
+    pub(crate) fn lacks_free_volume(&mut self, pod: PodId) -> bool {
+        self.filters.volumes.are_exhausted(self.index.over(&self.state), self.state.shape_of(pod))
+    }
+
     /// Finds the present nodes that could take the pod if every other pod left them.
     pub(crate) fn candidates(&mut self, pod: PodId) -> NodeSet {
         let mut nodes = self.admitted(pod).clone();

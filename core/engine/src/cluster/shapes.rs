@@ -1,6 +1,6 @@
 //! Shapes: pods that every rule treats alike.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::Cluster;
 use super::framework::ClusterEvent;
-use super::state::{REPLICA_OF, Shape, ShapeSlot};
+use super::state::{PodSlot, REPLICA_OF, Shape};
 use crate::ids::{PodId, ShapeId, slot};
 use crate::model::{Name, Profile, Rules};
 use crate::resource::Size;
@@ -43,6 +43,14 @@ impl ShapeIndex {
     /// Forgets the profiles, for when one may have come to mean another shape.
     pub(super) fn forget_recent(&mut self) {
         self.recent.clear();
+    }
+
+    fn unlist(&mut self, id: ShapeId) {
+        let hash = *slot(&mut self.hashes, id.index());
+        let mut alike = self.ids.remove(&hash).unwrap_or_default();
+        alike.retain(|other| *other != id);
+        self.ids.extend((!alike.is_empty()).then_some((hash, alike)));
+        self.last = None;
     }
 }
 
@@ -168,12 +176,16 @@ impl Cluster {
             return *self.shapes.last.insert(*id);
         }
         let id = self.shapes.free.pop().unwrap_or(ShapeId(self.state.shapes.len() as u32));
+        self.set_shape(id, shape, hash);
+        id
+    }
+
+    fn set_shape(&mut self, id: ShapeId, shape: Shape, hash: u64) {
         let shape = Arc::new(shape);
-        *self.state.shapes.entry(id.index()) = ShapeSlot { shape: Some(shape.clone()), pods: 0 };
+        self.state.shapes.entry(id.index()).shape = Some(shape.clone());
         self.notify(ClusterEvent::ShapeAdded(id, &shape));
         self.shapes.ids.entry(hash).or_default().push(id);
         *slot(&mut self.shapes.hashes, id.index()) = hash;
-        id
     }
 
     pub(super) fn release_shape(&mut self, id: ShapeId) {
@@ -181,11 +193,7 @@ impl Cluster {
         entry.pods -= 1;
         let unused = entry.pods == 0;
         let Some(shape) = entry.shape.take_if(|_| unused) else { return };
-        let hash = *slot(&mut self.shapes.hashes, id.index());
-        let mut alike = self.shapes.ids.remove(&hash).unwrap_or_default();
-        alike.retain(|other| *other != id);
-        self.shapes.ids.extend((!alike.is_empty()).then_some((hash, alike)));
-        self.shapes.last = None;
+        self.shapes.unlist(id);
         self.shapes.free.push(id);
         let generation = slot(&mut self.shapes.generations, id.index());
         *generation = generation.wrapping_add(1);
@@ -206,15 +214,43 @@ impl Cluster {
         Arc::make_mut(&mut self.state.read_keys).extend(new.iter().copied().cloned());
         self.shapes.forget_recent();
 
-        let pods = self.state.live_pods().map(|(pod, _)| pod);
-        let affected: Vec<PodId> = pods
-            .filter(|pod| new.iter().any(|key| self.profile_of(*pod).labels.get(key).is_some()))
-            .collect();
+        let mut labelled = BTreeMap::<ShapeId, Vec<PodId>>::new();
+        for (pod, PodSlot { shape, .. }) in self.state.live_pods() {
+            if new.iter().any(|key| self.profile_of(pod).labels.get(key).is_some()) {
+                labelled.entry(*shape).or_default().push(pod);
+            }
+        }
+        for (shape, pods) in labelled {
+            let labels = |pod: &PodId| &self.profile_of(*pod).labels;
+            let first = labels(&pods[0]).clone();
+            let agrees = |pod| new.iter().all(|key| labels(pod).get(key) == first.get(key));
+            if pods.len() == self.state.shapes[shape.index()].pods as usize
+                && pods.iter().all(agrees)
+            {
+                self.relabel(shape, first.iter().filter(|(key, _)| new.contains(key)));
+            } else {
+                self.divide(shape, pods);
+            }
+        }
+    }
+
+    /// Adds labels that all of a shape's pods have. They keep their places in line, and their sleep.
+    fn relabel<'a>(&mut self, id: ShapeId, labels: impl Iterator<Item = (&'a Name, &'a Name)>) {
+        let old = self.state.shape(id).clone();
+        let mut all = Vec::from_iter(labels.map(|(key, value)| (key.clone(), value.clone())));
+        all.extend(old.labels.iter().map(|(key, value)| (key.clone(), value.clone())));
+        let shape = Shape { labels: all.into_iter().collect(), ..Shape::clone(&old) };
+        let hash = self.shapes.ids.hasher().hash_one(&shape);
+        self.shapes.unlist(id);
+        self.set_shape(id, shape, hash);
+    }
+
+    /// Gives these pods of a shape the shapes that their own labels make.
+    fn divide(&mut self, old: ShapeId, pods: Vec<PodId>) {
         // Pods mostly share their profiles, and finding a shape is costly.
         let mut successors = HashMap::default();
-        for pod in affected {
-            let (old, address) = (self.shape_of(pod), Arc::as_ptr(self.profile_of(pod)));
-            let new = *successors.entry((old, address)).or_insert_with(|| {
+        for pod in pods {
+            let new = *successors.entry(Arc::as_ptr(self.profile_of(pod))).or_insert_with(|| {
                 let (profile, shape) = (self.profile_of(pod).clone(), self.state.shape(old));
                 self.shape_for(&profile, shape.rules.clone(), shape.size.clone(), shape.priority)
             });

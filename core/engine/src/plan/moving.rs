@@ -69,6 +69,9 @@ impl Planner<'_> {
     }
 
     fn is_free_in_total(&mut self, request: &Request) -> bool {
+        if request.members.iter().any(|pod| self.cluster.lacks_free_volume(*pod)) {
+            return false;
+        }
         self.work += self.cluster.present_count();
         let is_flavor = |resource| self.cluster.flavors().iter().any(|it| it.id == resource);
         request.size.iter().filter(|(resource, _)| !is_flavor(*resource)).all(

@@ -318,20 +318,17 @@ impl Planner<'_> {
         node: NodeId,
         victims: &mut Vec<Victim>,
     ) -> bool {
-        let holders = self.cluster.holders_against(node, self.cluster.asker(pod)).into_owned();
-        let is_lower = |it: &PodRecord| {
-            it.state == PodState::Nominated && it.priority < self.pod(pod).priority
-        };
+        let (cluster, workloads) = (&*self.cluster, self.workloads);
+        let holders = cluster.holders_against(node, cluster.asker(pod));
+        let needs = cluster.size_of(pod).iter().map(|(resource, amount)| {
+            (resource, amount.saturating_sub(cluster.free_beside(node, resource, &holders)))
+        });
+        let mut shortfall: Shortfall = needs.filter(|(_, needed)| *needed > 0).collect();
+        let priority = self.pod(pod).priority;
+        let is_lower = |it: &PodRecord| it.state == PodState::Nominated && it.priority < priority;
         if holders.iter().any(|holder| is_lower(self.pod(*holder))) {
             self.resorts_to(Resort::Displacing);
         }
-        let (cluster, workloads) = (&*self.cluster, self.workloads);
-        let needs = cluster.size_of(pod).iter().map(|(resource, amount)| {
-            let held = holders.iter().map(|held| cluster.size_of(*held).get(resource));
-            let wanted = held.fold(amount, i64::saturating_add);
-            (resource, wanted.saturating_sub(cluster.free(node, resource)))
-        });
-        let mut shortfall: Shortfall = needs.filter(|(_, needed)| *needed > 0).collect();
         let residents = self.residents(node);
         residents
             .iter()

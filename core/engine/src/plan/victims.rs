@@ -114,7 +114,7 @@ impl Planner<'_> {
     ) -> Vec<Candidate> {
         // Working out when a pod ends costs as much again as looking at it.
         self.work += pods.len() * (1 + usize::from(context.cause == PreemptionCause::Draining));
-        let mut candidates = Vec::new();
+        let mut candidates = Vec::with_capacity(pods.len());
         for id in pods {
             let Some(basis) = self.eligibility(context, id, victims) else { continue };
             let pod = self.pod(id);

@@ -174,3 +174,25 @@ fn an_explanation_gives_the_best_nodes_with_each_scores_part() {
     };
     assert_eq!(shown, [("busy", &parts(200, 50)[..]), ("idle", &parts(0, 75)[..])]);
 }
+
+#[test]
+fn a_rule_sees_the_labels_of_pods_that_ran_or_waited_before_any_rule_read_them() {
+    let mut world = World::new();
+    let apart =
+        |name, from| pod(name, 0).rules(|rules| rules.anti_affinity.push(term("team", from, HOST)));
+    node("n1", 2).join(&mut world);
+    // A rule on another key comes first, so that the pods are filed by their labels already.
+    let other = term("app", "none", HOST);
+    world.schedule(pod("other", 0).rules(|rules| rules.anti_affinity.push(other)));
+    world.add(pod("runs", 1).label("team", "a").on("n1"));
+    world.add_many(2, pod("waits", 3).label("team", "b"));
+    world.settle();
+    assert_eq!(world.schedule(apart("shy", "a")), None);
+    assert_eq!(world.schedule(apart("guard", "b")), Some("n1"));
+    node("n1", 16).join(&mut world);
+    world.wait(60);
+    assert_eq!(world.running("waits"), 0);
+    world.finish("guard");
+    world.settle();
+    assert_eq!(world.running("waits"), 2);
+}

@@ -2,6 +2,7 @@
 
 use berth_engine::model::*;
 
+use crate::scene::*;
 use crate::support::*;
 
 fn nominations(world: &World) -> Vec<Option<&str>> {
@@ -237,4 +238,22 @@ fn a_daemon_set_ends_only_a_gang_that_it_outranks() {
         world.wait(3_600);
         assert_eq!((world.evicted().len(), world.running("agent")), (evictions, evictions / 2));
     }
+}
+
+#[test]
+fn a_nominee_starts_once_its_own_room_is_free_though_its_neighbour_still_waits() {
+    let mut world = World::new();
+    world.obeys = false;
+    node("n1", 2).has("example.com/a", 1).join(&mut world);
+    let special = |name| pod(name, 0).needs("example.com/a", 1);
+    world.add(special("slow").on("n1"));
+    world.add(pod("bystander", 1).priority(9).on("n1"));
+    world.add(pod("low", 1).on("n1"));
+    world.add(special("first").priority(5));
+    world.add(pod("second", 1).priority(5));
+    world.wait(10);
+    assert_eq!(world.evicted(), ["slow", "low"]);
+    world.finish("bystander");
+    world.settle();
+    assert_eq!((world.node_of("first"), world.node_of("second")), (None, Some("n1")));
 }

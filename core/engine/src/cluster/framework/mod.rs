@@ -112,6 +112,7 @@ pub(crate) enum ClusterEvent<'a> {
     InGang(PodId, bool),
     PodAdded(PodId, &'a Profile),
     PodRemoved(&'a Profile),
+    /// Or it has gained labels that no selector has read yet.
     ShapeAdded(ShapeId, &'a Shape),
     ShapeRemoved(ShapeId, &'a Shape),
     /// The node came, went or changed in more than its size.

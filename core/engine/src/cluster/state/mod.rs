@@ -108,7 +108,7 @@ pub(crate) enum Placement {
 pub(crate) static REPLICA_OF: Name = Name::new_static("#replica-of");
 
 /// Pods that every rule treats alike.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Shape {
     pub(in crate::cluster) size: Size,
     pub(in crate::cluster) priority: i32,

@@ -171,6 +171,17 @@ impl Nominations {
         }
     }
 
+    /// Does so once a pod has left the node, unless they all still wait for others to leave.
+    pub fn note_left(&mut self, state: &State, node: NodeId) {
+        let is_leaving = |pod: &PodId| state.pod(*pod).is_leaving();
+        let all_wait = !self.by_unit.is_empty()
+            && state.cluster.has_room_for_no_holder(node)
+            && state.cluster.pods_on(node).iter().any(is_leaving);
+        if !all_wait {
+            self.recheck_node(state, node);
+        }
+    }
+
     /// Has the nominee with this key, if there is one, look for room on every node.
     pub fn search_again(&mut self, key: SchedulingKey) {
         self.to_review.extend(self.by_key.get(&key).map(|unit| (*unit, SearchScope::Anywhere)));

@@ -199,9 +199,9 @@ impl Pods {
             (PodState::Idle, _) => state.cluster.unhold(id),
             _ => {
                 if let Some(node) = state.cluster.node_of(id) {
-                    self.nominations.recheck_node(state, node);
                     self.reservations.note_leaving(state, id, node);
                     state.cluster.unplace(id);
+                    self.nominations.note_left(state, node);
                     state.refund(id);
                     self.replan_gang_of(id);
                 }

@@ -1,5 +1,6 @@
 //! What one node can have attached: CSI limits, and disks that two pods cannot share.
 
+use super::binding::NO_PROVISIONER;
 use super::migration::Plugin;
 use super::storage::{Key, Storage, group};
 use crate::cluster::state::ClusterState;
@@ -55,7 +56,8 @@ pub(super) fn handles<'a>(
         let class = storage.classes.get(&claim.storage_class)?;
         let is_in_tree = Plugin::named(&class.provisioner).is_some();
         let driver = if is_in_tree { &class.provisioner } else { &class.driver }.clone();
-        (!driver.is_empty()).then_some(Handle { driver, identity: Identity::Claim(key) })
+        let is_driver = !driver.is_empty() && driver != NO_PROVISIONER;
+        is_driver.then_some(Handle { driver, identity: Identity::Claim(key) })
     });
     claimed.chain(rules.disks.iter().filter_map(|disk| handle(&disk.driver, &disk.id)))
 }
@@ -85,10 +87,11 @@ pub(super) fn exceeds_limit(
     wanted: &[Handle],
     held: &[PodId],
 ) -> bool {
-    let node = state.node_name(id);
-    let Some(limits) = storage.attach_limits.get(node).filter(|_| !wanted.is_empty()) else {
+    if wanted.is_empty() {
         return false;
-    };
+    }
+    let node = state.node_name(id);
+    let Some(limits) = storage.attach_limits.get(node) else { return false };
     // Most nodes are so far from their limits that no volume needs looking up.
     let at_most = wanted.len() + storage.count_on(id) + storage.attachments.group_len(&group(node));
     if held.is_empty() && limits.iter().all(|(_, limit)| at_most <= *limit as usize) {

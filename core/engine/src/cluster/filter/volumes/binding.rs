@@ -7,7 +7,7 @@ use super::storage::{Key, Storage};
 use crate::cluster::state::{ClusterState, Node, reaches};
 use crate::model::{Claim, Name, StorageClass, Volume, VolumeChoice};
 
-const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
+pub(super) const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
 /// The access modes that let several nodes mount a volume.
 const SHARED_MODES: [&str; 2] = ["ReadWriteMany", "ReadOnlyMany"];
 

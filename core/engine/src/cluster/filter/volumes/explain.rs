@@ -12,6 +12,9 @@ impl Explain for VolumeCheck<'_> {
     type Reason = Reason;
 
     fn survey(&self, case: Case) -> Failing<Reason> {
+        if self.lacks_only_free_volumes() && !case.state.present.is_clear() {
+            return [(Reason::NoVolumeToBind, case.state.all_nodes())].into();
+        }
         case.survey_each(|node, held, mut sink| self.check(case.state, node, held, &mut sink))
     }
 

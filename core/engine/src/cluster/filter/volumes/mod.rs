@@ -136,6 +136,11 @@ impl Filter for Volumes {
 }
 
 impl Volumes {
+    /// Whether the shape needs a free volume, and no node has one that is large enough.
+    pub(crate) fn are_exhausted(&mut self, cx: Context, shape: ShapeId) -> bool {
+        self.prepare(cx, shape).is_some_and(|check| check.plan.is_exhausted)
+    }
+
     /// Out of line, so that a pod with no volumes pays nothing for it.
     #[inline(never)]
     fn check<'a>(&'a mut self, cx: Context<'a>, shape: &'a Arc<Shape>) -> VolumeCheck<'a> {

@@ -100,7 +100,7 @@ pub(crate) struct VolumePlan {
     /// `ReadWriteOncePod` claims, and whether a placed pod uses each.
     pub(crate) exclusive: Vec<(Name, bool)>,
     /// Nothing provisions those, and no free volume is large enough for one of them.
-    is_exhausted: bool,
+    pub(super) is_exhausted: bool,
     /// What the plan rests on.
     parts: Vec<Part>,
     pub(super) handles: Vec<Handle>,
@@ -221,6 +221,15 @@ impl VolumeCheck<'_> {
             Some(nodes)
         };
         self.plan.bound.iter().filter_map(reached).for_each(bound);
+    }
+
+    /// Whether [`check`](Self::check) finds on every node that no volume is free, and nothing else.
+    pub(super) fn lacks_only_free_volumes(&self) -> bool {
+        let VolumePlan { fault, bound, exclusive, is_exhausted, handles, unbound: _, parts: _ } =
+            self.plan;
+        let has_no_others =
+            bound.is_empty() && handles.is_empty() && self.shape.rules.disks.is_empty();
+        *is_exhausted && fault.is_none() && exclusive.is_empty() && has_no_others
     }
 
     pub(super) fn check(
