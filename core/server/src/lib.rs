@@ -6,6 +6,7 @@
 
 mod accounting;
 mod admin;
+mod background;
 mod clock;
 mod cluster;
 mod convert;

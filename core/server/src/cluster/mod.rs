@@ -28,8 +28,10 @@ use crate::partition::{
 };
 use crate::{Shared, clock, convert, lock};
 
-/// The pump never waits for a client, so this only has to cover its turn on the runtime.
+/// On the real clock the pump never waits for a client, so this only has to cover its turn on the runtime.
 const PARCELS_IN_TRANSIT: usize = 256;
+/// On a virtual one it does, and all of these stay full.
+const PARCELS_IN_STEP: usize = 8;
 
 /// What a client says of itself when it connects.
 #[derive(Default)]
@@ -82,7 +84,8 @@ impl ClusterState {
         }
         let mut core_queues = shared.queues.clone();
         let configs = choice.configs(&core_queues.borrow_and_update());
-        let (parcels, transit) = mpsc::channel(PARCELS_IN_TRANSIT);
+        let room = introduction.virtual_time.map_or(PARCELS_IN_TRANSIT, |_| PARCELS_IN_STEP);
+        let (parcels, transit) = mpsc::channel(room);
         let cluster = shared.registry.admit(&introduction, |id, taints| {
             let link = Link {
                 options: introduction.options.clone(),

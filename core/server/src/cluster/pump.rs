@@ -8,7 +8,7 @@ use tonic::{Code, Status};
 
 use super::ClusterState;
 use crate::Shared;
-use crate::outbox::Parcel;
+use crate::outbox::{Outbox, Parcel};
 
 #[must_use = "a session lives for as long as its pump runs"]
 pub(crate) struct Pump {
@@ -27,10 +27,12 @@ impl Pump {
     }
 
     /// Records events and delivers parcels until the session ends, then stops its partitions.
-    pub(crate) async fn run<F>(mut self, deliver: impl Fn(Parcel) -> F)
-    where
-        F: Future<Output = Result<(), Status>>,
-    {
+    /// On a virtual clock nothing is late, so it keeps step with the reader of `outbox`.
+    pub(crate) async fn run(
+        mut self,
+        outbox: Option<&Outbox>,
+        deliver: impl Fn(Parcel) -> Result<(), Status>,
+    ) {
         let cluster = &self.cluster;
         let carry = async {
             while let Some(parcel) = self.transit.recv().await {
@@ -40,7 +42,10 @@ impl Pump {
                     _ => None,
                 });
                 self.shared.history.record(cluster, &parcel.partition, events);
-                if let Err(overflow) = deliver(parcel).await {
+                if let Some(outbox) = outbox.filter(|_| !cluster.meters().real_clock) {
+                    outbox.keep_step().await;
+                }
+                if let Err(overflow) = deliver(parcel) {
                     cluster.ending().end(overflow);
                     break;
                 }

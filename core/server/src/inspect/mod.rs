@@ -164,7 +164,7 @@ impl Inspector for InspectorService {
             if !snapshot.is_state_complete() {
                 return Err(Status::unavailable("the cluster is still being loaded"));
             }
-            sink.send_all(tenants::list(snapshot, earlier))
+            sink.send_all(crate::background::run(|| tenants::list(snapshot, earlier))?)
         })
         .await
     }

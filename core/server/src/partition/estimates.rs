@@ -13,7 +13,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::Link;
 use crate::outbox::Parcel;
-use crate::{clock, convert};
+use crate::{background, clock, convert};
 
 /// Between forecasts, and how long a pod has waited before it is worth a write.
 const INTERVAL: Duration = Duration::from_secs(3);
@@ -87,6 +87,7 @@ pub(super) fn start(
 ) -> std::io::Result<mpsc::Sender<()>> {
     let (handle, stop) = mpsc::channel();
     let run = move || {
+        background::lower_priority();
         let (mut told, mut pause, mut last) = (Told::default(), INTERVAL, (Time(0), Time(0)));
         while stop.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
             let (began, now) = (Instant::now(), clock::now());

@@ -85,16 +85,8 @@ async fn start(
         version: env!("CARGO_PKG_VERSION").into(),
         cluster_id: cluster.id.to_string(),
     };
-    let is_virtual = !cluster.meters().real_clock;
     tokio::spawn(async move {
-        let deliver = |parcel| async {
-            // On a virtual clock nothing is late, so the engine can wait where replies would pile up.
-            if is_virtual {
-                outbox.keep_step().await;
-            }
-            outbox.push(parcel)
-        };
-        pump.run(deliver).await;
+        pump.run(Some(&outbox), |parcel| outbox.push(parcel)).await;
         outbox.clear();
     });
     tokio::spawn(async move {

@@ -49,7 +49,7 @@ impl Managers {
         self.install(&registration);
         let managers = self.clone();
         tokio::spawn(async move {
-            pump.run(|parcel| std::future::ready(registration.deliver(parcel))).await;
+            pump.run(None, |parcel| registration.deliver(parcel)).await;
             registration.outboxes.iter().for_each(Outbox::clear);
             if !registration.is_replaced() {
                 managers.by_id.remove_if(&registration.cluster.id, |_, manager| {
