@@ -83,6 +83,9 @@ pub fn printable(text: &str) -> String {
 }
 
 fn push_printable(safe: &mut String, text: &str) {
+    if text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
+        return safe.push_str(text);
+    }
     for character in text.chars() {
         if character.is_control()
             || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
@@ -109,6 +112,11 @@ pub fn hanging(lead: &str, text: &str, width: usize) -> String {
     textwrap::fill(text, options)
 }
 
+/// How wide printable text is on a terminal.
+fn columns(text: &str) -> usize {
+    if text.is_ascii() { text.len() } else { text.width() }
+}
+
 /// Columns in kubectl's manner.
 #[derive(Default)]
 pub struct Table {
@@ -131,7 +139,7 @@ impl Table {
             let start = self.rows.len();
             push_printable(&mut self.rows, cell.as_ref());
             self.widths.resize(self.widths.len().max(column + 1), 0);
-            self.widths[column] = self.rows[start..].width().max(self.widths[column]);
+            self.widths[column] = columns(&self.rows[start..]).max(self.widths[column]);
         }
         self.rows.push('\n');
     }
@@ -150,20 +158,22 @@ impl Table {
     /// Wraps the last column, under itself or, if the others leave it too little room, under the row.
     fn write_within(&self, out: &mut impl Write, width: usize) -> io::Result<()> {
         const NARROWEST_PROSE: usize = 20;
+        let mut lead = String::new();
         for row in self.rows.lines() {
-            let (mut cells, mut lead) = (row.split('\t'), String::with_capacity(width.min(256)));
+            let mut cells = row.split('\t');
             let last = cells.next_back().unwrap_or_default();
+            lead.clear();
             for (cell, width) in cells.zip(&self.widths) {
                 lead.push_str(cell);
-                lead.extend(std::iter::repeat_n(' ', width - cell.width() + GAP));
+                lead.extend(std::iter::repeat_n(' ', width - columns(cell) + GAP));
             }
-            let room = width.saturating_sub(lead.width());
-            let line = match last.width() > room.max(NARROWEST_PROSE) && last.contains(' ') {
-                false => lead + last,
-                true if room >= NARROWEST_PROSE => hanging(&lead, last, width),
-                true => format!("{}\n{}", lead.trim_end(), hanging("    ", last, width)),
-            };
-            writeln!(out, "{}", line.trim_end())?;
+            let room = width.saturating_sub(columns(&lead));
+            match columns(last) > room.max(NARROWEST_PROSE) && last.contains(' ') {
+                false => lead.push_str(last),
+                true if room >= NARROWEST_PROSE => lead = hanging(&lead, last, width),
+                true => lead = format!("{}\n{}", lead.trim_end(), hanging("    ", last, width)),
+            }
+            writeln!(out, "{}", lead.trim_end())?;
         }
         out.flush()
     }

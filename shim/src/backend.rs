@@ -19,6 +19,11 @@ pub trait Backend: Send {
     /// The next report. On a virtual clock, `Pending` means that nothing more will happen unasked.
     fn poll_report(&mut self, context: &mut Context<'_>) -> Poll<Report>;
 
+    /// How many pods it is about to report, if it knows.
+    fn expected_pods(&self) -> usize {
+        0
+    }
+
     /// On a virtual clock: when the cluster will next change of its own accord.
     fn next_change(&self) -> Option<Time> {
         None

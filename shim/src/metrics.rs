@@ -30,6 +30,8 @@ pub struct Metrics {
     pub bind_backlog: Gauge,
     pub status_backlog: Gauge,
     pub event_backlog: Gauge,
+    /// Nanoseconds for which the shim's thread sleeps before it reads. It is not exported.
+    pub(crate) gathering: Gauge,
 }
 
 impl Metrics {

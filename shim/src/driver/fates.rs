@@ -33,15 +33,8 @@ struct Entry {
     /// Its position in `Fates::queues`, once the core has heard of it.
     application: Option<u32>,
     why: Option<Arc<Why>>,
-    estimate: Estimate,
-}
-
-#[derive(Clone, Copy, Default, PartialEq)]
-enum Estimate {
-    #[default]
-    Unwanted,
-    Awaited,
-    Start(Time),
+    /// It waits, and has never had an estimate.
+    awaits_estimate: bool,
 }
 
 #[derive(Default)]
@@ -51,7 +44,9 @@ pub(super) struct Fates {
     queues: IndexMap<String, SmolStr, RandomState>,
     /// The last for each reason, which pods that wait alike share.
     whys: HashMap<&'static str, Arc<Why>>,
-    /// How many pods wait and have never had an estimate.
+    /// The first estimate of each pod that has had one.
+    starts: HashMap<SmolStr, Time>,
+    /// How many pods await one.
     unestimated: usize,
     /// Since estimates were last asked for: whether a pod has come, and how many were bound.
     has_arrival: bool,
@@ -59,6 +54,12 @@ pub(super) struct Fates {
 }
 
 impl Fates {
+    pub fn with_capacity(pods: usize) -> Self {
+        let mut fates = Self::default();
+        fates.pods.reserve(pods);
+        fates
+    }
+
     /// Whether estimates are worth asking for: as a pod arrives, or in a long line as it moves up.
     pub fn take_estimate_turn(&mut self) -> bool {
         let waiting = self.unestimated;
@@ -84,12 +85,12 @@ impl Fates {
                 Update::Ask(pb::Ask { allocation: Some(pod), gated, .. })
                     if pod.node_id.is_empty() =>
                 {
-                    let Some(fate) = self.pods.get_mut(&*pod.allocation_key) else { continue };
+                    let Some(fate) = self.pods.get_mut(&pod.allocation_key) else { continue };
                     let application = self.queues.entry(pod.application_id);
                     fate.application = Some(application.index() as u32);
                     application.or_default();
-                    if fate.estimate == Estimate::Unwanted {
-                        (fate.estimate, self.has_arrival) = (Estimate::Awaited, true);
+                    if !fate.awaits_estimate && !self.starts.contains_key(&*pod.allocation_key) {
+                        (fate.awaits_estimate, self.has_arrival) = (true, true);
                         self.unestimated += 1;
                     }
                     if gated {
@@ -132,9 +133,9 @@ impl Fates {
     }
 
     pub fn of(&self, uid: &str) -> Option<PodFate<'_>> {
-        let Entry { application, why, estimate } = self.pods.get(uid)?;
+        let Entry { application, why, .. } = self.pods.get(uid)?;
         let (reason, message) = why.as_ref().map_or(("", ""), |why| (why.reason, &why.message));
-        let estimated_start = if let Estimate::Start(time) = *estimate { Some(time) } else { None };
+        let estimated_start = self.starts.get(uid).copied();
         Some(PodFate {
             queue: &self.queues[(*application)? as usize],
             reason,
@@ -144,10 +145,10 @@ impl Fates {
     }
 
     fn estimated(&mut self, uid: &str, start: Option<Time>) {
-        let Some(Entry { estimate, .. }) = self.pods.get_mut(uid) else { return };
-        self.unestimated -= usize::from(*estimate == Estimate::Awaited);
-        if !matches!(estimate, Estimate::Start(_)) {
-            *estimate = start.map_or(Estimate::Unwanted, Estimate::Start);
+        let Some(fate) = self.pods.get_mut(uid) else { return };
+        self.unestimated -= usize::from(std::mem::take(&mut fate.awaits_estimate));
+        if let Some(start) = start {
+            self.starts.entry(uid.into()).or_insert(start);
         }
     }
 

@@ -112,7 +112,8 @@ impl<'a> Run<'a> {
         let defers_reasons = options.defers_reasons;
         let mut shim = Shim::new(options, mode, metrics.clone(), start);
         shim.keep_every_event();
-        let mut fates = Fates::default();
+        shim.reserve(cluster.expected_pods());
+        let mut fates = Fates::with_capacity(cluster.expected_pods());
         while let Some(report) = next_report(cluster) {
             fates.reported(&report);
             shim.report(report);
@@ -127,6 +128,12 @@ impl<'a> Run<'a> {
         let mut link = Link::open(core, hello).await?;
         let first = receive(&mut link.replies).await?;
         let cluster_id = first.welcome.as_ref().map(|it| it.cluster_id.clone()).unwrap_or_default();
+        shim.welcome(|batch| {
+            let Ok(room) = link.batches.try_reserve() else { return Some(batch) };
+            fates.sent(&batch);
+            room.send(traced(batch));
+            None
+        });
         shim.replies(first);
         Ok(Self {
             shim,

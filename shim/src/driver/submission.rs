@@ -15,7 +15,7 @@ pub fn submission(cluster: &mut dyn Backend, options: Options) -> Vec<pb::Batch>
         shim.report(report);
     }
     shim.hello(0);
-    shim.replies(pb::Replies { welcome: Some(pb::Welcome::default()), ..Default::default() });
+    shim.welcome(Some);
     let is_of_jobs = |it: &Update| {
         matches!(
             it,
@@ -25,7 +25,7 @@ pub fn submission(cluster: &mut dyn Backend, options: Options) -> Vec<pb::Batch>
     let batches = std::iter::from_fn(|| shim.poll_batch()).map(|batch| {
         let updates = batch.decode_updates().filter(is_of_jobs);
         let updates = updates.map(|it| pb::Update { update: Some(it) }).collect();
-        pb::Batch { updates, profiles: batch.profiles, ..Default::default() }
+        pb::Batch { updates, profiles: batch.decode_profiles().collect(), ..Default::default() }
     });
     batches.collect()
 }

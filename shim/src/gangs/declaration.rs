@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use berth_proto::berth::v1 as pb;
+use prost::Message;
 use smol_str::SmolStr;
 
 use super::member::Surroundings;
@@ -99,7 +100,7 @@ impl Declaration {
                 profile: group
                     .template
                     .as_ref()
-                    .map_or(0, |it| profiles.intern(it.profile.clone())),
+                    .map_or(0, |it| profiles.intern(it.profile.encode_to_vec().into())),
                 finished: group.finished,
                 parent: group.parent.to_string(),
                 topology_key,

@@ -21,7 +21,10 @@ const DEADLINE: Duration = Duration::from_secs(30);
 
 #[allow(deprecated, reason = "ring is the only provider in the build")]
 pub(crate) fn crypto() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    let mut provider = rustls::crypto::ring::default_provider();
+    // A handshake computes with the first group, and each request in flight has a connection of its own.
+    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    Arc::new(provider)
 }
 
 /// `None` if there is no such object.

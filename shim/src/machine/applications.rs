@@ -303,7 +303,7 @@ impl Application {
     }
 
     fn resync_pending(&self, cache: &Cache, cx: &mut Context) {
-        let is_pending = |uid: &&Uid| cache.pods.get(*uid).is_some_and(Record::is_pending);
+        let is_pending = |uid: &&Uid| cache.pods.get(uid).is_some_and(Record::is_pending);
         self.pods.values().filter(is_pending).for_each(|uid| cx.defer(Task::SyncPod(uid.clone())));
     }
 

@@ -1,9 +1,11 @@
 //! Keeping the core told of the cluster's pods.
 
 use std::hash::BuildHasher;
+use std::sync::Arc;
 
 use berth_proto::berth::v1::{self as pb, update::Update};
 use berth_proto::si::v1 as si;
+use bytes::Bytes;
 use foldhash::HashMap;
 use prost::Message;
 use smol_str::SmolStr;
@@ -15,7 +17,7 @@ use super::context::{Context, Mode};
 use super::gangs::{Gangs, Reading};
 use super::task::Task;
 use super::unknown_fields;
-use crate::gangs::is_placeholder;
+use crate::gangs::{Member, is_placeholder};
 use crate::objects::workloads::lineage;
 use crate::objects::{ByUid, Kind, Namespace, Object, ObjectMeta, Pod};
 use crate::rate::{SECOND, Time};
@@ -35,6 +37,8 @@ pub(super) struct Asks {
     quota_faults: HashMap<SmolStr, String>,
     /// Whether claims are unserved, and why devices cannot be read, as the pods were last told.
     device_access: (bool, Option<String>),
+    /// Of the last pod that was translated, unless it is in a gang.
+    last_profile: Option<(Arc<Pod>, Bytes)>,
     hasher: foldhash::quality::RandomState,
 }
 
@@ -83,9 +87,9 @@ impl Asks {
 
     /// Has each placed pod keep its charge for the next session, whatever it comes to name.
     pub fn remember_charges(&self, binds: &Binds, cache: &mut Cache) {
-        for (uid, sent) in &self.sent {
+        for (uid, sent) in self.sent.iter() {
             let Some(record) = cache.pods.get_mut(uid) else { continue };
-            if !record.node.is_empty() || binds.has_attempt(uid) {
+            if binds.is_placed(record) {
                 record.charge = self.applications.record_of(&sent.application).cloned();
             }
         }
@@ -102,9 +106,7 @@ impl Asks {
         let mut order = Vec::from_iter(cache.pods.values());
         order.sort_by_cached_key(|record| (record.pod.metadata.creation_timestamp, record.arrival));
         let order = Vec::from_iter(order.into_iter().map(|record| record.uid().clone()));
-        let is_placed =
-            |record: &Record| !record.node.is_empty() || binds.has_attempt(record.uid());
-        self.applications.restore(&order, is_placed, cache, cx);
+        self.applications.restore(&order, |record| binds.is_placed(record), cache, cx);
         for namespace in cache.all(Kind::Namespace).map(Object::metadata) {
             self.note_quota_fault(&namespace.name, read_quota(Some(namespace)));
         }
@@ -195,17 +197,11 @@ impl Asks {
             Some(sent) if !node.is_empty() => Choice::Known(sent.application.clone()),
             _ if !is_ours => Choice::Known(SmolStr::default()),
             Some(_) => self.applications.choose(record, false),
-            None => self.applications.choose(record, !node.is_empty() || binds.has_attempt(uid)),
+            None => self.applications.choose(record, binds.is_placed(record)),
         };
         let application = choice.id().clone();
         let mut ask = self.describe(record, &application, cache, cx);
-        let mut profile = translate::profile(pod);
-        if node.is_empty() && !pod.spec.resource_claims.is_empty() {
-            ask.faults.extend(cache.device_refusal());
-            if cache.is_unserved(Kind::ResourceClaim) {
-                profile.required_features.push(UNSERVED_CLAIMS.to_owned());
-            }
-        }
+        let profile = self.profile(record, reading.member.as_ref(), &mut ask, gangs, cache);
         ask.faults.extend(reading.fault.take());
         ask.warnings.append(&mut reading.warnings);
         if let Some(member) = &reading.member {
@@ -213,7 +209,6 @@ impl Asks {
             (allocation.task_group_name, allocation.placeholder) =
                 (member.group().into(), is_placeholder(pod));
             (ask.gang, ask.rank) = (member.gang.clone(), member.rank);
-            gangs.disguise(member, &mut profile);
         }
         if !node.is_empty() {
             // What cannot be read never touches a pod that runs.
@@ -222,8 +217,7 @@ impl Asks {
         // The core made the nominations of its own pods, so they are no news to it.
         let is_own = cx.mode == Mode::Schedule && !application.is_empty();
         let nominated = (!is_own).then_some(&pod.status.nominated_node_name);
-        let encoded = (ask.encode_to_vec(), profile.encode_to_vec());
-        let fingerprint = self.hasher.hash_one((encoded, nominated));
+        let fingerprint = self.hasher.hash_one((ask.encode_to_vec(), &profile, nominated));
         match self.sent.get(uid) {
             Some(sent) if sent.fingerprint == fingerprint && sent.node == *node => {
                 gangs.set_member(record, reading.member, cache, cx);
@@ -250,7 +244,6 @@ impl Asks {
         };
         let ask = pb::Ask {
             allocation: Some(allocation),
-            device_claims: std::mem::take(&mut profile.device_claims),
             profile: cx.outbox.profiles.intern(profile),
             started_unix_nanos: translate::started(pod),
             nominated_node: pod.status.nominated_node_name.to_string(),
@@ -261,6 +254,34 @@ impl Asks {
         cx.send(Update::Ask(ask));
         let sent = LastSent { fingerprint, node: node.clone(), application, is_rejected: false };
         self.sent.insert(uid.clone(), sent);
+    }
+
+    /// Encodes the pod's profile, less its claims for devices, which go in its ask.
+    fn profile(
+        &mut self,
+        Record { pod, node, .. }: &Record,
+        member: Option<&Member>,
+        ask: &mut pb::Ask,
+        gangs: &Gangs,
+        cache: &Cache,
+    ) -> Bytes {
+        if let (Some((last, encoded)), None) = (&self.last_profile, member)
+            && translate::share_profile(last, pod)
+        {
+            return encoded.clone();
+        }
+        let mut profile = translate::profile(pod);
+        if node.is_empty() && !pod.spec.resource_claims.is_empty() {
+            ask.faults.extend(cache.device_refusal());
+            if cache.is_unserved(Kind::ResourceClaim) {
+                profile.required_features.push(UNSERVED_CLAIMS.to_owned());
+            }
+        }
+        member.into_iter().for_each(|member| gangs.disguise(member, &mut profile));
+        ask.device_claims = std::mem::take(&mut profile.device_claims);
+        let encoded = Bytes::from(profile.encode_to_vec());
+        self.last_profile = member.is_none().then(|| (pod.clone(), encoded.clone()));
+        encoded
     }
 
     /// Makes the part of the pod's ask that does not depend on its gang, or on where it is placed.

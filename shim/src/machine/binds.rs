@@ -99,6 +99,11 @@ impl Binds {
         cache.pods.get(uid).is_some_and(Record::is_pending) && !self.has_attempt(uid)
     }
 
+    /// Whether the pod has a node, or is being bound to one.
+    pub fn is_placed(&self, record: &Record) -> bool {
+        !record.node.is_empty() || self.has_attempt(record.uid())
+    }
+
     pub fn backlog(&self) -> usize {
         self.queue.len()
     }

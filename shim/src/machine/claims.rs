@@ -221,7 +221,8 @@ impl Unsettled {
     ) -> Option<ClaimEdit> {
         let (undo, claim) = self.undo.as_ref().zip(cache.claim(key))?;
         let is_left_over = is_left_over(claim, binds, cache, cx);
-        let is_unbound = |uid| cache.pods.get(uid).is_none_or(|record| record.node.is_empty());
+        let is_unbound =
+            |uid: &Uid| cache.pods.get(uid).is_none_or(|record| record.node.is_empty());
         let mut kept = claim.status.reserved_for.clone();
         kept.retain(|it| !is_left_over && !undo.leavers.get(&it.uid).is_some_and(is_unbound));
         let has_leavers = kept.len() < claim.status.reserved_for.len();

@@ -7,7 +7,7 @@ use berth_proto::berth::v1::{self as pb, reply::Reply, update::Update};
 use super::cache::{self, Uid};
 use super::runs::Owners;
 use super::task::Task;
-use super::{Mode, Shim, history};
+use super::{Batch, Mode, Shim, history};
 use crate::backend::{Report, Time, Why};
 use crate::objects::{Kind, Object, Pod};
 
@@ -85,7 +85,7 @@ impl Shim {
             Report::Written(id, outcome) => self.written(id, outcome),
         }
         self.run_tasks();
-        self.send_state_when_ready();
+        self.send_state_when_ready(Some);
     }
 
     fn pod_applied(&mut self, pod: Arc<Pod>) {
@@ -185,10 +185,18 @@ impl Shim {
         }
     }
 
-    pub fn replies(&mut self, replies: pb::Replies) {
-        if replies.welcome.is_some() && self.session.welcome(&mut self.cx) {
+    /// Takes the core's welcome. If the cluster can be sent now, `send` is offered each batch as
+    /// it fills, so that the core can work meanwhile. A batch that it gives back waits to be polled.
+    pub fn welcome(&mut self, send: impl FnMut(Batch) -> Option<Batch>) {
+        if self.session.welcome(&mut self.cx) {
             self.config.welcomed();
-            self.send_state_when_ready();
+            self.send_state_when_ready(send);
+        }
+    }
+
+    pub fn replies(&mut self, replies: pb::Replies) {
+        if replies.welcome.is_some() {
+            self.welcome(Some);
         }
         let trace = Arc::new(replies.trace);
         for reply in replies.replies.into_iter().filter_map(|reply| reply.reply) {
@@ -275,9 +283,8 @@ impl Shim {
     /// Frees what an earlier attempt has left allocated for a pod that now waits, since it may keep
     /// out the very pods that this one waits for.
     fn release_claims(&mut self, uid: &Uid, pinning: &[String]) {
-        let has_claims = self.cache.all(Kind::ResourceClaim).next().is_some();
-        if has_claims && self.binds.is_undecided(uid, &self.cache) {
-            let pod = self.cache.pods[uid].pod.clone();
+        let pod = self.cache.pods.get(uid).map(|record| record.pod.clone());
+        if let Some(pod) = pod.filter(|_| self.binds.is_undecided(uid, &self.cache)) {
             self.claims.release(&pod, pinning, &mut self.cache, &mut self.cx);
         }
     }
@@ -291,7 +298,7 @@ impl Shim {
     }
 
     /// Sends the whole cluster, once a new session has caught up and every kind is listed.
-    fn send_state_when_ready(&mut self) {
+    fn send_state_when_ready(&mut self, mut send: impl FnMut(Batch) -> Option<Batch>) {
         if !self.session.go_live(&self.cache, &mut self.cx) {
             return;
         }
@@ -303,6 +310,7 @@ impl Shim {
                 self.shadow.pod_changed(&uid, &mut self.cache, &mut self.cx);
             }
             self.run_tasks();
+            self.cx.outbox.offer(&mut send);
         }
         self.gangs.review_all(&self.cache, &mut self.cx);
         self.binds.advance_all(&self.cache, &mut self.cx);

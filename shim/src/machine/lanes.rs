@@ -8,17 +8,20 @@ use super::events::Posting;
 use super::task::Preparation;
 use crate::backend::{Time, WriteId};
 use crate::objects::Kind;
-use crate::rate::RateLimit;
+use crate::rate::{MILLISECOND, RateLimit};
 
 /// While binds are queueing, statuses and events get only this, so that they cannot starve.
 const TRICKLE_PER_SECOND: u32 = 10;
 /// By default, room for what kube-scheduler's 50 binds a second leave with a webhook's 10 s timeout.
 const SLOW_BINDS_PER_BIND: usize = 8;
+const LONGEST_GATHERING: Time = 10 * MILLISECOND;
 
 pub(super) struct Lanes {
     pub trickle: RateLimit,
     is_status_turn: bool,
-    pending: HashMap<WriteId, (Lane, Purpose)>,
+    pending: HashMap<WriteId, (Lane, Purpose, Time)>,
+    /// Of the last bind, status or event to be answered.
+    round_trip: Time,
     /// By lane.
     in_flight: [usize; 6],
     next_id: WriteId,
@@ -51,6 +54,7 @@ impl Lanes {
             trickle: RateLimit::new(TRICKLE_PER_SECOND, 1),
             is_status_turn: true,
             pending: HashMap::default(),
+            round_trip: 0,
             in_flight: [0; 6],
             next_id: WriteId(0),
             first_id_of_session: WriteId(0),
@@ -79,6 +83,15 @@ impl Lanes {
             }
     }
 
+    /// How long replies may gather before they are read, which costs less than a waking for each.
+    /// That is only while the API server has a full lane of writes, so that it is never left idle.
+    pub fn gathering(&self, cx: &Context) -> Time {
+        let limits = &cx.options.limits;
+        let is_full = self.in_flight[Lane::Bind as usize] >= limits.binds_in_flight
+            || self.in_flight[Lane::Report as usize] >= limits.reports_in_flight;
+        if is_full { (self.round_trip / 4).min(LONGEST_GATHERING) } else { 0 }
+    }
+
     pub fn is_idle(&self, lane: Lane) -> bool {
         self.in_flight[lane as usize] == 0
     }
@@ -93,26 +106,29 @@ impl Lanes {
         self.next_id
     }
 
-    pub fn start(&mut self, lane: Lane, purpose: Purpose) -> WriteId {
+    pub fn start(&mut self, lane: Lane, purpose: Purpose, now: Time) -> WriteId {
         let id = self.next_id;
         self.next_id.0 += 1;
         self.in_flight[lane as usize] += 1;
-        self.pending.insert(id, (lane, purpose));
+        self.pending.insert(id, (lane, purpose, now));
         id
     }
 
     /// Frees the place of a slow bind, if there is room among the slow ones.
     pub fn set_aside(&mut self, id: WriteId, cache: &Cache, cx: &Context) {
         if self.is_open(Lane::SlowBind, cache, cx)
-            && let Some((lane, _)) = self.pending.get_mut(&id)
+            && let Some((lane, ..)) = self.pending.get_mut(&id)
         {
             self.in_flight[std::mem::replace(lane, Lane::SlowBind) as usize] -= 1;
             self.in_flight[Lane::SlowBind as usize] += 1;
         }
     }
 
-    pub fn finish(&mut self, id: WriteId) -> Option<Purpose> {
-        let (lane, purpose) = self.pending.remove(&id)?;
+    pub fn finish(&mut self, id: WriteId, now: Time) -> Option<Purpose> {
+        let (lane, purpose, started) = self.pending.remove(&id)?;
+        if matches!(lane, Lane::Bind | Lane::Report) {
+            self.round_trip = now.saturating_sub(started);
+        }
         self.in_flight[lane as usize] -= 1;
         Some(purpose)
     }

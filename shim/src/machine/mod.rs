@@ -92,6 +92,11 @@ impl Shim {
         self.events.queue.lift_bound();
     }
 
+    /// Makes room for this many more pods.
+    pub fn reserve(&mut self, pods: usize) {
+        self.cache.pods.reserve(pods);
+    }
+
     pub fn now(&self) -> Time {
         self.cx.now
     }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use berth_proto::berth::v1::{self as pb, update::Update};
+use bytes::Bytes;
 use prost::Message;
 
 use crate::translate::Profiles;
@@ -12,13 +13,13 @@ use crate::translate::Profiles;
 const MAX_UPDATES: usize = 1_024;
 const MAX_BYTES: usize = 1 << 20;
 
-/// A `pb::Batch` whose updates are encoded already. A new session holds one for every pod at once.
+/// A `pb::Batch` whose profiles and updates are encoded already. A new session holds one for every pod at once.
 #[derive(Message)]
 pub(crate) struct Batch {
     #[prost(message, optional, boxed, tag = "1")]
     pub hello: Option<Box<pb::Hello>>,
-    #[prost(message, repeated, tag = "3")]
-    pub profiles: Vec<pb::Profile>,
+    #[prost(bytes = "bytes", repeated, tag = "3")]
+    pub profiles: Vec<Bytes>,
     #[prost(bytes = "vec", repeated, tag = "4")]
     pub updates: Vec<Vec<u8>>,
     #[prost(btree_map = "string, string", tag = "5")]
@@ -28,6 +29,10 @@ pub(crate) struct Batch {
 impl Batch {
     pub fn encode_update(update: Update) -> Vec<u8> {
         pb::Update { update: Some(update) }.encode_to_vec()
+    }
+
+    pub fn decode_profiles(&self) -> impl Iterator<Item = pb::Profile> {
+        self.profiles.iter().map(|it| pb::Profile::decode(&**it).unwrap_or_default())
     }
 
     pub fn decode_updates(&self) -> impl Iterator<Item = Update> {
@@ -61,6 +66,15 @@ impl Outbox {
             self.seal();
         }
         self.sealed.pop_front()
+    }
+
+    /// Offers the full batches in order, until one is given back.
+    pub fn offer(&mut self, take: &mut impl FnMut(Batch) -> Option<Batch>) {
+        while let Some(batch) = self.sealed.pop_front() {
+            if let Some(batch) = take(batch) {
+                return self.sealed.push_front(batch);
+            }
+        }
     }
 
     pub fn len(&self) -> usize {

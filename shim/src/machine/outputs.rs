@@ -57,9 +57,10 @@ impl Shim {
             self.cx.metrics.bind_backlog.set(gauge(self.binds.backlog()));
             self.cx.metrics.status_backlog.set(gauge(self.statuses.backlog()));
             self.cx.metrics.event_backlog.set(gauge(self.events.queue.len()));
+            self.cx.metrics.gathering.set(self.lanes.gathering(&self.cx));
             return None;
         };
-        Some((self.lanes.start(lane, purpose), write))
+        Some((self.lanes.start(lane, purpose, self.cx.now), write))
     }
 
     fn next_write(&mut self) -> Option<(Lane, Purpose, Write)> {
@@ -158,7 +159,7 @@ impl Shim {
 
     pub(super) fn written(&mut self, id: WriteId, outcome: Outcome) {
         let Self { cx, cache, gangs, binds, evictions, statuses, lanes, .. } = self;
-        let Some(purpose) = lanes.finish(id) else { return };
+        let Some(purpose) = lanes.finish(id, cx.now) else { return };
         self.claims.written(id, &outcome, cache, cx);
         match purpose {
             Purpose::Bind(uid) => binds.written(&uid, id, outcome, cache, cx),

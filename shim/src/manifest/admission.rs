@@ -38,9 +38,9 @@ pub(super) fn complete_nodes(input: &mut Input) {
 /// Adds those that objects refer to, and `kube-system`, whose UID is the cluster's identity.
 pub(super) fn complete_namespaces(input: &mut Input) {
     let of_pods = input.pods.iter().map(|entry| &entry.pod.metadata.namespace);
-    let mut names: BTreeSet<SmolStr> = of_pods.cloned().collect();
+    let mut names = BTreeSet::from([SmolStr::from("kube-system")]);
+    names.extend(of_pods.cloned());
     names.extend(input.objects.all(Kind::Namespace).map(|it| it.metadata().name.clone()));
-    names.insert("kube-system".into());
     for name in names {
         let key = (Kind::Namespace, SmolStr::default(), name.clone());
         let namespace = input.objects.0.entry(key);

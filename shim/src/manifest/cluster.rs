@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use smol_str::{SmolStr, ToSmolStr};
 
 use super::budgets::Budgets;
@@ -38,7 +38,7 @@ const REPORTS_KEPT: usize = 1_024;
 #[derive(Clone)]
 pub struct ManifestCluster {
     objects: Objects,
-    pods: ByUid<Arc<Pod>>,
+    pods: ByUid<StoredPod>,
     budgets: Budgets,
     policies: Policies,
     /// In order of time.
@@ -52,12 +52,24 @@ pub struct ManifestCluster {
     record: Option<Record>,
 }
 
+#[derive(Clone)]
+struct StoredPod {
+    pod: Arc<Pod>,
+    came_pending: bool,
+}
+
+impl StoredPod {
+    fn new(pod: Arc<Pod>) -> Self {
+        Self { came_pending: pod.node().is_none() && is_active(&pod), pod }
+    }
+}
+
 /// What a run did to the cluster.
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct Record {
-    /// The last state of each pod that was pending at the start.
-    pub pending: ByUid<Arc<Pod>>,
+    /// The last state of each pod that was pending when it came.
+    pub pending: Vec<Arc<Pod>>,
     /// By UID: the devices of those that are now bound.
     pub devices: HashMap<SmolStr, Vec<AllocatedDevice>>,
     /// Evicted, or deleted as members of a gang that gave up.
@@ -101,6 +113,7 @@ impl ManifestCluster {
         }
         // A nanosecond apart, so that the order of the input is the order of age.
         pods.sort_by_key(|entry| entry.order);
+        reports.reserve(pods.len() + Kind::ALL.len());
         for (created, PodEntry { pod, .. }) in (latest + 1..).zip(&mut pods) {
             stamp("Pod", &mut Arc::make_mut(pod).metadata, created);
             reports.push_back(Report::Applied(Object::Pod(pod.clone())));
@@ -108,7 +121,8 @@ impl ManifestCluster {
         reports.extend(Kind::ALL.iter().map(|&kind| Report::Listed(kind)));
         let bound = pods.iter().filter(|it| it.pod.node().is_some());
         let bound: Vec<_> = bound.map(|it| it.pod.metadata.uid.clone()).collect();
-        let pods = pods.into_iter().map(|it| (it.pod.metadata.uid.clone(), it.pod)).collect();
+        let pods = pods.into_iter().map(|it| (it.pod.metadata.uid.clone(), StoredPod::new(it.pod)));
+        let pods = pods.collect();
         let mut cluster = Self {
             objects,
             pods,
@@ -143,7 +157,7 @@ impl ManifestCluster {
 
     /// How many pods run or wait.
     pub fn active_pods(&self) -> usize {
-        self.pods.values().filter(|pod| is_active(pod)).count()
+        self.pods.values().filter(|it| is_active(&it.pod)).count()
     }
 
     /// What was skipped or assumed, a line each.
@@ -161,10 +175,11 @@ impl ManifestCluster {
     /// schedulers are not.
     pub fn options(&self) -> Options {
         let mut options = Options { start: self.start, ..Options::offline() };
-        let berths = self.pods.values().filter(|pod| {
+        let berths = self.pods.values().map(|it| &it.pod).filter(|pod| {
             pod.spec.scheduler_name == "berth" || pod.metadata.annotations.contains_key(CHARGE)
         });
-        let names: BTreeSet<_> = berths.map(|pod| &pod.spec.scheduler_name).collect();
+        let mut names = BTreeSet::new();
+        names.extend(berths.map(|pod| &pod.spec.scheduler_name));
         options.scheduler_names = names.into_iter().map(SmolStr::to_string).collect();
         let rank = |it: &&ObjectMeta| CONFIG_MAPS.iter().position(|name| *name == it.name);
         if let Some(map) = self.objects.all(Kind::ConfigMap).map(Object::metadata).min_by_key(rank)
@@ -177,15 +192,22 @@ impl ManifestCluster {
 
     /// Starts a [`Record`], which grows with the run.
     pub fn keep_record(&mut self) {
-        let mut pending = self.pods.clone();
-        pending.retain(|_, pod| pod.node().is_none() && is_active(pod));
-        pending.shrink_to_fit();
-        self.record = Some(Record { pending, ..Record::default() });
+        self.record = Some(Record::default());
     }
 
-    pub fn take_record(&mut self) -> Record {
-        let mut record = self.record.take().unwrap_or_default();
-        for (uid, pod) in &record.pending {
+    pub fn into_record(self) -> Record {
+        let mut record = self.record.unwrap_or_default();
+        // So far it has the pods that were deleted, some of which may have come again.
+        record.pending.reverse();
+        let mut seen = HashSet::default();
+        record.pending.retain(|pod| {
+            let uid = &pod.metadata.uid;
+            self.pods.get(uid).is_none_or(|it| !it.came_pending) && seen.insert(uid.clone())
+        });
+        let pods = self.pods.values().filter(|it| it.came_pending);
+        record.pending.extend(pods.map(|it| it.pod.clone()));
+        for pod in &record.pending {
+            let uid = &pod.metadata.uid;
             let claims = claims::reserved_for(&self.objects, pod).filter(|_| pod.node().is_some());
             let devices: Vec<_> = claims.flat_map(ResourceClaim::results).cloned().collect();
             record.devices.extend((!devices.is_empty()).then(|| (uid.clone(), devices)));
@@ -203,13 +225,11 @@ impl ManifestCluster {
             None => {}
         }
         stamp(kind.name(), metadata, now);
-        if let Object::Pod(pod) = &mut object {
-            if pod.node().is_some() {
-                self.budgets.assume_ready(pod);
-                self.count_in_budgets(pod, 1);
-            } else if let Some(record) = &mut self.record {
-                record.pending.insert(pod.metadata.uid.clone(), pod.clone());
-            }
+        if let Object::Pod(pod) = &mut object
+            && pod.node().is_some()
+        {
+            self.budgets.assume_ready(pod);
+            self.count_in_budgets(pod, 1);
         }
         let bound = object.downcast::<Pod>().filter(|pod| pod.node().is_some());
         let bound = bound.map(|pod| pod.metadata.uid.clone());
@@ -227,7 +247,7 @@ impl ManifestCluster {
     }
 
     fn succeed(&mut self, uid: &SmolStr) {
-        let Some(pod) = self.pods.get(uid).filter(|pod| is_active(pod)) else { return };
+        let Some(pod) = self.pod(uid).filter(|pod| is_active(pod)) else { return };
         let mut pod = Pod::clone(pod);
         pod.status.phase = "Succeeded".into();
         self.count_in_budgets(&pod, -1);
@@ -237,7 +257,7 @@ impl ManifestCluster {
     }
 
     pub(super) fn pod(&self, uid: &SmolStr) -> Option<&Pod> {
-        self.pods.get(uid).map(|pod| &**pod)
+        self.pods.get(uid).map(|it| &*it.pod)
     }
 
     pub(super) fn delete_pod(&mut self, uid: &SmolStr, is_evicted: bool) {
@@ -246,7 +266,10 @@ impl ManifestCluster {
             pod.status.conditions.push(Condition { kind, status, ..Default::default() });
             self.store(Object::Pod(Arc::new(pod)));
         }
-        let Some(pod) = self.pods.swap_remove(uid) else { return };
+        let Some(StoredPod { pod, came_pending }) = self.pods.swap_remove(uid) else { return };
+        if let Some(record) = self.record.as_mut().filter(|_| came_pending) {
+            record.pending.push(pod.clone());
+        }
         self.reports.push_back(Report::Deleted(Object::Pod(pod.clone())));
         // Only now, or the core would count the eviction that it awaits against the budget again.
         if !pod.is_finished() {
@@ -343,7 +366,7 @@ impl ManifestCluster {
     }
 
     fn remove(&mut self, target: &Target, is_eviction: bool) -> Result<SmolStr, Refusal> {
-        let pod = self.pods.get(&target.uid).ok_or(NOT_FOUND)?.clone();
+        let pod = self.pods.get(&target.uid).ok_or(NOT_FOUND)?.pod.clone();
         if let Some(objection) = self.budgets.objection(&pod).filter(|_| is_eviction) {
             return Err(objection);
         }
@@ -381,7 +404,7 @@ impl ManifestCluster {
     }
 
     fn current(&self, target: &Target) -> Result<Pod, Refusal> {
-        let pod = self.pods.get(&target.uid).ok_or(NOT_FOUND)?;
+        let pod = self.pod(&target.uid).ok_or(NOT_FOUND)?;
         match pod.metadata.resource_version == target.version {
             true => Ok(Pod::clone(pod)),
             false => Err(MODIFIED),
@@ -403,9 +426,8 @@ impl ManifestCluster {
         let version = self.version.to_smolstr();
         object.metadata_mut().resource_version = version.clone();
         if let Object::Pod(pod) = &object {
-            self.pods.insert(pod.metadata.uid.clone(), pod.clone());
-            let kept = self.record.as_mut().and_then(|it| it.pending.get_mut(&pod.metadata.uid));
-            kept.into_iter().for_each(|kept| *kept = pod.clone());
+            let entry = self.pods.entry(pod.metadata.uid.clone());
+            entry.or_insert_with(|| StoredPod::new(pod.clone())).pod = pod.clone();
         } else {
             self.objects.insert(object.clone());
         }
@@ -421,6 +443,10 @@ impl Backend for ManifestCluster {
             Err((code, message)) => Outcome::Refused { code, message: message.to_owned() },
         };
         self.reports.push_back(Report::Written(id, outcome));
+    }
+
+    fn expected_pods(&self) -> usize {
+        self.pods.len()
     }
 
     fn next_change(&self) -> Option<Time> {

@@ -281,7 +281,7 @@ pub(super) fn is_stored(metadata: &ObjectMeta) -> bool {
         && (metadata.creation_timestamp.is_some() || !metadata.resource_version.is_empty())
 }
 
-/// The same for the same object on every run.
+/// The same for the same object on every run. It is as long as a `SmolStr` holds in place.
 pub(super) fn uid(kind: &str, metadata: &ObjectMeta) -> SmolStr {
     const FNV_OFFSET: u128 = 0x6c62272e07bb014262b821756295c58d;
     const FNV_PRIME: u128 = 0x0000000001000000000000000000013b;
@@ -290,13 +290,7 @@ pub(super) fn uid(kind: &str, metadata: &ObjectMeta) -> SmolStr {
     let bytes = parts.into_iter().flat_map(str::bytes);
     let hash =
         bytes.fold(FNV_OFFSET, |hash, byte| (hash ^ u128::from(byte)).wrapping_mul(FNV_PRIME));
-    let hex = format!("{hash:032x}");
-    format_smolstr!(
-        "{}-{}-{}-{}-{}",
-        &hex[..8],
-        &hex[8..12],
-        &hex[12..16],
-        &hex[16..20],
-        &hex[20..]
-    )
+    let digits = |after: u32| (hash >> (112 - 4 * after)) as u16;
+    let [a, b, c, d, e] = [0, 4, 8, 12, 16].map(digits);
+    format_smolstr!("{a:04x}{b:04x}-{c:04x}-{d:04x}-{e:04x}")
 }

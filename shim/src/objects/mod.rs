@@ -4,6 +4,7 @@
 //! enumerations stay strings so that a value from a newer Kubernetes does not lose the object.
 
 mod admission;
+mod by_uid;
 mod cluster;
 pub(crate) mod decode;
 mod devices;
@@ -21,12 +22,11 @@ pub mod workloads;
 use std::any::Any;
 use std::sync::Arc;
 
-use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
-use smol_str::SmolStr;
 
 pub use admission::*;
+pub(crate) use by_uid::ByUid;
 pub use cluster::*;
 pub(crate) use decode::objects;
 pub use decode::{Present, Unknown};
@@ -39,10 +39,6 @@ pub use pod::*;
 pub use quantity::{Quantity, QuantityError, QuantityText};
 pub use shared::{Shared, SharedList};
 pub use storage::*;
-
-/// A table with an entry for each pod. It keeps them side by side in order of arrival, which takes
-/// half the memory of a plain hash map, and lets a pass over all pods read memory in order.
-pub type ByUid<T> = IndexMap<SmolStr, T, foldhash::fast::RandomState>;
 
 macro_rules! kinds {
     ($($kind:ident($type:ty): $api_version:literal, $name:literal, $plural:literal, $namespaced:literal;)+) => {

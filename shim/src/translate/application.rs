@@ -24,15 +24,15 @@ pub fn names_application(pod: &Pod) -> bool {
     named_application(pod).is_some()
 }
 
-fn named_application(pod: &Pod) -> Option<&str> {
+pub(super) fn named_application(pod: &Pod) -> Option<&str> {
     setting(pod, APP_ID, &["applicationId", "spark-app-selector"])
 }
 
 /// Makes an id of a label's length. It is never cut into the namespace, or two would share it.
 pub(super) fn generated_id(namespace: &str) -> String {
-    let mut id = format!("yunikorn-{namespace}");
-    id.extend("-autogen".chars().take(63usize.saturating_sub(id.len())));
-    id
+    let (prefix, suffix) = ("yunikorn-", "-autogen");
+    let room = 63usize.saturating_sub(prefix.len() + namespace.len());
+    [prefix, namespace, &suffix[..room.min(suffix.len())]].concat()
 }
 
 pub(crate) fn queue(pod: &Pod) -> &str {
@@ -132,7 +132,7 @@ pub fn health(pod: &Pod) -> pb::ask::Health {
 }
 
 fn is_movable(metadata: &ObjectMeta) -> Result<bool, String> {
-    let value = metadata.annotations.text(MOVABLE).unwrap_or("false");
+    let Some(value) = metadata.annotations.text(MOVABLE) else { return Ok(false) };
     let fault = |_| format!("Annotation {MOVABLE} is {value:?}, and must be \"true\" or \"false\"");
     value.trim().to_ascii_lowercase().parse().map_err(fault)
 }

@@ -7,7 +7,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use smol_str::{SmolStr, format_smolstr};
 
-use super::application::{application_id, generated_id, queue};
+use super::application::{generated_id, named_application, queue};
 use super::keys::nearest;
 use crate::objects::{Pod, objects};
 
@@ -52,18 +52,18 @@ pub(crate) struct Charge {
 impl Identity {
     /// Reads what the pod names. If that is beyond the limits, it names nothing.
     pub fn of(pod: &Pod) -> Self {
-        let named = Self::as_written(pod);
-        if named.excess().is_none() {
-            return named;
+        let named = Some(Self::as_written(pod)).filter(|named| named.excess().is_none());
+        let mut identity = named.unwrap_or_else(|| Self { user: NOBODY.into(), ..Self::default() });
+        if identity.application.is_empty() {
+            identity.application = generated_id(&pod.metadata.namespace).into();
         }
-        let application = generated_id(&pod.metadata.namespace).into();
-        Self { application, user: NOBODY.into(), ..Self::default() }
+        identity
     }
 
     fn as_written(pod: &Pod) -> Self {
         let info = user_info(pod).ok().flatten();
         Self {
-            application: application_id(pod).into(),
+            application: named_application(pod).unwrap_or_default().into(),
             queue: queue(pod).into(),
             user: info.as_ref().map_or(NOBODY, |info| &info.user).into(),
             groups: info.iter().flat_map(|info| &info.groups).map(SmolStr::from).collect(),

@@ -56,7 +56,8 @@ pub(super) fn mistyped_key(place: &str, map: &Map, known: &[&'static str]) -> Op
 /// Finds the known word that `written` is a slip for. Words in different domains are not compared.
 pub(super) fn slip_for(written: &str, known: &[&'static str]) -> Option<&'static str> {
     let domain = |word| str::split_once(word, '/').map(|(domain, _)| domain);
-    if known.contains(&written) || known.iter().all(|word| domain(word) != domain(written)) {
+    let own = domain(written);
+    if known.contains(&written) || known.iter().all(|word| domain(word) != own) {
         return None;
     }
     nearest(written, known).filter(|meant| edits(written, meant) <= MAX_EDITS)

@@ -24,6 +24,7 @@ pub(crate) use charge::{
     CHARGE, Charge, Identity, USER_INFO, UserInfo, cost, gang_minimum, with_cost, with_gang_minimum,
 };
 pub(crate) use keys::key_fault;
+pub(crate) use profile::share_profile;
 pub use profile::{Profiles, profile};
 pub(crate) use quota::NamespaceQuota;
 pub(crate) use run::{finished, run};

@@ -1,8 +1,8 @@
 //! A pod's scheduling rules, as data.
 
 use berth_proto::berth::v1::{self as pb, requirement::Operator, toleration::Comparison};
-use foldhash::HashMap;
-use prost::Message;
+use bytes::Bytes;
+use indexmap::IndexSet;
 
 use super::selector::{labels, node_selector, node_term, one, selector, strings};
 use super::shared::taint_effect;
@@ -11,27 +11,20 @@ use crate::objects::{
     Affinity, ObjectMeta, Pod, PodAffinityTerm, PodSpec, SpreadConstraint, Toleration,
 };
 
-/// The distinct profiles of one batch.
+/// The distinct profiles of one batch, by their encoding, which is canonical because the maps are ordered.
 #[derive(Debug, Default)]
 pub struct Profiles {
-    list: Vec<pb::Profile>,
-    /// By encoding, which is canonical because the maps are ordered.
-    positions: HashMap<Vec<u8>, u32>,
+    encoded: IndexSet<Bytes, foldhash::fast::RandomState>,
     bytes: usize,
 }
 
 impl Profiles {
     /// The profile's position in the batch, from 1.
-    pub fn intern(&mut self, profile: pb::Profile) -> u32 {
-        // Alike pods tend to arrive together.
-        if self.list.last() == Some(&profile) {
-            return self.list.len() as u32;
-        }
-        *self.positions.entry(profile.encode_to_vec()).or_insert_with_key(|encoded| {
-            self.bytes += encoded.len();
-            self.list.push(profile);
-            self.list.len() as u32
-        })
+    pub fn intern(&mut self, encoded: Bytes) -> u32 {
+        let length = encoded.len();
+        let (position, is_new) = self.encoded.insert_full(encoded);
+        self.bytes += if is_new { length } else { 0 };
+        position as u32 + 1
     }
 
     pub fn encoded_len(&self) -> usize {
@@ -39,9 +32,22 @@ impl Profiles {
     }
 
     /// The profiles in order, leaving this empty for the next batch.
-    pub fn take(&mut self) -> Vec<pb::Profile> {
-        std::mem::take(self).list
+    pub fn take(&mut self) -> Vec<Bytes> {
+        std::mem::take(self).encoded.into_iter().collect()
     }
+}
+
+/// Whether the pods are copies of one template, with no claim that is named for either. They then
+/// have one profile.
+pub(crate) fn share_profile(a: &Pod, b: &Pod) -> bool {
+    let (ours, theirs) = (&a.metadata, &b.metadata);
+    a.spec.is_shared_with(&b.spec)
+        && a.status.is_shared_with(&b.status)
+        && (&ours.namespace, &ours.labels) == (&theirs.namespace, &theirs.labels)
+        && ours.owner_references == theirs.owner_references
+        && a.spec.volumes.iter().all(|volume| volume.ephemeral.is_none())
+        && a.spec.resource_claims.is_empty()
+        && a.status.extended_claim.is_none()
 }
 
 /// Translates the pod's rules. What cannot be is named in `required_features`, so that the pod waits.
@@ -256,6 +262,8 @@ fn host_ports(spec: &PodSpec) -> Vec<pb::HostPort> {
 
 #[cfg(test)]
 mod tests {
+    use prost::Message;
+
     use super::*;
     use crate::translate::from_yaml;
 
@@ -344,8 +352,41 @@ mod tests {
     fn alike_pods_share_a_profile() {
         let mut profiles = Profiles::default();
         let specs = ["", "nodeSelector: {a: b}", "", "nodeSelector: {a: b}"];
-        assert_eq!(specs.map(|spec| profiles.intern(profile_of(spec))), [1, 2, 1, 2]);
+        let encoded = |spec| profile_of(spec).encode_to_vec().into();
+        assert_eq!(specs.map(|spec| profiles.intern(encoded(spec))), [1, 2, 1, 2]);
         assert_eq!(profiles.take().len(), 2);
-        assert_eq!(profiles.intern(profile_of(specs[1])), 1);
+        assert_eq!(profiles.intern(encoded(specs[1])), 1);
+    }
+
+    #[test]
+    fn copies_of_a_template_share_a_profile_only_if_theirs_are_equal() {
+        let edits: [fn(&mut Pod); 6] = [
+            |pod| (pod.metadata.name, pod.metadata.uid) = ("q".into(), "v".into()),
+            |pod| pod.metadata.namespace = "other".into(),
+            |pod| pod.metadata.labels.insert("a", "b"),
+            |pod| pod.metadata.owner_references.to_mut().clear(),
+            |pod| pod.spec.node_selector.insert("a", "b"),
+            |pod| pod.metadata.annotations.insert("a", "b"),
+        ];
+        let owner = "{apiVersion: apps/v1, kind: ReplicaSet, name: r, controller: true}";
+        let mut shared = 0;
+        for rest in [
+            "spec: {volumes: [{name: a, persistentVolumeClaim: {claimName: data}}]}",
+            "spec: {volumes: [{name: a, ephemeral: {}}]}",
+            "spec: {resourceClaims: [{name: gpu, resourceClaimName: c}]}",
+            "spec: {nodeName: n1}, status: {extendedResourceClaimStatus: {resourceClaimName: c}}",
+        ] {
+            let metadata = format!("{{name: p, uid: u, ownerReferences: [{owner}]}}");
+            let pod: Pod = from_yaml(&format!("{{metadata: {metadata}, {rest}}}"));
+            for edit in edits {
+                let mut copy = pod.clone();
+                edit(&mut copy);
+                if share_profile(&pod, &copy) {
+                    assert_eq!(profile(&pod), profile(&copy), "{rest}");
+                    shared += 1;
+                }
+            }
+        }
+        assert_eq!(shared, 2);
     }
 }

@@ -103,7 +103,7 @@ async fn schedule(
     let mut queues = collect(connection.inspector().list_queues(scope).await).await?;
     queues::sort(&mut queues);
 
-    let record = cluster.take_record();
+    let record = cluster.into_record();
     let outcome = Outcome::new(&simulation, &record, &queues);
     let extras = text::Extras { queues: has_queue_file.then_some(partition.accelerators), events };
     match format {

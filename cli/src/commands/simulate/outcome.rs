@@ -56,7 +56,8 @@ impl<'a> Outcome<'a> {
         queues: &'a [pb::QueueInfo],
     ) -> Self {
         let gone: HashSet<&str> = record.evicted.iter().map(|pod| &*pod.metadata.uid).collect();
-        let pods = record.pending.iter().map(|(uid, pod)| {
+        let pods = record.pending.iter().map(|pod| {
+            let uid = &pod.metadata.uid;
             let devices = record.devices.get(uid).into_iter().flatten().map(|it| {
                 let AllocatedDevice { request, driver, pool, device, .. } = it;
                 Device { request, driver, pool, device }

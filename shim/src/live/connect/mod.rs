@@ -129,6 +129,8 @@ async fn client(
     mut config: Config,
     environment: impl Fn(&str) -> Option<String>,
 ) -> Result<Client, BoxError> {
+    // kube takes the process's provider, which an earlier client may have set.
+    let _ = Arc::unwrap_or_clone(crate::install::crypto()).install_default();
     let agent = HeaderValue::from_static(concat!("berth/", env!("CARGO_PKG_VERSION")));
     config.headers.push((USER_AGENT, agent));
     let proxy = proxy::choose(file, &config.cluster_url, environment)?;

@@ -68,7 +68,7 @@ impl Gangs {
 
     pub fn running_members(&self, id: &str, cache: &Cache) -> Vec<Uid> {
         let active = self.members_of(id);
-        active.filter(|uid| cache.pods.get(*uid).is_some_and(Record::is_running)).cloned().collect()
+        active.filter(|uid| cache.pods.get(uid).is_some_and(Record::is_running)).cloned().collect()
     }
 
     /// Counts the members that run or have finished, and so are no loss to the gang.

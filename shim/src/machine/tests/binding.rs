@@ -240,3 +240,19 @@ fn slow_binds_make_way_for_others_up_to_a_bound() {
     }
     assert_eq!(sent, 1 + 8);
 }
+
+#[test]
+fn replies_gather_for_a_part_of_the_round_trip_and_only_while_a_lane_is_full() {
+    let mut bench = Bench::with(|options| options.limits.binds_in_flight = 1);
+    let names = ["a", "b", "c"];
+    bench.given(names.map(pod));
+    names.iter().for_each(|name| _ = bench.decide(name, "n1"));
+    bench.writes();
+    let gatherings = [8 * MILLISECOND, SECOND, SECOND].map(|round_trip| {
+        bench.pass(round_trip);
+        bench.accept();
+        bench.writes();
+        bench.shim.cx.metrics.gathering.get()
+    });
+    assert_eq!(gatherings, [2 * MILLISECOND, 10 * MILLISECOND, 0]);
+}

@@ -41,7 +41,7 @@ fn a_sidecar_counts_whoever_placed_the_pod() {
         let mut bench = Bench::new();
         let spec = json!({"spec": {"schedulerName": scheduler, "initContainers": [sidecar]}});
         bench.apply(on("n1", merged(pod("a"), spec)));
-        let profile = bench.shim.poll_batch().unwrap().profiles.remove(0);
+        let profile = bench.shim.poll_batch().unwrap().decode_profiles().next().unwrap();
         assert_eq!(profile.resources, Some([("vcore", 1250), ("pods", 1)].into_iter().collect()));
     }
 }
@@ -166,4 +166,26 @@ fn a_deposed_leader_never_repeats_a_bind() {
     assert_eq!(bench.writes(), ["status a@1 SchedulerError"]);
     bench.accept();
     assert_eq!(bench.told().pop().unwrap(), "a Withdrawn");
+}
+
+#[test]
+fn the_state_keeps_its_order_whichever_of_its_batches_are_taken_early() {
+    let mut bench = Bench::new();
+    bench.given((0..3_500).map(|index| pod(&format!("p{index}"))));
+    bench.connect();
+    let whole = bench.updates();
+
+    bench.shim.close_session();
+    bench.shim.hello(0);
+    let (mut early, mut offers) = (Vec::new(), 0);
+    bench.shim.welcome(|batch| {
+        offers += 1;
+        if offers % 1_100 != 0 {
+            return Some(batch);
+        }
+        early.extend(batch.decode_updates());
+        None
+    });
+    assert_eq!(early.len(), 2_048);
+    assert!([early, bench.updates()].concat() == whole);
 }

@@ -78,3 +78,19 @@ fn an_eviction_is_judged_as_the_eviction_api_judges_it() {
         );
     }
 }
+
+#[test]
+fn the_record_has_each_pod_that_came_pending_once_even_if_it_went_and_came_again() {
+    let pod = |name, node| doc("Pod", name, &format!("spec: {{nodeName: '{node}', {ANY}}}"));
+    let mut cluster = load(&[pod("ran", "n1"), pod("gone", ""), pod("back", ""), pod("stays", "")]);
+    cluster.keep_record();
+    let all = pods(&mut cluster);
+    for pod in &all[..3] {
+        submit(&mut cluster, Write::Delete { pod: target(pod), grace_seconds: None });
+    }
+    cluster.arrive(Object::Pod(all[2].clone()), 0);
+    let record = cluster.into_record();
+    let mut names = Vec::from_iter(record.pending.iter().map(|pod| &*pod.metadata.name));
+    names.sort_unstable();
+    assert_eq!(names, ["back", "gone", "stays"]);
+}
