@@ -134,7 +134,7 @@ impl<'a> Run<'a> {
             room.send(traced(batch));
             None
         });
-        shim.replies(first);
+        shim.replies(pb::Replies { welcome: None, ..first });
         Ok(Self {
             shim,
             cluster,

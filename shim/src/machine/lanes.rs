@@ -20,7 +20,7 @@ pub(super) struct Lanes {
     pub trickle: RateLimit,
     is_status_turn: bool,
     pending: HashMap<WriteId, (Lane, Purpose, Time)>,
-    /// Of the last bind, status or event to be answered.
+    /// Of the last bind to be answered.
     round_trip: Time,
     /// By lane.
     in_flight: [usize; 6],
@@ -84,11 +84,9 @@ impl Lanes {
     }
 
     /// How long replies may gather before they are read, which costs less than a waking for each.
-    /// That is only while the API server has a full lane of writes, so that it is never left idle.
+    /// That is only while the API server has a full lane of binds to get on with.
     pub fn gathering(&self, cx: &Context) -> Time {
-        let limits = &cx.options.limits;
-        let is_full = self.in_flight[Lane::Bind as usize] >= limits.binds_in_flight
-            || self.in_flight[Lane::Report as usize] >= limits.reports_in_flight;
+        let is_full = self.in_flight[Lane::Bind as usize] >= cx.options.limits.binds_in_flight;
         if is_full { (self.round_trip / 4).min(LONGEST_GATHERING) } else { 0 }
     }
 
@@ -126,7 +124,7 @@ impl Lanes {
 
     pub fn finish(&mut self, id: WriteId, now: Time) -> Option<Purpose> {
         let (lane, purpose, started) = self.pending.remove(&id)?;
-        if matches!(lane, Lane::Bind | Lane::Report) {
+        if matches!(lane, Lane::Bind) {
             self.round_trip = now.saturating_sub(started);
         }
         self.in_flight[lane as usize] -= 1;

@@ -60,6 +60,7 @@ impl Identity {
         identity
     }
 
+    /// The application is empty if the pod names none.
     fn as_written(pod: &Pod) -> Self {
         let info = user_info(pod).ok().flatten();
         Self {

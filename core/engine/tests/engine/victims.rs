@@ -257,3 +257,19 @@ fn a_nominee_starts_once_its_own_room_is_free_though_its_neighbour_still_waits()
     world.settle();
     assert_eq!((world.node_of("first"), world.node_of("second")), (None, Some("n1")));
 }
+
+#[test]
+fn a_nominee_starts_in_the_room_that_its_neighbour_gives_up() {
+    let mut world = World::new();
+    world.obeys = false;
+    world.node("n1", 3);
+    world.add(pod("bystander", 1).priority(9).on("n1"));
+    world.add_many(2, pod("low", 1).on("n1"));
+    world.add_many(2, pod("high", 1).priority(5));
+    world.wait(10);
+    assert_eq!(world.evicted().len(), 2);
+    world.finish("bystander");
+    world.finish("high-0");
+    world.settle();
+    assert_eq!(world.node_of("high-1"), Some("n1"));
+}

@@ -17,7 +17,7 @@ use crate::{background, clock, convert};
 
 /// Between forecasts, and how long a pod has waited before it is worth a write.
 const INTERVAL: Duration = Duration::from_secs(3);
-/// A forecast is followed by a pause this many times as long as it took.
+/// A forecast is followed by a pause this many times as long as it took, up to [`STILL_INTERVAL`].
 const REST: u32 = 20;
 /// Time alone moves estimates, so a partition in which nothing changes is looked at this often.
 const STILL_INTERVAL: Duration = Duration::from_secs(60);
@@ -100,7 +100,8 @@ pub(super) fn start(
             if !replies.is_empty() {
                 link.send(Parcel::of_answers(partition.clone(), replies));
             }
-            (pause, last) = (INTERVAL.max(began.elapsed() * REST), (snapshot.time(), now));
+            pause = (began.elapsed() * REST).clamp(INTERVAL, STILL_INTERVAL);
+            last = (snapshot.time(), now);
         }
     };
     std::thread::Builder::new().name("berth-estimates".into()).spawn(run)?;

@@ -242,7 +242,7 @@ fn slow_binds_make_way_for_others_up_to_a_bound() {
 }
 
 #[test]
-fn replies_gather_for_a_part_of_the_round_trip_and_only_while_a_lane_is_full() {
+fn replies_gather_for_a_part_of_the_round_trip_and_only_while_the_lane_of_binds_is_full() {
     let mut bench = Bench::with(|options| options.limits.binds_in_flight = 1);
     let names = ["a", "b", "c"];
     bench.given(names.map(pod));

@@ -47,7 +47,11 @@ impl QueueState {
     /// From 1, within the leaf. Only a frozen state knows it.
     pub(crate) fn place_in_line(&self, pod: PodId) -> Option<u32> {
         self.published.entries.get(pod.index())?.as_ref()?;
-        Some(self.published.places.get_or_init(|| self.places())[pod.index()])
+        // Outside the lock, so that no reader waits for one whose priority is low.
+        if self.published.places.get().is_none() {
+            _ = self.published.places.set(self.places());
+        }
+        Some(self.published.places.get()?[pod.index()])
     }
 
     fn places(&self) -> Vec<u32> {

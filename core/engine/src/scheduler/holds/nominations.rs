@@ -111,7 +111,9 @@ impl Nominations {
         adjust_claims(state, &request, -1);
         state.changes += 1;
         for &pod in &request.members {
+            let held = state.cluster.hold_of(pod);
             state.cluster.unhold(pod);
+            held.into_iter().for_each(|node| self.recheck_node(state, node));
             state.set_state(pod, PodState::Idle);
             state.make_pending(pod);
         }
