@@ -240,6 +240,16 @@ fn a_daemon_set_ends_only_a_gang_that_it_outranks() {
     }
 }
 
+/// Makes so many changes at one instant that no nominee searches again until time passes.
+fn use_up_retries(world: &mut World) {
+    world.node("elsewhere", 0);
+    for _ in 0..1_000 {
+        world.add(pod("noise", 0).on("elsewhere"));
+        world.settle();
+        world.finish("noise");
+    }
+}
+
 #[test]
 fn a_nominee_starts_once_its_own_room_is_free_though_its_neighbour_still_waits() {
     let mut world = World::new();
@@ -253,6 +263,7 @@ fn a_nominee_starts_once_its_own_room_is_free_though_its_neighbour_still_waits()
     world.add(pod("second", 1).priority(5));
     world.wait(10);
     assert_eq!(world.evicted(), ["slow", "low"]);
+    use_up_retries(&mut world);
     world.finish("bystander");
     world.settle();
     assert_eq!((world.node_of("first"), world.node_of("second")), (None, Some("n1")));
@@ -268,6 +279,7 @@ fn a_nominee_starts_in_the_room_that_its_neighbour_gives_up() {
     world.add_many(2, pod("high", 1).priority(5));
     world.wait(10);
     assert_eq!(world.evicted().len(), 2);
+    use_up_retries(&mut world);
     world.finish("bystander");
     world.finish("high-0");
     world.settle();
