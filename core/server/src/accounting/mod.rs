@@ -30,7 +30,7 @@ const DAY: i64 = 86_400 * SECOND;
 /// How far two clocks that are both right may be apart.
 const MAX_SKEW: i64 = 600 * SECOND;
 /// Updates that may wait for the next checkpoint or query.
-const MAX_INBOX: usize = 1_024;
+const MAX_INBOX: usize = 65_536;
 const MAX_RESOURCES: usize = 256;
 const MAX_NAME_BYTES: usize = 4_096;
 
