@@ -6,6 +6,7 @@ use super::framework::ClusterEvent;
 use super::index::Key;
 use super::state::{Holds, NodeSet, keep};
 use crate::ids::{NodeId, PodId, ShapeId};
+use crate::resource::Size;
 
 impl Cluster {
     /// Whether the node passes every filter, holds included.
@@ -26,6 +27,19 @@ impl Cluster {
         let (query, mask) =
             (order.query(state, state.shape(id)), admitted.of(index.over(state), id));
         order.least_cost(&query, (mask, None), Key::MAX, &|_| true).is_some()
+    }
+
+    /// Whether all nodes together have this much free, flavors aside.
+    pub(crate) fn is_free_in_total(&mut self, size: &Size) -> bool {
+        self.order.prepare(&self.state, size);
+        let is_flavor = |resource| self.flavors().iter().any(|it| it.id == resource);
+        size.iter().filter(|(resource, _)| !is_flavor(*resource)).all(|(resource, mut left)| {
+            let free = self.order.free(resource);
+            self.nodes().any(|node| {
+                left -= free[node.index()].max(0);
+                left <= 0
+            })
+        })
     }
 
     /// Whether the pod needs a free volume, and no node has one that is large enough.

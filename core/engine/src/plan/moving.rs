@@ -73,16 +73,7 @@ impl Planner<'_> {
             return false;
         }
         self.work += self.cluster.present_count();
-        let is_flavor = |resource| self.cluster.flavors().iter().any(|it| it.id == resource);
-        request.size.iter().filter(|(resource, _)| !is_flavor(*resource)).all(
-            |(resource, amount)| {
-                let mut left = amount;
-                self.cluster.nodes().any(|node| {
-                    left -= self.cluster.free(node, resource).max(0);
-                    left <= 0
-                })
-            },
-        )
+        self.cluster.is_free_in_total(&request.size)
     }
 
     /// The nodes that have free the largest part of what the pod lacks most there.

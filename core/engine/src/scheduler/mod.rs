@@ -165,10 +165,8 @@ impl Engine {
     }
 
     pub fn take_outputs(&mut self) -> Vec<Output> {
-        // Growing the list would copy it, so a quiet turn among busy ones only halves its room.
-        let (used, room) = (self.pods.outputs.len(), self.pods.outputs.capacity());
-        let room = if used < room / 4 { room / 2 } else { room };
-        let next = Vec::with_capacity(room.min(MAX_OUTPUTS_RESERVED));
+        // The next turn probably says as much, and growing the list would copy it several times.
+        let next = Vec::with_capacity(self.pods.outputs.len().min(MAX_OUTPUTS_RESERVED));
         std::mem::replace(&mut self.pods.outputs, next)
     }
 
