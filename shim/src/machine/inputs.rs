@@ -283,8 +283,9 @@ impl Shim {
     /// Frees what an earlier attempt has left allocated for a pod that now waits, since it may keep
     /// out the very pods that this one waits for.
     fn release_claims(&mut self, uid: &Uid, pinning: &[String]) {
-        let pod = self.cache.pods.get(uid).map(|record| record.pod.clone());
-        if let Some(pod) = pod.filter(|_| self.binds.is_undecided(uid, &self.cache)) {
+        if self.binds.is_undecided(uid, &self.cache)
+            && let Some(pod) = self.cache.pods.get(uid).map(|record| record.pod.clone())
+        {
             self.claims.release(&pod, pinning, &mut self.cache, &mut self.cx);
         }
     }

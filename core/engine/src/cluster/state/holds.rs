@@ -43,8 +43,6 @@ pub(crate) struct NodeHolds {
     pub(super) owners: Vec<PodId>,
     /// One for each owner.
     ranks: Vec<Rank>,
-    /// How many of those are not [`Rank::FIRST`].
-    yielding: usize,
     sum: Totals,
 }
 
@@ -74,13 +72,9 @@ impl ClusterState {
 
     /// The pods whose holds on the node keep the asker out.
     pub(crate) fn holders_against(&self, node: NodeId, asker: Asker) -> Holders<'_> {
-        let Some(NodeHolds { owners, ranks, yielding, .. }) = self.node_info(node).holds.as_deref()
-        else {
+        let Some(NodeHolds { owners, ranks, .. }) = self.node_info(node).holds.as_deref() else {
             return Holders::default();
         };
-        if *yielding == 0 && asker.pod.is_none_or(|pod| owners.binary_search(&pod).is_err()) {
-            return Cow::Borrowed(owners);
-        }
         let holds = || owners.iter().zip(ranks).map(|(&owner, &rank)| Hold { owner, rank });
         let keeps_out = |hold: &Hold| hold.keeps_out(asker, &self.passed);
         match holds().all(|hold| keeps_out(&hold)) {
@@ -106,7 +100,8 @@ impl ClusterState {
     /// Whether only preemptors hold room on the node, and together lack something that each asks for.
     pub(crate) fn has_room_for_no_holder(&self, node: NodeId) -> bool {
         let holds = self.node_info(node).holds.as_deref().filter(|_| self.is_present(node));
-        let Some(NodeHolds { owners, sum, yielding: 0, .. }) = holds else { return false };
+        let holds = holds.filter(|it| it.ranks.iter().all(|rank| *rank == Rank::FIRST));
+        let Some(NodeHolds { owners, sum, .. }) = holds else { return false };
         self.size_of(owners[0]).iter().any(|(id, _)| {
             i128::from(self.free(node, id)) < sum.get(id)
                 && owners.iter().all(|pod| self.size_of(*pod).get(id) > 0)
@@ -119,7 +114,6 @@ impl ClusterState {
         let at = holds.owners.partition_point(|other| *other < pod);
         holds.owners.insert(at, pod);
         holds.ranks.insert(at, rank);
-        holds.yielding += usize::from(rank != Rank::FIRST);
         holds.sum.add(&size);
         unshare(&mut self.held).grow_and_insert(node.index());
         self.hold_count += 1;
@@ -134,7 +128,7 @@ impl ClusterState {
         }
         if let Some(holds) = all {
             holds.owners.remove(at);
-            holds.yielding -= usize::from(holds.ranks.remove(at) != Rank::FIRST);
+            holds.ranks.remove(at);
             holds.sum.subtract(&size);
         }
         self.hold_count -= 1;
